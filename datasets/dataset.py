@@ -1,0 +1,34 @@
+"""What every reader returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows of one split. Training rows are in a seeded random order."""
+
+    x: np.ndarray  # (rows, features) float32, or (rows, channels, height, width) uint8 or float32
+    y: np.ndarray | None = None  # (rows, tasks) bool
+    time: np.ndarray | None = None  # (rows,) float64
+    event: np.ndarray | None = None  # (rows,) bool
+    group: np.ndarray | None = None  # (rows,) int64, an index into Dataset.groups
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Three splits, and all that is needed to treat new rows as the training rows were treated."""
+
+    train: Split
+    val: Split
+    test: Split
+    tasks: list[str]
+    fingerprint: str
+    groups: list[str] = field(default_factory=list)
+    # Images stay as stored. A model sees (x − mean) / std, with one number for each channel.
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # plain JSON
+    notes: list[str] = field(default_factory=list)  # what the user should hear before training
