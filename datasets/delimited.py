@@ -1,0 +1,207 @@
+"""CSV and TSV files. The first lines settle the layout, and pyarrow parses the rest."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from msvr.datasets.cells import tidy
+from msvr.datasets.files import count_lines, open_bytes, open_text, reading
+from msvr.datasets.spec import DataError, Dialect, listing
+from msvr.datasets.table import Table
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 and 1.234 can be read in two ways
+_WHAT = "delimited text (see data.format)"
+
+
+class _Row(NamedTuple):
+    start: int  # the lines above it
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+class DelimitedTable(Table):
+    def __init__(self, path: Path, dialect: Dialect) -> None:
+        super().__init__(path, dialect)
+        self.encoding, self.named = dialect.encoding, dialect.header
+        if path.suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl", ".zip", ".npy") and not dialect.format:
+            raise DataError(f"{path}: {path.suffix} files are not read; save it as CSV, Parquet or .npz")
+        with reading(path, _WHAT):
+            self.delimiter, rows = self._first_rows(dialect)
+            width = _usual_width(rows)
+            self.check_size(0, width)
+            first = self._title_rows(rows, width) if dialect.skip_rows is None else 0
+            if first:
+                self.notes.append(f"{path.name}: line {rows[first].start + 1} starts the table; text above is skipped")
+            body = rows[first + self.named :]
+            if not body:
+                raise DataError(f"{path} has a header but no rows")
+            self.skip = body[0].start
+            self.names = self._header(rows[first], body) if self.named else [str(i) for i in range(width)]
+            if dialect.decimal is None and dialect.thousands not in (".", ","):
+                self.notation = replace(self.notation, decimal=self._decimal_mark(body))
+            self.most_rows = count_lines(path, self.encoding) - self.skip
+        self.check_size(self.most_rows, width)
+
+    def _first_rows(self, dialect: Dialect) -> tuple[str, list[_Row]]:
+        """The delimiter that gives the most rows of one width, and the first rows that are not blank."""
+        skip = dialect.skip_rows or 0
+        with open_text(self.path, self.encoding) as text:
+            lines = list(islice(text, skip, skip + 100))
+            lines += text.readlines(1 << 17)
+        if any("\0" in line for line in lines[:2]):
+            raise UnicodeError
+        candidates = [dialect.delimiter] if dialect.delimiter else ["\t", ";", "|", ","]
+        parsed = {delimiter: list(_rows(lines, delimiter, skip)) for delimiter in candidates}
+
+        def merit(delimiter: str) -> int:
+            rows = parsed[delimiter]
+            width = _usual_width(rows)
+            if width < 2:
+                return width - 1
+            # With decimal commas, `1,5;2,5` splits evenly at commas too, so a tie goes to the rarer character.
+            return sum(len(row.cells) == width for row in rows)
+
+        delimiter = max(candidates, key=merit)
+        rows = parsed[delimiter]
+        if not rows:
+            raise DataError(f"{self.path} has no rows")
+        if _usual_width(rows) == 1 and re.match(r"\S+\s+\d+:\S+", rows[-1].cells[0]):
+            raise DataError(f"{self.path} looks like a libsvm file; set data.format: libsvm")
+        return delimiter, rows
+
+    def _title_rows(self, rows: list[_Row], width: int) -> int:
+        """How many rows stand above the table."""
+        most = max(row.filled for row in rows)
+        for index, row in enumerate(rows):
+            if self.named:
+                fits = len(row.cells) == width or row.filled == most
+                if fits and 2 * row.filled >= most + (most != 2 or bool(row.cells[0])):
+                    return index
+                if len(row.cells) == width - 1 == row.filled > 1:
+                    return index  # a header that lacks a name, which `_header` refuses
+            elif len(row.cells) == width or (row.filled > 1 and not row.cells[0].startswith("#")):
+                return index
+        return 0
+
+    def _header(self, header: _Row, body: list[_Row]) -> list[str]:
+        width = _usual_width(body)
+        names = [tidy(cell) for cell in header.cells]
+        if any(names[width:]) or any(any(row.cells[len(names) :]) for row in body if len(row.cells) == width):
+            raise DataError(
+                f"{self.path}: the header in line {header.start + 1} has {len(names)} cells, but the rows have "
+                f"{width}; name every column, or set data.delimiter or data.skip_rows"
+            )
+        numbers = [name for name in names if _NUMBER.fullmatch(name)]
+        # Some headers hold numbers, such as years or pandas' 0, 1, 2, but those rise from left to right.
+        values = [float(name.replace(",", ".")) for name in numbers]
+        rising = len(values) > 2 and values == sorted(set(values))
+        is_data = [
+            bool(_NUMBER.fullmatch(name)) or any(row.cells[i : i + 1] == [header.cells[i]] for row in body)
+            for i, name in enumerate(names[:50])
+            if name
+        ]
+        if not rising and sum(is_data) > 0.8 * len(is_data):
+            raise DataError(
+                f"{self.path}: line {header.start + 1} looks like data, not column names ({listing(names, 4)}); "
+                "set data.header: false and give columns by position from 0"
+            )
+        names = (names + [""] * width)[:width]
+        return [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+
+    def _decimal_mark(self, body: list[_Row]) -> str:
+        numbers = [cell for row in body for cell in row.cells if _NUMBER.fullmatch(cell)]
+        marked = {mark: [cell for cell in numbers if mark in cell] for mark in ".,"}
+        for mark, cells in marked.items():
+            if not all(map(_THOUSAND.fullmatch, cells)):
+                return mark
+        if doubtful := marked[","] or (marked["."] if self.delimiter == ";" else []):
+            raise DataError(
+                f"{self.path}: the mark in {doubtful[0]!r} may be a decimal mark or stand between thousands; "
+                "set data.decimal or data.thousands"
+            )
+        return "."
+
+    def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
+        width = len(self.names)
+        names = [str(position) for position in range(width)]
+        ragged = []
+
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.replace(self.delimiter, "").strip():
+                return "skip"
+            ragged.append(f"the row {row.text[:60]!r} has {row.actual_columns} cells, not {width}")
+            return "error"
+
+        options = {
+            "read_options": pyarrow.csv.ReadOptions(
+                column_names=names,
+                skip_rows=self.skip,
+                encoding="utf8" if self.encoding == "utf-8-sig" else self.encoding,
+                block_size=min(max(1 << 21, 4096 * width), 1 << 25),
+                use_threads=False,
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        }
+        last = ""
+        with reading(self.path, _WHAT), open_bytes(self.path) as stream:
+            try:
+                for batch in map(_without_blank_rows, pyarrow.csv.open_csv(stream, **options)):
+                    if len(batch):
+                        last = batch[-1][-1].as_py() or ""
+                        yield [batch[position] for position in positions]
+            except pa.ArrowInvalid:
+                if not ragged:
+                    raise
+                raise DataError(
+                    f"{self.path}: {ragged[0]}; mend or remove it (is the file cut off?), "
+                    "or set data.delimiter or data.skip_rows"
+                ) from None
+        if "\n" in last and last.count(self.delimiter) >= width - 1 > 0:
+            raise DataError(f"{self.path}: the quote before {last[:40]!r} is never closed")
+
+
+def _rows(lines: list[str], delimiter: str, skipped: int) -> Iterator[_Row]:
+    # The csv module refuses very long cells, which a wrong delimiter makes of a wide row.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    start = skipped
+    try:
+        for cells in reader:
+            row = _Row(start, skipped + reader.line_num, [cell.strip() for cell in cells])
+            start = row.end
+            if row.filled:
+                yield row
+    except csv.Error:
+        return
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in reversed(rows))
+    return widths.most_common(1)[0][0] if widths else 0
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    blank = pa.scalar(True)
+    for position in range(batch.num_columns):
+        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(batch[position]), "").fill_null(True))
+        if not pc.any(blank).as_py():
+            return batch
+    return batch.filter(pc.invert(blank))

@@ -1,0 +1,42 @@
+"""The two ways in: a whole data set for training, and new rows for a trained model.
+
+Each source is imported when it is needed, so that reading idx files does not wait for pyarrow or scikit-learn.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from msvr.datasets.dataset import Dataset
+from msvr.datasets.spec import DataConfig, DataError, Dialect
+
+
+def load_dataset(config: DataConfig) -> Dataset:
+    """Read, check, split and encode the data. Bad input raises a one-line DataError."""
+    if config.path is not None:
+        from msvr.datasets.tabular import load_files
+
+        return load_files(config.path, config)
+    if config.name is None or config.name == "planted":
+        raise DataError("planted data has no rows to load: it is a Problem of its own")
+    from msvr.datasets.images import load_digits, load_image_set
+
+    return load_digits(config) if config.name == "digits" else load_image_set(config.name, config)
+
+
+def load_features(path: Path, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> np.ndarray:
+    """One row of features for each data row of a file, in order, by a Dataset's `preprocessing`.
+
+    `options` holds keys of `Dialect`, such as `encoding` or `decimal`, for a file that needs them.
+    """
+    from msvr.datasets.scoring import read_new_rows
+
+    try:
+        Dialect(**options or {})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(["data", *map(str, first["loc"][:1])])
+        raise DataError(f"{key}: {first['msg']}; new rows take {', '.join(Dialect.model_fields)}") from None
+    return read_new_rows(Path(path), preprocessing, options or {})

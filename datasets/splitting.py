@@ -1,0 +1,107 @@
+"""Stratified splits for classes, several labels a row, events and groups alike."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from msvr.datasets.spec import DataConfig, DataError, listing
+
+SPLITS = ("train", "val", "test")
+_WORDS = ("training", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """All that is known of the rows apart from their features, before they are split."""
+
+    known: np.ndarray  # (rows,) bool; the other rows go into no split
+    y: np.ndarray | None = None
+    time: np.ndarray | None = None
+    event: np.ndarray | None = None
+    group: np.ndarray | None = None
+    tasks: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def strata(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Sets of positions in `rows` that each split should get its share of, smallest first. They may overlap."""
+        flags = [] if self.y is None else list(np.ascontiguousarray(self.y[rows].T))
+        flags += [] if self.event is None else [self.event[rows]]
+        sets = [np.flatnonzero(flag if 2 * flag.sum() <= len(rows) else ~flag) for flag in flags]
+        if self.group is not None:
+            group = self.group[rows]
+            sets += np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+        return [*sorted(filter(len, sets), key=len), np.arange(len(rows))]
+
+
+def split_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, val_default: float) -> list[np.ndarray]:
+    """The rows of the three splits. `sizes` has the rows of each given split, in the order in which they lie."""
+    generator = np.random.default_rng(config.split_seed)
+    blocks = np.split(np.arange(len(outcomes.known)), np.cumsum(list(sizes.values()))[:-1])
+    given = {split: rows[outcomes.known[rows]] for split, rows in zip(sizes, blocks, strict=True)}
+    for split in given.keys() - {"train"}:
+        if getattr(config, f"{split}_fraction") is not None:
+            raise DataError(f"data.{split}_fraction cannot be used: the file has its own {split} rows")
+    val = 0 if "val" in given else config.val_fraction or val_default
+    test = 0 if "test" in given else config.test_fraction or 0.15
+    if val + test >= 1:
+        raise DataError("no training rows are left; lower data.val_fraction or data.test_fraction")
+    pool = generator.permutation(given.pop("train"))
+    place = _deal(outcomes.strata(pool), np.array([1 - val - test, val, test]))
+    splits = [given.get(split, np.sort(pool[place == index])) for index, split in enumerate(SPLITS)]
+    if config.max_rows:
+        splits = [_cap(generator.permutation(rows), outcomes, config.max_rows) for rows in splits]
+    splits[0] = generator.permutation(splits[0])
+    return splits
+
+
+def _deal(strata: list[np.ndarray], shares: np.ndarray) -> np.ndarray:
+    """A split for each row. Rare strata choose first, as in iterative stratification (Sechidis et al., 2011)."""
+    place = np.full(len(strata[-1]), -1)
+    for stratum in strata:
+        free = stratum[place[stratum] < 0]
+        held = np.bincount(place[stratum] + 1, minlength=4)[1:]
+        for split in np.flatnonzero((held == 0) & (shares > 0))[: len(free)]:
+            place[free[0]], free = split, free[1:]
+            held[split] = 1
+        if len(free):
+            wanted = np.maximum(shares * len(stratum) - held, 0)
+            ends = np.rint(np.cumsum(wanted) / wanted.sum() * len(free)).astype(int)
+            place[free] = np.repeat(np.arange(3), np.diff(ends, prepend=0))
+    return place
+
+
+def _cap(rows: np.ndarray, outcomes: Outcomes, most: int) -> np.ndarray:
+    """At most `most` of these shuffled rows: one of every stratum first, then each in proportion."""
+    strata = outcomes.strata(rows)
+    turn = np.full(len(rows), np.nan)
+    for stratum in strata:
+        free = stratum[np.isnan(turn[stratum])]
+        turn[free] = np.arange(len(free)) / max(1, len(free))
+    return np.sort(rows[np.argsort(turn, kind="stable")[:most]])
+
+
+def check_splits(outcomes: Outcomes, splits: list[np.ndarray], config: DataConfig) -> list[str]:
+    """Refuse splits that cannot be trained on or scored, and return notes on weak ones."""
+    notes = []
+    more = "raise data.max_rows" if config.max_rows else "add rows"
+    for word, rows in zip(_WORDS, splits, strict=True):
+        if not len(rows):
+            raise DataError(f"too few rows: none is left for the {word} split; add rows")
+        if outcomes.y is not None:
+            positives = outcomes.y[rows].sum(axis=0)
+            flat = [task for task, count in zip(outcomes.tasks, positives, strict=True) if count in (0, len(rows))]
+            problem = f"{'task' if len(flat) == 1 else 'tasks'} {listing(flat)}: only one class in the {word} rows"
+            if flat and (word == "training" or len(flat) == len(positives)):
+                raise DataError(f"{problem}; {more}, or change data.labels or data.positive")
+            if flat:
+                notes.append(f"{problem}, so left out of the {word} score")
+        if outcomes.event is not None and not outcomes.event[rows].any():
+            raise DataError(f"no event in the {word} rows; {more}, or check data.event and data.positive")
+        if outcomes.group is not None:
+            counts = np.bincount(outcomes.group[rows], minlength=len(outcomes.groups))
+            if absent := [outcomes.groups[index] for index in np.flatnonzero(counts == 0)]:
+                if word == "training":
+                    raise DataError(f"no training rows in group {listing(absent)}; {more}, or change data.group")
+                notes.append(f"no {word} rows in group {listing(absent)}")
+    return notes
