@@ -1,0 +1,54 @@
+"""The built-in models. This table can be read without importing torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..objectives import Option, fill_options
+from ..settings import Bounds, SettingError, unknown
+
+WIDTH = Bounds(1, 65_536, closed=True, whole=True)
+_DROPOUT: Option = (0.0, Bounds(high=0.99, closed=True))
+_FLAG = (False, True)
+_STEM: Option = ("auto", ("auto", "small", "standard"))
+
+#: Options of every model, a user's own included.
+COMMON: dict[str, Option] = {"weights": (None, None), "freeze": ([], None), "augment": (False, _FLAG)}
+
+
+@dataclass(frozen=True)
+class Model:
+    #: A function of (input shape, outputs, **options).
+    home: str
+    options: Mapping[str, Option]
+
+
+MODELS = {
+    "linear": Model("dense:linear", {}),
+    "mlp": Model("dense:mlp", {"hidden": ([128], None), "dropout": _DROPOUT}),
+    "cnn": Model("cnn:cnn", {"channels": ([16, 32], None), "dropout": _DROPOUT, "batch_norm": (False, _FLAG)}),
+    "resnet18": Model("resnet:resnet18", {"width": (64, WIDTH), "stem": _STEM}),
+    "resnet34": Model("resnet:resnet34", {"width": (64, WIDTH), "stem": _STEM}),
+    "densenet121": Model("densenet:densenet121", {"growth": (32, WIDTH), "stem": _STEM}),
+}
+
+
+def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the options and add the defaults. Those of a user's own model, "module:function", pass unchecked."""
+    if ":" in name:
+        known = {key: (value, None) for key, value in given.items()} | COMMON
+    elif name in MODELS:
+        known = {**MODELS[name].options, **COMMON}
+    else:
+        raise SettingError(unknown("model", name, MODELS) + " Your own is written my_module:make_model.")
+    options = fill_options(name, known, given)
+    for key in ("freeze", "hidden", "channels") if name in MODELS else ("freeze",):
+        if key in options and not isinstance(options[key], list):
+            options[key] = [options[key]]
+        for item in options.get(key, ()) if key != "freeze" else ():
+            WIDTH.check(key, item)
+    if not all(isinstance(pattern, str) for pattern in options["freeze"]):
+        raise SettingError(f"freeze takes patterns of parameter names, such as 'layer1.*', not {options['freeze']}")
+    if not isinstance(options["weights"], str | None):
+        raise SettingError(f"weights takes the path of a file, not {options['weights']!r}")
+    return options

@@ -1,0 +1,79 @@
+"""The built-in objectives. This table can be read without importing torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from ..settings import Bounds, SettingError, unknown
+
+#: Each metric's better direction, and the outcomes that it needs from the data.
+METRICS = {
+    "auc": ("max", ("y",)),
+    "ap": ("max", ("y",)),
+    "pauc": ("max", ("y",)),
+    "concordance": ("max", ("time", "event")),
+    "worst-group-accuracy": ("max", ("y", "group")),
+}
+#: exp(x) is finite in float64 up to 709. This leaves room to add up 10¹⁸ such terms.
+LARGEST_EXPONENT = 667
+
+Option = tuple[Any, Bounds | tuple[Any, ...] | None]  # the default, and what is allowed
+_MARGIN: Option = (1.0, Bounds(high=10))
+
+
+@dataclass(frozen=True)
+class Objective:
+    home: str
+    metric: str
+    options: Mapping[str, Option]
+
+    def load(self) -> Any:
+        module, name = self.home.split(":")
+        return getattr(import_module(f".{module}", __name__), name)
+
+
+OBJECTIVES = {
+    "auc": Objective("auc:AUC", "auc", {"margin": _MARGIN, "sampling": ("shared", ("shared", "per-block"))}),
+    "ap": Objective("ranking:AveragePrecision", "ap", {"margin": _MARGIN}),
+    "pauc": Objective(
+        "ranking:PartialAUC",
+        "pauc",
+        {"margin": _MARGIN, "temperature": (1.0, Bounds()), "max_fpr": (0.1, Bounds(high=1))},
+    ),
+    "cox": Objective("cox:Cox", "concordance", {}),
+    "group-dro": Objective(
+        "group_dro:GroupDRO",
+        "worst-group-accuracy",
+        {"divergence": ("kl", ("kl", "cvar")), "temperature": (1.0, Bounds()), "quantile": (0.5, Bounds(high=1))},
+    ),
+    "cross-entropy": Objective("cross_entropy:CrossEntropy", "auc", {}),
+}
+
+
+def fill_options(owner: str, known: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the given options and add the defaults."""
+    for name, value in given.items():
+        if name not in known:
+            raise SettingError(unknown(f"key of {owner}", name, known))
+        allowed = known[name][1]
+        if isinstance(allowed, Bounds):
+            allowed.check(name, value)
+        elif allowed is not None and value not in allowed:
+            raise SettingError(unknown(name, value, map(str, allowed)))
+    return {name: default for name, (default, _) in known.items()} | dict(given)
+
+
+def objective_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    if name not in OBJECTIVES:
+        raise SettingError(unknown("objective", name, OBJECTIVES))
+    options = fill_options(name, OBJECTIVES[name].options, given)
+    if name == "pauc":
+        check_temperature(options["margin"], options["temperature"])
+    return options
+
+
+def check_temperature(margin: float, temperature: float) -> None:
+    least = (margin + 1) ** 2 / LARGEST_EXPONENT
+    if temperature < least:
+        raise SettingError(f"pauc overflows float64 at temperature {temperature}; raise it to {least * 1.0005:.3g}")

@@ -1,0 +1,71 @@
+"""What the parts of a run cost on a given problem, in samples."""
+
+import torch
+from torch import Tensor
+
+from .problem import Problem, has_exact_pass, overrides
+from .schedule import Costs, Schedule
+from .settings import Reference, SettingError, Settings
+
+
+def device_of(problem: Problem) -> torch.device:
+    return next(problem.parameters()).device
+
+
+def batch_rows(problem: Problem, blocks: Tensor, batch: object, size: int) -> int:
+    rows = problem.rows(blocks, batch)
+    return len(blocks) * size if rows is None else int(rows)
+
+
+def start_chunk(problem: Problem, b1: int, b2: int) -> int:
+    """How many blocks share a batch in the start."""
+    return min(problem.num_blocks, max(b1, problem.rows_per_chunk // b2))
+
+
+def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Costs:
+    m = problem.num_blocks
+    if b1 > m:
+        raise SettingError(f"blocks_per_step is {b1}, but the problem has only {m} blocks (tasks); lower it")
+
+    def rows(count: int) -> int:
+        if count == 0 or not overrides(problem, "rows"):
+            return count * b2
+        blocks = torch.arange(count, device=device_of(problem))
+        return batch_rows(problem, blocks, problem.sample(blocks, b2, torch.Generator()), b2)
+
+    if snapshots:
+        start = _pass_rows(problem, b2)
+    else:
+        chunk = start_chunk(problem, b1, b2)
+        start = m // chunk * rows(chunk) + rows(m % chunk)
+    return Costs(m=m, n=problem.items_per_block or start / m, start=start, step=rows(b1))
+
+
+def _pass_rows(problem: Problem, b2: int) -> int:
+    if not has_exact_pass(problem):
+        raise SettingError(f"a -v3 method needs exact passes, and {type(problem).__name__} has no full_pass()")
+    if problem.rows_per_pass is not None:
+        return problem.rows_per_pass
+    if overrides(problem, "full_pass") and (overrides(problem, "rows") or problem.items_per_block is None):
+        return sum(batch_rows(problem, blocks, batch, b2) for blocks, batch in problem.full_pass())
+    return problem.num_blocks * (problem.items_per_block or b2)
+
+
+class Planner:
+    """Makes schedules for one problem, and measures each batch shape once."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._costs: dict[tuple[int, int, bool], Costs] = {}
+
+    def costs(self, b1: int, b2: int, snapshots: bool) -> Costs:
+        if (b1, b2, snapshots) not in self._costs:
+            self._costs[b1, b2, snapshots] = measure_costs(self.problem, b1, b2, snapshots=snapshots)
+        return self._costs[b1, b2, snapshots]
+
+    def schedule(self, settings: Settings, *, samples: int | None = None, steps: int | None = None) -> Schedule:
+        b1, b2, snapshots = settings.blocks_per_step, settings.samples_per_block, settings.parts.snapshots
+        reference = settings.reference or Reference()
+        own = self.costs(b1, b2, snapshots)
+        there = self.costs(reference.blocks_per_step or b1, reference.samples_per_block or b2, snapshots)
+        return Schedule(settings, own, there, samples=samples, steps=steps)

@@ -1,0 +1,101 @@
+"""Validation metrics, batched over members and tasks.
+
+Scores are (..., tasks, rows) and labels (tasks, rows). A metric ranks the model's raw output, since a sigmoid
+rounds large values into ties. It is the mean over the tasks that have both classes, and NaN if a score is.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+#: The most scores that are sorted at once.
+CHUNK = 2**21
+
+
+def _per_task(function: Callable[[Tensor, Tensor], Tensor], scores: Tensor, labels: Tensor) -> Tensor:
+    """Apply `function(true positives, false positives)` to each task's ROC curve, and average.
+
+    The curve has a point for each row, by falling score, after (0, 0). Tied rows all stand at their tie's end.
+    """
+    tasks = max(1, CHUNK // scores[..., 0, :].numel())
+    values = []
+    for part, truth in zip(scores.split(tasks, -2), labels.split(tasks), strict=True):
+        ranked, order = part.contiguous().sort(-1, descending=True)
+        hits = truth.expand_as(order).gather(-1, order).cumsum(-1, dtype=torch.float64)
+        seen = torch.arange(1, part.shape[-1] + 1, device=part.device).expand_as(order)
+        last = torch.ones_like(order, dtype=torch.bool)
+        last[..., :-1] = ranked[..., :-1] != ranked[..., 1:]
+        seen = seen.where(last, part.shape[-1]).flip(-1).cummin(-1).values.flip(-1)
+        hits = hits.gather(-1, seen - 1)
+        values.append(function(pad(hits, (1, 0)), pad(seen - hits, (1, 0))))
+    return _macro(torch.cat(values, -1), scores, labels)
+
+
+def _macro(values: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+    usable = labels.any(-1) & ~labels.all(-1)
+    mean = values.where(usable, 0).sum(-1) / usable.sum()
+    return mean.where(~scores.isnan().flatten(-2).any(-1), torch.nan)
+
+
+def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
+    return partial_auc(scores, labels, 1.0)
+
+
+def partial_auc(scores: Tensor, labels: Tensor, max_fpr: float) -> Tensor:
+    """The area under the ROC curve up to `max_fpr`, standardised as scikit-learn does: ½ is chance, 1 is perfect."""
+
+    def area(hits: Tensor, misses: Tensor) -> Tensor:
+        tpr, fpr = hits / hits[..., -1:], misses / misses[..., -1:]
+        if max_fpr == 1:
+            return torch.trapezoid(tpr, fpr)
+        width = fpr.clamp(max=max_fpr).diff()
+        rise = tpr.diff() * (width / fpr.diff()).nan_to_num()
+        raw, chance = (width * (tpr[..., :-1] + rise / 2)).sum(-1), max_fpr**2 / 2
+        return (1 + (raw - chance) / (max_fpr - chance)) / 2
+
+    return _per_task(area, scores, labels)
+
+
+def average_precision(scores: Tensor, labels: Tensor) -> Tensor:
+    def area(hits: Tensor, misses: Tensor) -> Tensor:
+        return (hits.diff() * (hits / (hits + misses))[..., 1:]).sum(-1) / hits[..., -1]
+
+    return _per_task(area, scores, labels)
+
+
+def concordance(risk: Tensor, time: Tensor, event: Tensor) -> Tensor:
+    """Harrell's index for (..., rows) risks, in O(n log² n). Tied risks count a half.
+
+    An event is compared with every row that outlasts it, and with those censored at the same time.
+    """
+    order = event.to(torch.int8).argsort(stable=True)
+    order = order[time[order].argsort(descending=True, stable=True)]  # at one time, the censored come first
+    risk, time, event = risk[..., order].contiguous(), time[order], event[order]
+    rows = len(time)
+    position = torch.arange(rows, device=time.device)
+    opens = torch.ones_like(event)
+    opens[1:] = (time[1:] != time[:-1]) | (event[1:] != event[:-1])
+    prefix = position.where(opens, 0).cummax(0).values[event]  # an event is compared with the rows before this
+    rank = torch.searchsorted(risk.sort(-1).values, risk)
+    own = rank[..., event]
+    doubled = torch.zeros_like(own)
+    for level in range(rows.bit_length()):  # a prefix is one aligned run of rows for each of its bits
+        keys = ((position >> level) * (rows + 1) + rank).sort(-1).values
+        run = (prefix >> level) - 1
+        wanted = run * (rows + 1) + own
+        below = torch.searchsorted(keys, wanted) + torch.searchsorted(keys, wanted, right=True)
+        doubled += (below - 2 * (run << level)) * ((prefix >> level) & 1)
+    return (doubled.sum(-1).double() / (2 * prefix.sum())).where(~risk.isnan().any(-1), torch.nan)
+
+
+def worst_group_accuracy(scores: Tensor, labels: Tensor, group: Tensor, *, exclusive: bool) -> Tensor:
+    """If `exclusive`, the highest score names a row's class. Otherwise each score above 0 names a label."""
+    if exclusive:
+        right = (scores.argmax(-2) == labels.to(torch.int8).argmax(0)).double()
+    else:
+        right = ((scores > 0) == labels).double().mean(-2)
+    sizes = group.bincount()
+    accuracy = right.new_zeros((*right.shape[:-1], len(sizes))).index_add_(-1, group, right) / sizes
+    return accuracy.where(sizes > 0, 1).amin(-1).where(~scores.isnan().flatten(-2).any(-1), torch.nan)

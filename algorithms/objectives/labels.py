@@ -1,0 +1,55 @@
+"""Draws rows by their labels, at a cost that does not grow with the number of rows."""
+
+import torch
+from torch import Tensor, nn
+
+from ..problem import upload
+from ..settings import SettingError
+
+
+class Labels(nn.Module):
+    """An index of a (rows, tasks) table of labels."""
+
+    positives: Tensor  # (tasks,): how many each task has
+    negatives: Tensor
+    first: Tensor  # (tasks,): where a task's positives begin in the next two
+    task: Tensor  # (all positives,), by task and then by row
+    row: Tensor
+    gaps: Tensor  # the negatives before each positive, plus task · rows, which keeps them sorted
+
+    def __init__(self, y: Tensor) -> None:
+        super().__init__()
+        self.rows = len(y)
+        task, row = y.T.nonzero().T.contiguous()
+        positives = task.bincount(minlength=y.shape[1])
+        negatives = len(y) - positives
+        if one_class := ((positives == 0) | (negatives == 0)).nonzero().flatten().tolist():
+            raise SettingError(f"task {one_class[0]} has only one class in the training rows")
+        first = positives.cumsum(0) - positives
+        buffers = {"positives": positives, "negatives": negatives, "first": first, "task": task, "row": row}
+        buffers["gaps"] = task * len(y) + row - (torch.arange(len(row), device=y.device) - first[task])
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+        # Shared rows follow the mean of the tasks' half-positive distributions, so a rare label is seen often.
+        lift = 1 / positives.double() - 1 / negatives.double()
+        chance = lift.new_full((len(y),), float((1 / negatives.double()).sum())).cpu()
+        chance.index_add_(0, row.cpu(), lift[task].cpu())
+        self._chance = chance / chance.sum()
+        self._cumulative = self._chance.cumsum(0)
+
+    def shared(self, size: int, generator: torch.Generator, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Rows for all tasks at once, and weights that make a weighted sum over them an unbiased sum over all."""
+        points = torch.rand(size, generator=generator, dtype=torch.float64)
+        index = torch.searchsorted(self._cumulative, points).clamp_(max=self.rows - 1)
+        weight = self._chance.index_select(0, index).mul_(size).reciprocal_().to(dtype)
+        return upload(index, self.row.device), upload(weight, self.row.device)
+
+    def nth_positive(self, tasks: Tensor, n: Tensor) -> Tensor:
+        """The rows of each task's n-th positives. `n` is (len(tasks), any)."""
+        return self.row[self.first[tasks, None] + n]
+
+    def nth_negative(self, tasks: Tensor, n: Tensor) -> Tensor:
+        """As `nth_positive`. The n-th negative lies at n plus the positives before it, found by bisection."""
+        passed = torch.searchsorted(self.gaps, tasks[:, None] * self.rows + n, right=True) - self.first[tasks, None]
+        return n + passed

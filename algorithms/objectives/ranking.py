@@ -1,0 +1,114 @@
+"""Average precision and partial AUC. A block is a positive row i of a task, and ℓ_ij = max(c − (s_i − s_j), 0)²."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from . import check_temperature
+from .labels import Labels
+from .supervised import Batch, Coupled, Rows
+
+#: An exact pass of partial AUC holds this many pairs at once, and is costly above the second number.
+PAIRS_AT_ONCE = 2**20
+COSTLY_PAIRS = 4_000_000
+
+
+class Ranking(Coupled):
+    """A batch is the drawn blocks' own rows, then rows that they all share."""
+
+    def __init__(self, model: nn.Module, train: Rows, *, margin: float = 1.0, **common: Any) -> None:
+        super().__init__(model, train, **common)
+        self.margin, self.labels = margin, Labels(train.y)
+        self.num_blocks = len(self.labels.row)
+        self._ends: list[int] = [0, *self.labels.positives.cumsum(0).tolist()]
+
+    def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
+        index, weight = self.labels.shared(size, generator, torch.float64)
+        x = self.data.features(torch.cat([self.labels.row.index_select(0, blocks), index]))
+        tasks = self.labels.task.index_select(0, blocks)
+        return Batch(x, self.data.y.index_select(0, index).T.index_select(0, tasks), weight)
+
+    def _losses(self, blocks: Tensor, batch: Batch) -> Tensor:
+        """ℓ of each block against each shared row: (..., blocks, shared rows)."""
+        s, tasks, count = self.scores(batch.x).sigmoid(), self.labels.task.index_select(0, blocks), len(blocks)
+        own = s[..., :count].flatten(-2).index_select(-1, tasks * count + torch.arange(count, device=self.device))
+        return (s[..., count:].index_select(-2, tasks) + (self.margin - own)[..., None]).relu().square()
+
+    def _blocks_of(self, task: int) -> Tensor:
+        return torch.arange(self._ends[task], self._ends[task + 1], device=self.device)
+
+
+class AveragePrecision(Ranking):
+    """g = (mean_j ℓ_ij [y_j = 1], mean_j ℓ_ij) over all rows, and f(u) = −u₁/u₂."""
+
+    metric = "ap"
+
+    def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
+        losses = self._losses(blocks, batch)
+        weight = batch.weight.to(losses.dtype) / len(self.data)
+        return torch.stack([(losses * (batch.labels * weight)).sum(-1), losses @ weight], -1)
+
+    def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        # ℓ_ij is a quadratic in s_j above the threshold s_i − c, so sorted running sums give every block's mean.
+        blocks = self._blocks_of(task)
+        s = scores.double().sigmoid()
+        positives = s.index_select(-1, self.labels.row[blocks])
+        threshold = (positives - self.margin).contiguous()
+
+        def total(others: Tensor) -> Tensor:
+            falling = others.sort(-1, descending=True).values
+            count = torch.searchsorted(-falling.detach().contiguous(), -threshold.detach())
+            first, second = (pad(power.cumsum(-1), (1, 0)).gather(-1, count) for power in (falling, falling.square()))
+            return second - 2 * threshold * first + count * threshold.square()
+
+        yield blocks, (torch.stack([total(positives), total(s)], -1) / len(self.data)).to(scores.dtype)
+
+    def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return -u[:, 0] / u[:, 1]
+
+    def outer_gradient(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return torch.stack([-1 / u[:, 1], u[:, 0] / u[:, 1].square()], 1)
+
+    def project(self, blocks: Tensor, u: Tensor) -> Tensor:
+        total = u[:, 1].clamp(min=self.margin**2 / len(self.data))
+        return torch.stack([u[:, 0].clamp(min=0).minimum(total), total], 1)
+
+
+class PartialAUC(Ranking):
+    """g = mean_j exp(ℓ_ij/λ) over the negative rows, and f(u) = λ log u.
+
+    g is kept in float64, and a temperature λ at which that could overflow is refused.
+    """
+
+    metric = "pauc"
+
+    def __init__(self, model: nn.Module, train: Rows, *, temperature: float = 1.0, **common: Any) -> None:
+        super().__init__(model, train, **common)
+        check_temperature(self.margin, temperature)
+        self.temperature = temperature
+        self.costly_pass |= int((self.labels.positives * self.labels.negatives).sum()) > COSTLY_PAIRS
+
+    def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
+        # The mean is estimated as 1 + mean (exp − 1): unbiased, and in the domain with no negative in the batch.
+        weight = ~batch.labels * batch.weight / self.labels.negatives[self.labels.task[blocks], None]
+        return 1 + ((self._losses(blocks, batch).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
+
+    def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        negatives = (~self.data.y[:, task]).nonzero().flatten()
+        for blocks in self._blocks_of(task).split(max(1, PAIRS_AT_ONCE // scores.numel())):
+            own = scores.index_select(-1, self.labels.row[blocks]).double().sigmoid()
+            others = scores.index_select(-1, negatives).double().sigmoid()
+            losses = (others[..., None, :] + (self.margin - own)[..., None]).relu().square()
+            yield blocks, (losses / self.temperature).exp().mean(-1, keepdim=True)
+
+    def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return self.temperature * u[:, 0].log()
+
+    def outer_gradient(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return self.temperature / u
+
+    def project(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return u.clamp(min=1)

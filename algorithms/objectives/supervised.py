@@ -1,0 +1,193 @@
+"""What the objectives on rows of data have in common: the rows, the model, and validation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .. import metrics
+from ..points import evaluating
+from ..problem import Problem, add_piece, upload
+from ..settings import SettingError
+from . import METRICS
+
+#: An exact pass holds about this many activations at once, over all its members.
+ACTIVATIONS = 2**23
+#: Above so many chunks of rows, the recorded objective comes from a fixed sample.
+COSTLY_CHUNKS = 24
+
+
+class Rows(nn.Module):
+    """One split. Its tensors are buffers that no checkpoint holds, so they move with the problem."""
+
+    x: Tensor  # (rows, ...)
+    y: Tensor  # (rows, tasks) bool
+    time: Tensor
+    event: Tensor
+    group: Tensor
+    mean: Tensor | None  # for each channel of an image
+    std: Tensor
+
+    def __init__(
+        self,
+        x: Tensor,
+        y: Tensor | None = None,
+        *,
+        time: Tensor | None = None,
+        event: Tensor | None = None,
+        group: Tensor | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        outcomes = {
+            "y": None if y is None else y.reshape(len(y), -1).bool(),
+            # Only the order of times matters, and a rank survives a cast of the problem to float32.
+            "time": None if time is None else _column("time", time).unique(return_inverse=True)[1],
+            "event": None if event is None else _column("event", event).bool(),
+            "group": None if group is None else _column("group", group).long(),
+        }
+        for name, tensor in outcomes.items():
+            if tensor is not None and len(tensor) != len(x):
+                raise SettingError(f"{name} has {len(tensor)} rows, but x has {len(x)}")
+        scaling = {"mean": mean, "std": std}
+        channels = {name: torch.tensor(v).view(-1, 1, 1) if v else None for name, v in scaling.items()}
+        for name, tensor in {"x": x, **outcomes, **channels}.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def features(self, index: Tensor | slice) -> Tensor:
+        # A slice is copied too: how a matrix product rounds can depend on where in memory its input begins.
+        x = self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index)
+        return x if self.mean is None else x.to(self.mean.dtype).sub_(self.mean).div_(self.std)
+
+    def chunks(self, size: int) -> list[slice]:
+        """Slices of about equal length, so that BatchNorm never meets a last one of a single row."""
+        count = -(-len(self) // size)
+        return [slice(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
+
+
+def _column(name: str, tensor: Tensor) -> Tensor:
+    if tensor.numel() != len(tensor):
+        raise SettingError(f"{name} must have one value a row, not shape {tuple(tensor.shape)}")
+    return tensor.reshape(-1)
+
+
+class Batch(NamedTuple):
+    """Rows, their labels for the drawn tasks, and weights whose sums are unbiased means."""
+
+    x: Tensor
+    labels: Tensor
+    weight: Tensor
+    #: The part of a term without rows that this batch carries: 1, or less for a piece of an exact pass.
+    share: float = 1.0
+    #: Each block has rows of its own, one block after another.
+    separate: bool = False
+
+
+class Supervised(Problem):
+    """A model on training rows. `held_out` has the rows of "val" and "test", which `metric` judges."""
+
+    #: The outcomes that the objective needs from the rows.
+    needs: tuple[str, ...] = ("y",)
+    mode = "max"
+
+    def __init__(
+        self,
+        model: nn.Module,
+        train: Rows,
+        *,
+        held_out: Mapping[str, Rows] | None = None,
+        metric: str | None = None,
+        max_fpr: float = 0.1,
+        augment: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.data, self.held_out, self.augment = model, train, nn.ModuleDict(held_out), augment
+        self.metric, self.max_fpr = metric or self.metric, max_fpr
+        for name in (*self.needs, *METRICS[self.metric][1]):
+            if getattr(train, name) is None:
+                key = "labels" if name == "y" else name
+                raise SettingError(f"{type(self).__name__}, judged by {self.metric}, needs data.{key}")
+        self.tasks = train.y.shape[1] if "y" in self.needs else 1
+        #: Every row has exactly one of several labels.
+        self.exclusive = self.tasks > 1 and all(
+            bool((train.y[rows].sum(1) == 1).all()) for rows in train.chunks(Problem.rows_per_chunk)
+        )
+        self.rows_per_pass = self.items_per_block = len(train)
+        self.broadcasts = getattr(model, "broadcasts", False)
+        convolves = any(isinstance(module, nn.Conv2d) for module in model.modules())
+        if convolves:  # 256 images of 32 × 32
+            self.rows_per_chunk = min(self.rows_per_chunk, max(32, 2**18 // train.x.shape[2:].numel()))
+        self.costly_pass = len(train) > COSTLY_CHUNKS * self.rows_per_chunk
+        self.members_per_pass = max(1, ACTIVATIONS // (len(train) * max(self.tasks, getattr(model, "width", 1))))
+
+    @property
+    def device(self) -> torch.device:
+        return self.data.x.device
+
+    def draw(self, counts: Tensor, size: int, generator: torch.Generator) -> Tensor:
+        """For each count, `size` numbers drawn evenly from those below it: (len(counts), size)."""
+        return upload(torch.randint(2**62, (len(counts), size), generator=generator), self.device) % counts[:, None]
+
+    def scores(self, x: Tensor) -> Tensor:
+        """The model's output h: (..., tasks, rows)."""
+        h: Tensor = self.model(x if self.augment is None else self.augment(x))
+        if h.dim() == 1:
+            h = h[:, None]
+        if h.shape[-2:] != (len(x), self.tasks):
+            raise SettingError(f"the model must return shape ({len(x)}, {self.tasks}) here, not {tuple(h.shape)}")
+        return h.mT.to(x.dtype)
+
+    def all_scores(self, rows: Rows) -> Tensor:
+        return torch.cat([self.scores(rows.features(part)) for part in rows.chunks(self.rows_per_chunk)], -1)
+
+    def rows(self, blocks: Tensor, batch: Any) -> int:
+        return len(batch.x)
+
+    def evaluate(self, split: str) -> Tensor:
+        rows = self.data if split == "train" else self.held_out[split]
+        assert isinstance(rows, Rows)
+        with evaluating(self):
+            scores = self.all_scores(rows)
+        match self.metric:
+            case "auc":
+                return metrics.roc_auc(scores, rows.y.T)
+            case "ap":
+                return metrics.average_precision(scores, rows.y.T)
+            case "pauc":
+                return metrics.partial_auc(scores, rows.y.T, self.max_fpr)
+            case "concordance":
+                return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
+        return metrics.worst_group_accuracy(scores, rows.y.T, rows.group, exclusive=self.exclusive)
+
+
+class Coupled(Supervised):
+    """An objective whose blocks share work: its exact pass needs each row's score once, not once a pair."""
+
+    def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield (blocks, their exact g) for a task's blocks, from its (..., rows) scores. Pieces share no graph."""
+        raise NotImplementedError
+
+    def exact_inner(self) -> Tensor:
+        total = None
+        for task, scores in enumerate(self.all_scores(self.data).unbind(-2)):
+            for blocks, piece in self.from_scores(task, scores):
+                total = add_piece(total, blocks, piece, self.num_blocks)
+        assert total is not None
+        return total
+
+    def exact_terms(self, weights: Tensor) -> Iterator[Tensor]:
+        devices = [self.device] if self.device.type == "cuda" else []
+        with torch.no_grad(), torch.random.fork_rng(devices):  # the second pass must see the same dropout masks
+            scores = self.all_scores(self.data)
+        slope = torch.zeros_like(scores)
+        for task in range(self.tasks):
+            own = scores[..., task, :].clone().requires_grad_()
+            for blocks, piece in self.from_scores(task, own):
+                slope[..., task, :] += torch.autograd.grad(piece, own, weights.index_select(-2, blocks))[0]
+        for part in self.data.chunks(self.rows_per_chunk):
+            yield (self.scores(self.data.features(part)) * slope[..., part]).sum()

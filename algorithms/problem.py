@@ -1,0 +1,119 @@
+"""The interface between an objective and the solver."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Problem(nn.Module):
+    """Minimise ``F(w) = (1/m) Σ_i f_i(g_i(w))``, where ``w`` is this module's parameters.
+
+    A subclass sets `num_blocks` and writes `sample`, `inner` and `outer`. All else is optional.
+    `check_problem` tests one.
+    """
+
+    num_blocks: int
+    #: n, the mean number of items of a block.
+    items_per_block: int | None = None
+    #: The samples that an exact pass costs.
+    rows_per_pass: int | None = None
+    #: About how many rows may go through the model at once, in the start and in an exact pass.
+    rows_per_chunk: int = 4096
+    #: True if the recorded objective should come from a fixed sample, although an exact pass exists.
+    costly_pass: bool = False
+    #: The name of what `evaluate` returns, and whether "min" or "max" is better.
+    metric: str = "objective"
+    mode: str = "min"
+    #: True if every method also works when each parameter has a leading axis of members, and then gives its
+    #: result that axis. A pack of such a problem skips `vmap`, and takes `members_per_pass` through an exact pass.
+    broadcasts: bool = False
+    members_per_pass: int = 1
+
+    def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Any:
+        """Draw `size` items for each of `blocks`, as any batch object. The generator is on the CPU."""
+        raise NotImplementedError(f"{type(self).__name__} needs sample(blocks, size, generator)")
+
+    def inner(self, blocks: Tensor, batch: Any) -> Tensor:
+        """Estimate g on the batch: (len(blocks), p), differentiable in w."""
+        raise NotImplementedError(f"{type(self).__name__} needs inner(blocks, batch)")
+
+    def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
+        """Apply f to each row of `u`: (len(blocks),), differentiable in u. A block may stand more than once."""
+        raise NotImplementedError(f"{type(self).__name__} needs outer(blocks, u)")
+
+    def outer_gradient(self, blocks: Tensor, u: Tensor) -> Tensor:
+        """∇f at each row of `u`. A closed form here saves a step one call of autograd."""
+        with torch.enable_grad():
+            u = u.detach().requires_grad_()
+            return torch.autograd.grad(self.outer(blocks, u).sum(), u)[0]
+
+    def project(self, blocks: Tensor, u: Tensor) -> Tensor:
+        """Move each row of `u` onto the domain of f."""
+        return u
+
+    def rows(self, blocks: Tensor, batch: Any) -> int | None:
+        """The samples that a batch costs. None means `size` for each block."""
+        return None
+
+    def full_pass(self) -> Iterable[tuple[Tensor, Any]]:
+        """Yield (blocks, batch) pieces whose inner values add up to the exact g."""
+        raise NotImplementedError(f"{type(self).__name__} needs full_pass() for -v3 methods and the exact F")
+
+    def exact_inner(self) -> Tensor:
+        """The exact g of every block: (m, p). Override it, with `exact_terms`, if blocks share work."""
+        total = None
+        for blocks, batch in self.full_pass():
+            total = add_piece(total, blocks, self.inner(blocks, batch), self.num_blocks)
+        if total is None:
+            raise ValueError(f"{type(self).__name__}.full_pass() yielded nothing")
+        return total
+
+    def exact_terms(self, weights: Tensor) -> Iterator[Tensor]:
+        """Yield scalars whose gradients add up to the gradient of ``Σ_i weights_i · g_i``."""
+        for blocks, batch in self.full_pass():
+            yield (self.inner(blocks, batch) * weights.index_select(-2, blocks)).sum()
+
+    def exact_objective(self, inner: Tensor | None = None) -> Tensor:
+        """The exact F. Pass `inner` if the exact g is at hand."""
+        inner = self.exact_inner() if inner is None else inner
+        return mean_outer(self, torch.arange(self.num_blocks, device=inner.device), inner)
+
+    def evaluate(self, split: str) -> Tensor | float:
+        """The `metric` on "val" or "test". Called in eval mode and without gradients."""
+        with torch.no_grad():
+            return self.exact_objective()
+
+
+def overrides(problem: Problem, method: str) -> bool:
+    return getattr(type(problem), method) is not getattr(Problem, method)
+
+
+def has_exact_pass(problem: Problem) -> bool:
+    return overrides(problem, "full_pass") or overrides(problem, "exact_inner")
+
+
+def add_piece(total: Tensor | None, blocks: Tensor, piece: Tensor, num_blocks: int) -> Tensor:
+    """Add a (..., len(blocks), p) piece to its rows of a (..., m, p) total, which the first piece creates."""
+    if total is None:
+        total = piece.new_zeros((*piece.shape[:-2], num_blocks, piece.shape[-1]))
+    return total.index_add_(-2, blocks, piece)
+
+
+def by_rows(function: Any, blocks: Tensor, u: Tensor) -> Tensor:
+    """Call `outer`, `outer_gradient` or `project` once on (..., len(blocks), p) values, leading axes and all."""
+    flat = u.reshape(-1, u.shape[-1])
+    result: Tensor = function(blocks if len(flat) == len(blocks) else blocks.repeat(len(flat) // len(blocks)), flat)
+    return result.reshape(u.shape[:-1] + result.shape[1:])
+
+
+def mean_outer(problem: Problem, blocks: Tensor, inner: Tensor) -> Tensor:
+    return by_rows(problem.outer, blocks, inner).mean(-1)
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a small CPU tensor to the device without waiting for the work that is queued there."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,0 +1,216 @@
+"""A solver's settings, checked when they are built. Importing this module does not import torch."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from .methods import METHODS, Method
+from .rules import EXPONENTS, RULE_NAMES, RULES, Rule, resolve
+from .trackers import LATEST, MSVR
+
+MAX_STAGES = 100
+MAX_BATCH = 10_000_000
+
+
+class SettingError(ValueError):
+    """A setting that cannot work. The message is one line, with the cause and the way out."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among the known ones."""
+    names = list(known)
+    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or 'none'}"
+    return f"unknown {kind} {name!r}; {hint}"
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The numbers that a setting may take. `low` itself is allowed only if `closed`."""
+
+    low: float = 0
+    high: float = math.inf
+    closed: bool = False
+    whole: bool = False
+
+    def check(self, name: str, value: Any) -> None:
+        number = isinstance(value, Integral if self.whole else Real) and not isinstance(value, bool)
+        above = number and (value >= self.low if self.closed else value > self.low)
+        if not (above and value <= self.high and math.isfinite(value)):
+            kind = "a whole number" if self.whole else "a number"
+            upper = f" and at most {self.high:,}" if self.high < math.inf else ""
+            lower = f"{'of at least' if self.closed else 'above'} {self.low}"
+            raise SettingError(f"{name} must be {kind} {lower}{upper}, not {value!r}")
+
+
+COUNT = Bounds(1, closed=True, whole=True)
+BOUNDS = {
+    **dict.fromkeys(("lr", "clip", "offset", "gap", "first_gap", "mu", "distance", "constant"), Bounds()),
+    **dict.fromkeys(("alpha", "beta"), Bounds(high=1)),
+    **dict.fromkeys(("gamma", "gamma_scale", "weight_decay"), Bounds(closed=True)),
+    **dict.fromkeys(("blocks_per_step", "samples_per_block"), Bounds(1, MAX_BATCH, closed=True, whole=True)),
+    **dict.fromkeys(("snapshot_every", "samples", "steps"), COUNT),
+    **dict.fromkeys(("shrink", "growth"), Bounds(1, 100, closed=True)),
+    **dict.fromkeys(EXPONENTS, Bounds(-4, 4, closed=True)),
+    "stages": Bounds(1, MAX_STAGES, closed=True, whole=True),
+}
+CHOICES = {
+    "method": tuple(METHODS),
+    "rule": RULE_NAMES,
+    "update": ("plain", "normalised", "adam", "amsgrad"),
+    "correction": ("two-point", "single-point"),
+    "iterate": ("last", "random"),
+    "precision": ("full", "bf16"),
+}
+
+
+def check_setting(name: str, value: Any) -> None:
+    if name in BOUNDS:
+        BOUNDS[name].check(name, value)
+    elif name in CHOICES and value not in CHOICES[name]:
+        raise SettingError(unknown(name, value, CHOICES[name]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Checked:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}  # for readers of config files
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                check_setting(field.name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reference(_Checked):
+    """The shape at which `lr`, `alpha` and `beta` are the starting values. What is left out is the run's own."""
+
+    blocks_per_step: int | None = None
+    samples_per_block: int | None = None
+    samples: int | None = None
+    steps: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(_Checked):
+    """A stage-wise run given by the gap to reach. The number of stages and the budget follow."""
+
+    gap: float
+    #: A bound on F − F* at the start.
+    first_gap: float
+    #: The constant of the Polyak-Łojasiewicz inequality.
+    mu: float | None = None
+    #: For a convex objective with no known μ: a bound D on ‖w*‖². Weight decay and μ are then gap/D.
+    distance: float | None = None
+    #: c, which multiplies every stage's length.
+    constant: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.mu is None) == (self.distance is None):
+            raise SettingError("a target needs either mu or, for a convex objective, distance")
+        if self.gap > self.first_gap:
+            raise SettingError(f"the target's gap ({self.gap}) is above its first_gap ({self.first_gap})")
+        if math.log2(2 * self.first_gap) - math.log2(self.gap) > MAX_STAGES:
+            raise SettingError(f"this target needs more than {MAX_STAGES} stages; raise its gap")
+
+    @property
+    def stages(self) -> int:
+        return math.ceil(math.log2(2 * self.first_gap / self.gap))
+
+    @property
+    def weight_decay(self) -> float:
+        return self.gap / self.distance if self.distance else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(_Checked):
+    """One member's settings. docs/methods.md explains each."""
+
+    method: str = "msvr-v2"
+    rule: str = "constant"
+    lr: float = 0.01
+    alpha: float = 0.1
+    beta: float = 0.1
+    blocks_per_step: int = 1
+    samples_per_block: int = 32
+    update: str = "plain"
+    gamma: float | None = None
+    gamma_scale: float = 1.0
+    correction: str = "two-point"
+    snapshot_every: int | None = None
+    clip: float | None = None
+    weight_decay: float = 0.0
+    iterate: str = "last"
+    precision: str = "full"
+    offset: float = 0.1
+    stages: int = 3
+    shrink: float = 2.0
+    growth: float = 2.0
+    # The power rule scales a rate by B1^a · B2^b · (τ/T)^−c.
+    lr_a: float = 0.0
+    lr_b: float = 0.0
+    lr_c: float = 0.0
+    alpha_a: float = 0.0
+    alpha_b: float = 0.0
+    alpha_c: float = 0.0
+    beta_a: float = 0.0
+    beta_b: float = 0.0
+    beta_c: float = 0.0
+    target: Target | None = None
+    reference: Reference | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in (("target", Target), ("reference", Reference)):
+            if isinstance(given := getattr(self, name), dict):
+                object.__setattr__(self, name, kind(**given))
+        super().__post_init__()
+        if self.target and not self.coupling.staged:
+            raise SettingError(f"a target needs a stage-wise rule, not {self.rule!r}; set rule to stagewise")
+        if self.precision == "bf16" and self.parts.takes_differences:
+            raise SettingError(
+                f"{self.method} magnifies the rounding of bf16 in its correction; use precision full, or sox or bsgd"
+            )
+
+    @property
+    def parts(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def rule_name(self) -> str:
+        return resolve(self.rule, self.method)
+
+    @property
+    def coupling(self) -> Rule:
+        return RULES[self.rule_name]
+
+
+#: What the members of a pack must have in common, beside their steps and snapshots.
+SHARED = (
+    "method",
+    "update",
+    "correction",
+    "blocks_per_step",
+    "samples_per_block",
+    "snapshot_every",
+    "iterate",
+    "precision",
+)
+
+
+def applies(name: str, method: str, rule: str) -> bool:
+    """Whether a setting has any effect under this method and rule."""
+    parts = METHODS[method]
+    if any(name in entry.settings for entry in RULES.values()):
+        return name in RULES[resolve(rule, method)].settings
+    return {
+        "beta": parts.tracker is not LATEST,
+        "gamma": parts.tracker is MSVR,
+        "gamma_scale": parts.tracker is MSVR,
+        "correction": parts.tracker.corrects,
+        "snapshot_every": parts.snapshots,
+    }.get(name, True)
