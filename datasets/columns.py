@@ -65,9 +65,20 @@ class Columns:
         case_sensitive: bool,
     ) -> None:
         self.tables, self.case_sensitive = tables, case_sensitive
-        self.sizes = [0] * len(tables)
+        self.sizes: list[int] = []  # the rows of each table
         self.notes: list[str] = []
         self.values: dict[str, Values] = {}
+        # A Parquet reader holds megabytes for each open column, so it gets a part of them at a time.
+        step = max(16, len(names) // 8) if all(table.columnar for table in tables) else len(names)
+        for table in tables:
+            table.locate(names)
+        for start in range(0, len(names), step):
+            self._read(names[start : start + step], text, numeric)
+            pa.default_memory_pool().release_unused()
+
+    def _read(self, names: Sequence[str], text: Collection[str], numeric: Collection[str]) -> None:
+        tables = self.tables
+        self.sizes = [0] * len(tables)
         most_rows = sum(table.most_rows for table in tables)
         numbers = {name: np.empty(most_rows) for name in names if name not in text}
         chunks: dict[str, list[pa.Array]] = {name: [] for name in names if name in text}
@@ -106,7 +117,6 @@ class Columns:
             self.values[name] = column = self._categories(name, pa.chunked_array(chunks.pop(name)))
             if name in strangers and _meant_as_numbers(column):
                 raise _not_a_number(strangers[name], name, ", or list the column in data.categorical or data.drop")
-        pa.default_memory_pool().release_unused()
 
     def _batches(self, names: Sequence[str]) -> Iterator[tuple[int, list[pa.Array]]]:
         positions = [table.locate(names) for table in self.tables]
@@ -145,11 +155,11 @@ class Columns:
 
 def _meant_as_numbers(column: Categories) -> bool:
     """Whether a column that failed to parse is numbers with a stray cell, or with units or grouping marks."""
-    sample = [column.keys[code].lower() for code in column.codes[:: max(1, len(column.codes) // 1000)]]
-    sample = [key for key in sample if key]
-    dressed = [key for key in sample if _DRESSED.fullmatch(key) or _PLAIN.fullmatch(key)]
     if column.holds_dates():
         return False
+    filled = column.codes[~column.among({""})]
+    sample = [column.keys[code].lower() for code in filled[:: max(1, len(filled) // 1000)]]
+    dressed = [key for key in sample if _DRESSED.fullmatch(key) or _PLAIN.fullmatch(key)]
     plain = [key for key in dressed if _PLAIN.fullmatch(key)]
     varied = len(set(dressed)) > 10 and len(set(dressed)) > 0.8 * len(set(sample))
     return varied or 2 * len(plain) > len(sample)

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +50,11 @@ class DelimitedTable(Table):
             if not body:
                 raise DataError(f"{path} has a header but no rows")
             self.skip = body[0].start
-            self.names = self._header(rows[first], body) if self.named else [str(i) for i in range(width)]
+            self.names = [str(position) for position in range(width)]
+            if self.named:
+                self.names = self._header(rows[first], body, doubt=dialect.skip_rows is None)
+            self.ends_blank = not any(row.cells[-1] for row in body)
+            self.points_unclear = False  # whether every point could also stand between thousands
             if dialect.decimal is None and dialect.thousands not in (".", ","):
                 self.notation = replace(self.notation, decimal=self._decimal_mark(body))
             self.most_rows = count_lines(path, self.encoding) - self.skip
@@ -97,7 +101,7 @@ class DelimitedTable(Table):
                 return index
         return 0
 
-    def _header(self, header: _Row, body: list[_Row]) -> list[str]:
+    def _header(self, header: _Row, body: list[_Row], doubt: bool) -> list[str]:
         width = _usual_width(body)
         names = [tidy(cell) for cell in header.cells]
         if any(names[width:]) or any(any(row.cells[len(names) :]) for row in body if len(row.cells) == width):
@@ -105,19 +109,16 @@ class DelimitedTable(Table):
                 f"{self.path}: the header in line {header.start + 1} has {len(names)} cells, but the rows have "
                 f"{width}; name every column, or set data.delimiter or data.skip_rows"
             )
-        numbers = [name for name in names if _NUMBER.fullmatch(name)]
-        # Some headers hold numbers, such as years or pandas' 0, 1, 2, but those rise from left to right.
-        values = [float(name.replace(",", ".")) for name in numbers]
-        rising = len(values) > 2 and values == sorted(set(values))
-        is_data = [
-            bool(_NUMBER.fullmatch(name)) or any(row.cells[i : i + 1] == [header.cells[i]] for row in body)
-            for i, name in enumerate(names[:50])
-            if name
-        ]
-        if not rising and sum(is_data) > 0.8 * len(is_data):
+        if any(row.cells == header.cells for row in body) and not any(map(_NUMBER.fullmatch, names)):
+            raise DataError(
+                f"{self.path}: line {header.start + 1} comes again below; remove the repeated header, "
+                "or set data.header: false if it is data"
+            )
+        if doubt and _looks_like_data(header, body):
             raise DataError(
                 f"{self.path}: line {header.start + 1} looks like data, not column names ({listing(names, 4)}); "
-                "set data.header: false and give columns by position from 0"
+                "set data.header: false and give columns by position from 0, "
+                f"or confirm the header with data.skip_rows: {header.start}"
             )
         names = (names + [""] * width)[:width]
         return [name or f"Unnamed: {position}" for position, name in enumerate(names)]
@@ -128,6 +129,7 @@ class DelimitedTable(Table):
         for mark, cells in marked.items():
             if not all(map(_THOUSAND.fullmatch, cells)):
                 return mark
+        self.points_unclear = bool(marked["."]) and self.delimiter != ","
         if doubtful := marked[","] or (marked["."] if self.delimiter == ";" else []):
             raise DataError(
                 f"{self.path}: the mark in {doubtful[0]!r} may be a decimal mark or stand between thousands; "
@@ -196,6 +198,19 @@ def _rows(lines: list[str], delimiter: str, skipped: int) -> Iterator[_Row]:
 def _usual_width(rows: list[_Row]) -> int:
     widths = Counter(len(row.cells) for row in reversed(rows))
     return widths.most_common(1)[0][0] if widths else 0
+
+
+def _looks_like_data(header: _Row, body: list[_Row]) -> bool:
+    """Whether most of the supposed names are numbers, or values that occur again in their column."""
+    numbers = [float(name.replace(",", ".")) for name in header.cells if _NUMBER.fullmatch(name)]
+    words = [(i, name) for i, name in enumerate(header.cells) if name and not _NUMBER.fullmatch(name)]
+    repeated = sum(any(row.cells[i : i + 1] == [name] for row in body[:100]) for i, name in words)
+    # Years, wavelengths and pandas' 0, 1, 2 are names too: they go in even steps, or a long way in one direction.
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    one_way = all(step > 0 for step in steps) or all(step < 0 for step in steps)
+    if not repeated and one_way and len(numbers) >= (3 if len(steps) == 1 else 8):
+        return False
+    return 2 * (len(numbers) + repeated) > header.filled
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

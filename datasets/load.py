@@ -18,7 +18,10 @@ def load_dataset(config: DataConfig) -> Dataset:
     if config.path is not None:
         from msvr.datasets.tabular import load_files
 
-        return load_files(config.path, config)
+        try:
+            return load_files(config.path, config)
+        except MemoryError:
+            raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
     if config.name is None or config.name == "planted":
         raise DataError("planted data has no rows to load: it is a Problem of its own")
     from msvr.datasets.images import load_digits, load_image_set

@@ -91,8 +91,8 @@ def read_outcomes(columns: Columns, roles: Roles, config: DataConfig) -> Outcome
             raise DataError(f"data.time: {columns.where(int((time < 0).argmax()))} has a negative time")
         event = text[str(roles.event)]
         if (positive := _positive_keys(str(roles.event), event, config)) is None:
-            values = listing(event.shown[code] for code in event.present())
-            raise DataError(f"data.event: column {roles.event!r} holds {values}; name the event in data.positive")
+            found = listing(event.shown[code] for code in event.present())
+            raise DataError(f"data.event: column {roles.event!r} holds {found}; name the event in data.positive")
         outcomes = Outcomes(known, time=time, event=event.among(positive), notes=notes)
     else:
         tasks: list[str] = []

@@ -10,8 +10,12 @@ from msvr.datasets.files import reading
 from msvr.datasets.spec import DataError, Dialect
 from msvr.datasets.table import Table
 
+_OPAQUE = ("binary", "large_binary", "fixed_size_binary", "extension")
+
 
 class ParquetTable(Table):
+    columnar = True
+
     def __init__(self, path: Path, dialect: Dialect) -> None:
         super().__init__(path, dialect)
         with reading(path, "a Parquet file", pa.ArrowException), pq.ParquetFile(path) as file:
@@ -23,7 +27,7 @@ class ParquetTable(Table):
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
         names = [self.names[position] for position in positions]
         for field in map(self.schema.field, positions):
-            if pa.types.is_nested(field.type) or pa.types.is_binary(field.type):
+            if pa.types.is_nested(field.type) or str(field.type).startswith(_OPAQUE):
                 raise DataError(f"{self.path}: column {field.name!r} holds {field.type}; list it in data.drop")
         # Buffered reads keep a page of each column in memory, where the default keeps a whole row group.
         with (

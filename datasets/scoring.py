@@ -19,6 +19,8 @@ def read_new_rows(path: Path, preprocessing: dict[str, Any], options: dict[str, 
     shared = {key: trained[key] for key in ("header", "missing") if key in trained}
     if format_of(path) == "csv" and trained.get("format") == "libsvm" and path.suffix.lower() not in (".csv", ".tsv"):
         shared["format"] = "libsvm"
+    if not trained.get("header"):
+        trained = trained | {"skip_rows": None}  # with no header to find, it could skip data unnoticed
     # The file speaks for itself where it can. The training file's keys only settle what it leaves open.
     own, inherited = Dialect(**shared | options), Dialect(**trained | options)
     try:
@@ -37,6 +39,9 @@ def _read(path: Path, dialect: Dialect, preprocessing: dict[str, Any]) -> np.nda
     if len(tables) > 1:
         raise DataError(f"{path} holds the splits {listing(tables)}; save the rows to score as x")
     (table,) = tables.values()
+    thousands = preprocessing.get("dialect", {}).get("thousands")
+    if isinstance(table, DelimitedTable) and table.points_unclear and thousands == ".":
+        raise DataError(f"{path}: its points may be decimal marks or stand between thousands; set data.decimal")
     images = table.images if isinstance(table, ArrayTable) else None
     if preprocessing["kind"] == "images":
         return _images(images, path, preprocessing)
@@ -67,6 +72,13 @@ def _name_by_position(table: Table, used: list[str], preprocessing: dict[str, An
     if names is None:
         expected = " or ".join(map(str, sorted({len(layout) for layout in layouts})))
         raise DataError(f"{table.path} has {width} columns and no names; the training file's layout needs {expected}")
+    if isinstance(table, DelimitedTable) and table.ends_blank:
+        shorter = [layout for layout in layouts if len(layout) == width - 1]
+        if shorter and shorter[0] != names[:-1]:
+            raise DataError(
+                f"{table.path}: each row ends in a delimiter, so it is unclear which columns it holds; remove those, "
+                "or write NA for a missing last value"
+            )
     table.names = list(names)
 
 

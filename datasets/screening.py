@@ -38,7 +38,7 @@ def useless_columns(
         elif _INDEX_NAME.fullmatch(name) or _ID_NAME.search(name):
             if _distinct_whole_numbers(column[rows]):
                 reason = "an id"
-            elif not _INDEX_NAME.fullmatch(name):
+            elif not _INDEX_NAME.fullmatch(name) and len(np.unique(column)) > 2:
                 notes.append(f"column {name!r} is named like an id but is used as a number; see data.drop")
         elif len(rows) >= 20 and (np.diff(column[:20]) == 1).all() and _distinct_whole_numbers(column[rows]):
             notes.append(f"column {name!r} counts the rows like an id but is used as a number; see data.drop")

@@ -167,7 +167,7 @@ class DataConfig(Dialect):
         if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
             raise ValueError("val_fraction and test_fraction leave no training rows")
         # planted data is held whole, in float64, by every worker.
-        if self.blocks * self.items * self.dim > 500_000_000 or self.dim > LIMITS["columns"]:
+        if self.blocks * self.items * self.dim > 500_000_000 or self.dim > 100_000:
             raise ValueError("planted data is limited to 500,000,000 for blocks × items × dim, and 100,000 for dim")
         return self
 

@@ -27,7 +27,9 @@ class Outcomes:
         """Sets of positions in `rows` that each split should get its share of, smallest first. They may overlap."""
         flags = [] if self.y is None else list(np.ascontiguousarray(self.y[rows].T))
         flags += [] if self.event is None else [self.event[rows]]
-        sets = [np.flatnonzero(flag if 2 * flag.sum() <= len(rows) else ~flag) for flag in flags]
+        sets = [np.flatnonzero(flag) for flag in flags]
+        # A task's negatives need a stratum of their own only where no other holds them, or where they are few.
+        sets += [np.flatnonzero(~flag) for flag in flags if len(flags) == 1 or 2 * flag.sum() > len(rows)]
         if self.group is not None:
             group = self.group[rows]
             sets += np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])

@@ -22,6 +22,7 @@ class Table(ABC):
     names: list[str]
     most_rows: int  # no fewer than the rows that `batches` yields
     named = True  # False where the names are only positions
+    columnar = False  # whether some columns can be read without the others
     outcomes: Sequence[str] = ()  # the label columns, in formats that say which they are
 
     def __init__(self, path: Path, dialect: Dialect) -> None:

@@ -29,7 +29,9 @@ def open_tables(path: Path, dialect: Dialect) -> dict[str, Table]:
         from msvr.datasets.libsvm import LibsvmTable  # scikit-learn is slow to import
 
         return {"train": LibsvmTable(path, dialect)}
-    return {"train": {"csv": DelimitedTable, "parquet": ParquetTable, "arff": ArffTable}[kind](path, dialect)}
+    if kind == "csv":
+        return {"train": DelimitedTable(path, dialect)}
+    return {"train": ParquetTable(path, dialect) if kind == "parquet" else ArffTable(path, dialect)}
 
 
 def load_files(path: Path, config: DataConfig) -> Dataset:
@@ -56,7 +58,12 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     splits = split_rows(outcomes, sizes, config, 0.1 if images is not None and "test" in tables else 0.15)
     notes = [note for table in tables.values() for note in table.notes] + columns.notes
     notes += check_splits(outcomes, splits, config)
-    preprocessing: dict[str, Any] = {"dialect": config.model_dump(mode="json", include=set(Dialect.model_fields))}
+    if path in (config.val_path, config.test_path):
+        notes.append(f"{path.name} is used for training and for scoring, so the scores will be too good")
+    dialect = config.model_dump(mode="json", include=set(Dialect.model_fields))
+    if first.notation.decimal == ",":
+        dialect["decimal"] = ","
+    preprocessing: dict[str, Any] = {"dialect": dialect}
     if images is not None:
         return assemble([images[rows] for rows in splits], outcomes, splits, preprocessing, notes)
 
