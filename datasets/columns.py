@@ -80,7 +80,7 @@ class Columns:
         tables = self.tables
         self.sizes = [0] * len(tables)
         most_rows = sum(table.most_rows for table in tables)
-        numbers = {name: np.empty(most_rows) for name in names if name not in text}
+        numbers = _allocate([name for name in names if name not in text], most_rows)
         chunks: dict[str, list[pa.Array]] = {name: [] for name in names if name in text}
         strangers: dict[str, str] = {}  # where each column first holds something that is not a number
         late = []  # columns that turned to text after their first batch, and so are read again
@@ -151,6 +151,13 @@ class Columns:
         code = {key: index for index, key in enumerate(order)}
         codes = np.array([code[key] for key in keys], np.int32)[pc.index_in(cells, distinct).to_numpy()]
         return Categories(codes, order, [shown[key] for key in order])
+
+
+def _allocate(names: list[str], rows: int) -> dict[str, np.ndarray]:
+    """Empty columns in blocks of 64 MB or more, which malloc hands back to the system. Smaller ones it may keep."""
+    step = 1 + (1 << 23) // max(1, rows)
+    blocks = (np.empty((len(names[start : start + step]), rows)) for start in range(0, len(names), step))
+    return dict(zip(names, (column for block in blocks for column in block), strict=True))
 
 
 def _meant_as_numbers(column: Categories) -> bool:

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from msvr.datasets.cells import tidy
+from msvr.datasets.cells import MISSING, tidy
 from msvr.datasets.files import count_lines, open_bytes, open_text, reading
 from msvr.datasets.spec import DataError, Dialect, listing
 from msvr.datasets.table import Table
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 and 1.234 can be read in two ways
+_TOTAL = r"(?i)^\s*(grand )?(total|sum)s?:?\s*$"
 _WHAT = "delimited text (see data.format)"
 
 
@@ -53,6 +54,10 @@ class DelimitedTable(Table):
             self.names = [str(position) for position in range(width)]
             if self.named:
                 self.names = self._header(rows[first], body, doubt=dialect.skip_rows is None)
+            if _holds_units(body):
+                raise DataError(
+                    f"{path}: line {self.skip + 1} has units or names above numbers; remove it, or check data.header"
+                )
             self.ends_blank = not any(row.cells[-1] for row in body)
             self.points_unclear = False  # whether every point could also stand between thousands
             if dialect.decimal is None and dialect.thousands not in (".", ","):
@@ -163,12 +168,14 @@ class DelimitedTable(Table):
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         }
-        last = ""
+        last, totals, ends_in_total = "", 0, False
         with reading(self.path, _WHAT), open_bytes(self.path) as stream:
             try:
                 for batch in map(_without_blank_rows, pyarrow.csv.open_csv(stream, **options)):
                     if len(batch):
                         last = batch[-1][-1].as_py() or ""
+                        is_total = pc.match_substring_regex(batch[0], _TOTAL)
+                        totals, ends_in_total = totals + is_total.true_count, is_total[-1].as_py()
                         yield [batch[position] for position in positions]
             except pa.ArrowInvalid:
                 if not ragged:
@@ -177,6 +184,8 @@ class DelimitedTable(Table):
                     f"{self.path}: {ragged[0]}; mend or remove it (is the file cut off?), "
                     "or set data.delimiter or data.skip_rows"
                 ) from None
+        if ends_in_total and totals == 1:
+            raise DataError(f"{self.path}: the last row holds totals, not data; remove it")
         if "\n" in last and last.count(self.delimiter) >= width - 1 > 0:
             raise DataError(f"{self.path}: the quote before {last[:40]!r} is never closed")
 
@@ -211,6 +220,15 @@ def _looks_like_data(header: _Row, body: list[_Row]) -> bool:
     if not repeated and one_way and len(numbers) >= (3 if len(steps) == 1 else 8):
         return False
     return 2 * (len(numbers) + repeated) > header.filled
+
+
+def _holds_units(body: list[_Row]) -> bool:
+    """Whether the first row has no number, and has words above a column that is otherwise all numbers."""
+    first, *rest = (row.cells for row in body[:100])
+    if len(rest) < 5 or any(map(_NUMBER.fullmatch, first)):
+        return False
+    words = [i for i, cell in enumerate(first) if cell.lower() not in MISSING]
+    return any(all(len(row) > i and _NUMBER.fullmatch(row[i]) for row in rest) for i in words)
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

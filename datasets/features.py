@@ -40,7 +40,9 @@ def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequen
         "cells", cells, "the encoded table", f"set data.max_rows, or list columns such as {widest!r} in data.drop"
     )
     rows = np.concatenate(splits)
-    compact = [_compact(columns.pop(recipe["name"])[rows], recipe) for recipe in recipes]
+    compact = np.empty((len(recipes), len(rows)), np.float32)
+    for index, recipe in enumerate(recipes):
+        compact[index] = _compact(columns.pop(recipe["name"])[rows], recipe)
     starts = np.cumsum([0, *widths])
     x = np.empty((len(rows), starts[-1]), np.float32)
     step = max(256, (1 << 20) // x.shape[1])
@@ -50,7 +52,7 @@ def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequen
             values = whole[first : first + step]
             if "categories" in recipe:
                 seen = np.flatnonzero(values >= 0)
-                block[start + values[seen], seen] = 1
+                block[start + values[seen].astype(int), seen] = 1
                 continue
             absent = np.isnan(values)
             block[start] = np.where(absent, (recipe["fill"] - recipe["mean"]) / (recipe["scale"] or 1), values)
@@ -61,11 +63,11 @@ def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequen
 
 
 def _compact(column: Values, recipe: Recipe) -> np.ndarray:
-    """Four bytes a row: the scaled number, or the category's index, which is −1 for one not seen in training."""
+    """One number a row: the scaled number, or the category's index, which is −1 for one not seen in training."""
     if isinstance(column, Categories):
         index = {key: position for position, key in enumerate(recipe["categories"])}
         return np.array([index.get(key, -1) for key in column.keys], np.int32)[column.codes]
     scaled = (column - recipe["mean"]) / (recipe["scale"] or np.inf) + 0.0  # adding 0 turns −0 into 0
     if (np.abs(scaled) > np.finfo(np.float32).max).any():
         raise DataError(f"column {recipe['name']!r} has values too far from its training values for float32; mend them")
-    return scaled.astype(np.float32)
+    return scaled

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from msvr.datasets.load import load_features
+from msvr.datasets.spec import DataError
 
 
 def commas(text):
@@ -65,6 +66,7 @@ def test_a_doubtful_mark_needs_its_key(delimiter, mark, save, load, refusal):
         (lambda text: "", "is empty"),
         (lambda text: text.splitlines()[0], "no rows"),
         (lambda text: text[:-8], "cut off"),
+        (lambda text: text.replace("\n", "\nyears,EUR,,\n", 1), "line 2 has units"),
         (lambda text: text + text, "repeated header"),
         (lambda text: text.replace("age,", "", 1), "name every column"),
         (lambda text: text.replace("age", "region", 1), "several columns named 'region'"),
@@ -106,3 +108,9 @@ def test_compressed_files_whole_and_cut_off(rows, save, load, refusal, tmp_path)
 def test_absent_files_and_folders(refusal, tmp_path):
     assert "does not exist" in refusal(tmp_path / "a.csv", labels="y")
     assert "not a file" in refusal(tmp_path, labels="y")
+
+
+def test_a_row_of_totals_is_not_scored(rows, save, load):
+    data = load(save(rows), labels="left", drop="age")
+    with pytest.raises(DataError, match="totals"):
+        load_features(save([*rows, ["Total", "9.5", "", ""]]), data.preprocessing)
