@@ -99,7 +99,7 @@ class _Checks:
             return
         self.generator.set_state(before)
         if not _close(self.draw(self.size), g):
-            yield "the same generator state gave two different values: sample() must draw from the generator it is given"
+            yield "one generator state gave two different values: sample() must draw from the generator it is given"
         u = self.call("project", blocks, g)
         if not _close(self.call("project", blocks, u), u):
             yield "project() moves a point that it has already projected"

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, linear as affine
+from torch.nn.functional import dropout
+from torch.nn.functional import linear as affine
 
 
 class Dense(nn.Module):

@@ -76,6 +76,16 @@ def _column(name: str, tensor: Tensor) -> Tensor:
     return tensor.reshape(-1)
 
 
+def convolves(model: nn.Module) -> bool:
+    return any(isinstance(module, nn.Conv2d) for module in model.modules())
+
+
+def rows_per_chunk(model: nn.Module, rows: Rows) -> int:
+    """How many rows go through the model at once: for a convolutional one, as many pixels as 256 images of 32²."""
+    most = Problem.rows_per_chunk
+    return min(most, max(32, 2**18 // rows.x.shape[2:].numel())) if convolves(model) else most
+
+
 class Batch(NamedTuple):
     """Rows, their labels for the drawn tasks, and weights whose sums are unbiased means."""
 
@@ -119,9 +129,7 @@ class Supervised(Problem):
         )
         self.rows_per_pass = self.items_per_block = len(train)
         self.broadcasts = getattr(model, "broadcasts", False)
-        convolves = any(isinstance(module, nn.Conv2d) for module in model.modules())
-        if convolves:  # 256 images of 32 × 32
-            self.rows_per_chunk = min(self.rows_per_chunk, max(32, 2**18 // train.x.shape[2:].numel()))
+        self.rows_per_chunk = rows_per_chunk(model, train)
         self.costly_pass = len(train) > COSTLY_CHUNKS * self.rows_per_chunk
         self.members_per_pass = max(1, ACTIVATIONS // (len(train) * max(self.tasks, getattr(model, "width", 1))))
 

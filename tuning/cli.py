@@ -1,0 +1,163 @@
+"""The `msvr` command. Each command imports what it needs when it runs, so that `--help` and errors are quick."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .console import say
+from .errors import InputError, Interrupted, StudyError
+
+app = typer.Typer(
+    help="Tune and run MSVR compositional optimisers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StudyFile = Annotated[
+    Path | None, Argument(help="A study file. Default: a built-in study on digits.", show_default=False)
+]
+Results = Annotated[str, Argument(metavar="DIR", help="A study's folder or URI.")]
+Out = Annotated[str | None, Option(metavar="DIR", help="A folder or URI for the results. Default: runs/NAME.")]
+Address = Annotated[str | None, Option(help="A Ray cluster, as HOST:PORT or auto. Default: start a local Ray.")]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Override a key. May be repeated.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+
+
+class Format(StrEnum):
+    yaml = "yaml"
+    json = "json"
+    python = "python"
+
+
+@app.command()
+def tune(study: StudyFile = None, out: Out = None, address: Address = None, sets: Sets = None) -> None:
+    """Run a study. On a folder that holds it already, resume or extend it."""
+    from .study import default_out, tune
+
+    location = out or default_out(study)
+    tune(study, location, address=address, overrides=sets or ())
+    _show(location)
+
+
+@app.command()
+def compare(
+    study: StudyFile = None,
+    out: Out = None,
+    by: Annotated[list[str] | None, Option(help="method (the default), rule, objective, or a list in space.")] = None,
+    seeds: Annotated[int | None, Option(help="Fresh seeds for each winner. Default: 5.")] = None,
+    address: Address = None,
+    sets: Sets = None,
+) -> None:
+    """Tune each method or rule equally, then rerun the winners on fresh seeds."""
+    import json
+
+    from .study import compare, default_out
+
+    location = out or f"{default_out(study)}-compare"
+    flags = [
+        f"compare.{key}={json.dumps(value)}" for key, value in {"by": by, "seeds": seeds}.items() if value is not None
+    ]
+    compare(study, location, address=address, overrides=[*(sets or ()), *flags])
+    _show(location)
+
+
+def _show(location: str | Path) -> None:
+    from .results import show
+
+    show(location)
+
+
+@app.command()
+def train(
+    config: Annotated[Path, Argument(help="A run config, such as one from msvr export.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for the results. Default: runs/NAME-train.")
+    ] = None,
+    device: Device = "auto",
+    sets: Sets = None,
+) -> None:
+    """Train one config, without Ray. --set can move it to another batch shape or budget by its rule."""
+    from .signals import Signals
+    from .single import train
+
+    with Signals():
+        summary = train(config, out or Path("runs") / f"{config.stem}-train", device=device, overrides=sets or ())
+    from .record import to_json
+
+    print(to_json(summary), end="")
+
+
+@app.command()
+def export(
+    results: Results,
+    form: Annotated[Format, Option("--format", help="python gives a script for a bare Solver.")] = Format.yaml,
+    top: Annotated[int | None, Option(min=1, metavar="K", help="Print a list of the best K.")] = None,
+    method: Annotated[str | None, Option(help="Only trials of this method.")] = None,
+    sets: Sets = None,
+) -> None:
+    """Print the best run config. --set can move it to another batch shape or budget by its rule."""
+    from .config_file import dump
+    from .exporting import export
+    from .record import to_json
+    from .script import as_script
+
+    if form is Format.python and (top or 1) > 1:
+        raise InputError("a script trains one config; leave --top out")
+    configs = export(results, top=top or 1, method=method, overrides=sets or ())
+    content = configs if (top or 1) > 1 else configs[0]
+    print(
+        as_script(configs[0]) if form is Format.python else to_json(content) if form is Format.json else dump(content),
+        end="",
+    )
+
+
+@app.command()
+def predict(
+    results: Annotated[str, Argument(metavar="DIR", help="The folder or URI of a study, or the folder of a run.")],
+    table: Annotated[Path, Argument(help="The rows to score.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .csv or .parquet file. Default: CSV on standard output.")
+    ] = None,
+    device: Device = "auto",
+    sets: Annotated[
+        list[str] | None, Option("--set", metavar="data.KEY=VALUE", help="How the file is written.")
+    ] = None,
+) -> None:
+    """Score new rows with the kept model and the preprocessing that it was trained with."""
+    from .config_file import override
+    from .score_file import check_target, write_scores
+
+    options = override({}, sets or ())
+    if set(options) - {"data"}:
+        raise InputError("predict takes only keys of data that say how the file is written, such as data.decimal")
+    check_target(out, table)
+    from .scoring import predict
+
+    write_scores(predict(results, table, device=device, options=options.get("data")), out)
+
+
+def main() -> None:
+    try:
+        app()
+    except Interrupted as error:
+        _leave(error, error.code)
+    except StudyError as error:
+        _leave(f"error: {error}", 1)
+    except ValueError as error:
+        from msvr.algorithms.settings import SettingError
+        from msvr.datasets.spec import DataError
+
+        if not isinstance(error, InputError | SettingError | DataError):
+            raise
+        _leave(f"error: {error}", 2)
+
+
+def _leave(message: object, code: int) -> None:
+    say(message)
+    sys.exit(code)

@@ -1,0 +1,15 @@
+"""Messages for the person at the terminal. Results go to standard output; all else comes through here."""
+
+import re
+import sys
+from contextlib import suppress
+
+
+def printable(text: object) -> str:
+    """One line without control characters, so that a user's text cannot steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(text))
+
+
+def say(text: object) -> None:
+    with suppress(OSError):  # a terminal that has gone must not stop a study from saving itself
+        print(printable(text), file=sys.stderr, flush=True)

@@ -1,0 +1,41 @@
+"""Turns SIGINT, SIGTERM and SIGHUP into an orderly stop."""
+
+import signal
+import threading
+from typing import Any, Self
+
+from .errors import Interrupted
+
+#: A dropped connection sends SIGHUP, which is treated as SIGTERM.
+CODES = {"SIGINT": 130, "SIGTERM": 143, "SIGHUP": 143}
+
+
+class Signals:
+    """A signal raises `Interrupted` or, while `deferred`, only sets `code`. A second SIGINT always raises."""
+
+    def __init__(self) -> None:
+        self.code: int | None = None
+        self.deferred = False
+        self._before: dict[int, Any] = {}
+
+    def install(self) -> None:
+        """Call this again after Ray has started, since it sets a handler of its own."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number in (getattr(signal, name) for name in CODES if hasattr(signal, name)):
+            before = self._before.setdefault(number, signal.getsignal(number))
+            if number != getattr(signal, "SIGHUP", None) or before != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: object) -> None:
+        repeated, self.code = self.code is not None, CODES[signal.Signals(number).name]
+        if not self.deferred or (repeated and number == signal.SIGINT):
+            raise Interrupted(self.code)
+
+    def __enter__(self) -> Self:
+        self.install()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
