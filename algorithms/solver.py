@@ -19,6 +19,7 @@ from .settings import SHARED, SettingError, Settings
 from .state import State
 
 STATE_VERSION = 1
+HEAP_BYTES = 31 * 2**20
 
 
 def stream_seed(seed: int, name: str) -> int:
@@ -56,6 +57,9 @@ class Pack:
         self._chosen_statistics: dict[str, Tensor] = {}
         self._projects = overrides(problem, "project")
         self._refresh()
+        # glibc returns freed memory to the system until it has seen a block this large freed. Without this, a
+        # step's activations are faulted in anew each time, which can take longer than computing them.
+        torch.empty(HEAP_BYTES, dtype=torch.uint8)
 
     def _check_members(self) -> None:
         def key(schedule: Schedule) -> dict[str, Any]:

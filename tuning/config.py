@@ -1,5 +1,6 @@
 """The study file and the run config. Importing this module imports neither torch nor Ray."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -61,10 +62,10 @@ class Named(BaseModel):
         return {"name": given["name"], **cls._checked(given["name"], options)}
 
     @staticmethod
-    def _checked(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    def _checked(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if ":" not in name:
             raise ValueError(f"write your own as my_module:make_problem, not {name!r}")
-        return options
+        return dict(given)
 
     @property
     def options(self) -> dict[str, Any]:

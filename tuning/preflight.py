@@ -31,7 +31,7 @@ def check_runs(problem: Problem, inputs: Inputs) -> None:
     if isinstance(problem, Supervised):
         try:
             with evaluating(problem):
-                problem.inner(*_one_batch(problem, 2, 2))  # type: ignore[arg-type]
+                problem.inner(*_one_batch(problem, 2, 2))
         except SettingError:
             raise
         except Exception as error:

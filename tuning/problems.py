@@ -98,7 +98,7 @@ def as_rows(split: Split, mean: Sequence[float] | None, std: Sequence[float] | N
 def make_network(model: Model, shape: Sequence[int], outputs: int, imports: Path | None) -> nn.Module:
     options = {key: value for key, value in model.options.items() if key not in COMMON}
     if model.name not in MODELS:
-        return _call_own(model.name, imports, nn.Module, tuple(shape), outputs, **options)  # type: ignore[no-any-return]
+        return _call_own(model.name, imports, nn.Module, tuple(shape), outputs, **options)
     module, function = MODELS[model.name].home.split(":")
     make: Callable[..., nn.Module] = getattr(import_module(f"msvr.algorithms.models.{module}"), function)
     return make(shape, outputs, **options)

@@ -26,6 +26,7 @@ def _kind(key: str, values: list[Any]) -> pa.DataType:
     if key in BOUNDS:
         return pa.int64() if BOUNDS[key].whole else pa.float64()
     types = {type(value) for value in values} - {type(None)}
+    kinds: list[tuple[set[type], pa.DataType]]
     kinds = [({bool}, pa.bool_()), ({int}, pa.int64()), ({int, float}, pa.float64())]
     return next((kind for allowed, kind in kinds if types <= allowed), pa.string())
 

@@ -56,7 +56,7 @@ class _View(optuna.Study):
 class Sampler:
     def __init__(self, kind: str, mode: str, seed: int) -> None:
         storage = optuna.storages.InMemoryStorage()
-        name = optuna.create_study(storage=storage, direction=f"{mode}imize").study_name
+        name = optuna.create_study(storage=storage, direction="maximize" if mode == "max" else "minimize").study_name
         self._view = _View(name, storage)
         self._trial = storage.get_trial(storage.create_new_trial(storage.get_study_id_from_name(name)))
         self._trial.number = -1  # TPE leaves out the trial with this number

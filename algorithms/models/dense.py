@@ -22,20 +22,18 @@ class Dense(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(rows, ...) to (rows, outputs), or to (members, rows, outputs)."""
-        h = x.flatten(1)
-        for depth, layer in enumerate(self.layers):
-            assert isinstance(layer, nn.Linear)
+        layers = [(layer.weight, layer.bias) for layer in self.layers if isinstance(layer, nn.Linear)]
+        packed = layers[0][0].dim() == 3
+        # A pack keeps its rows on the last axis, so that each weight's gradient comes out in the weight's layout.
+        h = x.flatten(1).T.expand(len(layers[0][0]), -1, -1) if packed else x.flatten(1)
+        for depth, (weight, bias) in enumerate(layers):
             if depth:
-                h = h.relu()
+                h = h.relu_()
                 if self.dropout and self.training:  # one mask for all members
-                    h = h * dropout(h.new_ones(h.shape[-2:]), self.dropout)
-            weight, bias = layer.weight, layer.bias
-            if weight.dim() == 2:
-                h = affine(h, weight, bias)
-            else:
-                # With rows on the last axis, every weight's gradient comes out in the weight's own layout.
-                h = torch.baddbmm(bias[..., None], weight, h.mT.expand(len(weight), -1, -1)).mT
-        return h
+                    mask = dropout(h.new_ones(len(x), weight.shape[-1]), self.dropout)
+                    h = h * (mask.T if packed else mask)
+            h = torch.baddbmm(bias[..., None], weight, h) if packed else affine(h, weight, bias)
+        return h.mT if packed else h
 
 
 def linear(shape: Sequence[int], outputs: int) -> nn.Module:
