@@ -1,0 +1,65 @@
+"""These need a GPU, and beside it only torch and pytest."""
+
+import pytest
+import torch
+from toys import FORMS, make_objective, make_rows, run
+
+from msvr.algorithms import Pack, Settings
+from msvr.algorithms.models.cnn import cnn
+from msvr.algorithms.monitor import measure
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def pack_on(problem, members=2, **settings):
+    shape = {"method": "msvr-v3", "blocks_per_step": 2, "samples_per_block": 8, "gamma_scale": 0.1, "update": "adam"}
+    return Pack(problem, [Settings(**shape | settings, lr=1e-3 * (1 + k)) for k in range(members)])
+
+
+def images(**options):
+    rows = make_rows(shape=(1, 8, 8), dtype=torch.float32)
+    return make_objective("auc", lambda *size: cnn(*size, **options), rows, torch.float32)
+
+
+@pytest.mark.parametrize("members", [1, 3])
+@pytest.mark.parametrize("form", FORMS)
+def test_the_gpu_gives_the_numbers_of_the_cpu(form, members):
+    cpu, gpu = (run(pack_on(make_objective(form).to(device), members), 10) for device in ("cpu", "cuda"))
+    assert {tensor.device.type for tensor in vars(gpu.state).values()} == {"cuda"}
+    torch.testing.assert_close(gpu.state.w.cpu(), cpu.state.w, rtol=1e-6, atol=1e-8)
+    assert measure(gpu)[0] == pytest.approx(measure(cpu)[0], rel=1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_step_does_not_wait_for_the_gpu(form):
+    pack = run(pack_on(make_objective(form).cuda(), snapshot_every=1000), 1)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert run(pack, 130).t == 131
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_convolutions_keep_full_precision_under_a_correction():
+    cpu, gpu = (run(pack_on(images().to(device), 1, update="plain"), 5) for device in ("cpu", "cuda"))
+    torch.testing.assert_close(gpu.state.u.cpu(), cpu.state.u, rtol=0, atol=1e-5)
+
+
+def test_all_points_see_one_dropout_mask():
+    pack = pack_on(images(dropout=0.5, batch_norm=True).cuda(), 1)
+    outputs = []
+    pack.problem.model[-2].register_forward_hook(lambda _, given, out: outputs.append(out == 0))
+    run(pack, 1)
+    assert torch.equal(outputs[-1], outputs[-2])
+    assert torch.equal(outputs[-1], outputs[-3])
+
+
+def test_a_state_moves_between_devices():
+    gpu, cpu = run(pack_on(make_objective("auc").cuda()), 5), pack_on(make_objective("auc"))
+    cpu.load_state_dict(gpu.state_dict())
+    torch.testing.assert_close(run(cpu, 5).state.w, run(gpu, 5).state.w.cpu(), rtol=1e-6, atol=1e-8)
+
+
+def test_bf16_stays_near_float32():
+    full, low = (run(pack_on(images().cuda(), method="sox", precision=p), 5) for p in ("full", "bf16"))
+    assert 0 < (full.state.u - low.state.u).abs().max() < 0.05
