@@ -1,7 +1,39 @@
-"""report.html."""
+"""report.html. The libraries that build it are imported when a page is wanted."""
 
-from ..folder import Folder
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import store
+from ..errors import InputError
+from ..folder import Folder, replace_file
+
+NAME = "report.html"
+
+
+def _page(locations: Sequence[str | Path], target: float | None = None) -> bytes:
+    from .. import record
+    from .page import render
+
+    return render([record.load(location) for location in locations], target).encode(errors="replace")
 
 
 def write_report(folder: Folder) -> None:
-    """Write report.html into the folder."""
+    """Write report.html into the folder of a study that this process holds."""
+    folder.write(NAME, _page([folder.path]))
+
+
+def report(locations: Sequence[str | Path], out: Path | None = None, *, target: float | None = None) -> Path:
+    """Write one page for these studies, which may still be running, and return its path."""
+    if target is not None and not math.isfinite(target):
+        raise InputError(f"--target must be a finite number, not {target}")
+    if out is not None and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out must name an .html file, such as {out / NAME}")
+    page = _page(locations, target)
+    home = store.local_path(locations[0]) if len(locations) == 1 else None
+    path = out or (home or Path.cwd()) / NAME
+    try:
+        replace_file(path, page)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another file with --out") from None
+    return path

@@ -1,0 +1,108 @@
+"""Study folders for the report: small real ones, and records made up to any size."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from commands import TINY
+from local import run_here
+
+from msvr.tuning import record
+
+HOSTILE = '<script>window.hacked=1</script><img src="x" onerror="window.hacked=1"><b>&amp;'
+RANDOM = {"sampler": "random", "pruner": "none"}
+
+
+@pytest.fixture(scope="session")
+def hostile():
+    """Text that would run or be styled if it were taken for HTML."""
+    return HOSTILE
+
+
+@pytest.fixture(scope="session")
+def studies(tmp_path_factory):
+    """Runs a study of this name the first time that it is asked for."""
+    root = tmp_path_factory.mktemp("studies")
+    rng = np.random.default_rng(0)
+    rows = [f"{x:.3f},{y:.3f},{int(x + y / 2 > 0)}" for x, y in rng.normal(size=(300, 2))]
+    (root / "table.csv").write_text("\n".join(["x,y,<script>window.hacked=1</script>", *rows]))
+    few = {"trials": 3, "samples": 2000, "evaluations": 4}
+    contents = {
+        "plain": TINY | {"budget": TINY["budget"] | {"trials": 16}, "rules": "stagewise"},
+        "random": TINY | {"methods": ["sox", "msvr-v1"], "search": RANDOM | {"confirm": {"top": 2, "seeds": 2}}},
+        "compare": TINY
+        | {
+            "methods": ["sox", "msvr-v1"],
+            "budget": few,
+            "compare": {"seeds": 3},
+            "search": RANDOM | {"start": [{"lr": 0.01}, {"method": "sox", "lr": 0.02}]},
+        },
+        "shapes": {
+            "data": TINY["data"],
+            "methods": "msvr-v2",
+            "rules": ["constant", "linear"],
+            "shapes": [[2, 4], [8, 4]],
+            "budget": few | {"trials": 8},
+            "search": RANDOM,
+        },
+        "diverged": TINY | {"budget": few, "space": TINY["space"] | {"lr": 1e30}, "methods": "sox", "search": RANDOM},
+        "<script>window.hacked=1": {
+            "data": {"path": str(root / "table.csv"), "labels": ["<script>window.hacked=1</script>"]},
+            "objective": ["auc", "ap"],
+            "model": "linear",
+            "methods": "sox",
+            "budget": few | {"trials": 4, "samples": 4000},
+        },
+    }
+
+    def study(name):
+        if not (root / name).exists():
+            run_here(contents[name], root / name)
+        return root / name
+
+    return study
+
+
+@pytest.fixture
+def unstarted(studies, tmp_path):
+    """A folder as it is before the first trial: study.yaml alone."""
+    (tmp_path / "unstarted").mkdir()
+    shutil.copy(studies("random") / "study.yaml", tmp_path / "unstarted")
+    return tmp_path / "unstarted"
+
+
+@pytest.fixture
+def made_up(unstarted):
+    """Writes a record of so many random trials. The gap depends on lr alone, and trials diverge above alpha 0.9."""
+
+    def write(size, methods=("sox", "msvr-v1", "msvr-v2", "msvr-v3"), error="out of memory"):
+        rng, trials, steps = np.random.default_rng(0), [], []
+        for number in range(size):
+            lr, alpha, beta = 10 ** rng.uniform(-4, 0), rng.uniform(), rng.uniform()
+            method, rule = rng.choice(methods), rng.choice(["constant", "stagewise"])
+            state = "diverged" if alpha > 0.9 else "failed" if number % 50 == 49 else "complete"
+            shape = f"{rng.choice([2, 4, 8, 16])}x{rng.choice([2, 4, 8, 16])}"
+            gaps = 10 ** np.linspace(0, abs(np.log10(lr) + 2) - 3, 8)
+            rates = {"trial": number, "lr": lr, "alpha": alpha, "beta": beta}
+            for done, gap in enumerate(gaps if state == "complete" else [np.nan], start=1):
+                costs = {"samples": 500 * done, "passes": 1000 * done, "seconds": done / 10}
+                readings = {"value": gap, "train_objective": gap + 1, "tracker_error": gap}
+                steps.append(rates | costs | readings | {"shape": shape, "seed": 0, "evaluation": done, "stage": 0})
+            trials.append(
+                steps[-1]
+                | {"state": state, "method": method, "rule": rule, "arm": "", "stage_ends": [4000], "ended": number}
+                | {"stages": int(rng.integers(2, 7)) if rule == "stagewise" else None}
+                | {"error": error if state == "failed" else None, "config": json.dumps({"solver": {"method": method}})}
+            )
+        settings = dict.fromkeys(["lr", "alpha", "beta"], pa.float64()) | {"stages": pa.int64()}
+        columns = record.TRIAL_HEAD | settings | record.TRIAL_TAIL
+        (unstarted / "trials.parquet").write_bytes(record.to_parquet(trials, columns))
+        (unstarted / "steps.parquet").write_bytes(record.to_parquet(steps, record.STEPS))
+        best = min((trial for trial in trials if trial["state"] == "complete"), key=lambda trial: trial["value"])
+        summary = {"status": "running", "best_trial": best["trial"], "val": best["value"], "test": None}
+        (unstarted / "summary.json").write_text(record.to_json(summary | {"test_metric": "gap", "seconds": 9000}))
+        return unstarted
+
+    return write

@@ -1,0 +1,116 @@
+"""The page in a real browser."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from msvr.tuning.report import report
+
+MARKS = ".scatterlayer .point, .scatterlayer .js-line, .barlayer .point"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens the report of some folders. The test fails if the page logs an error or asks for anything."""
+    page, errors, requests, path = browser.new_page(), [], [], tmp_path / "page.html"
+    page.on("console", lambda message: errors.append(message.text) if message.type in ("error", "warning") else None)
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def open_page(*folders, width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(report(folders, path).as_uri())
+        page.wait_for_selector("body[data-drawn]", timeout=120_000)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    yield open_page
+    page.close()
+    assert errors == []
+    assert requests == [path.as_uri()]
+
+
+def drawn(page):
+    """The titles of the figures, all of which must show some data."""
+    marks = page.eval_on_selector_all(".plot", "(all, marks) => all.map(p => p.querySelectorAll(marks).length)", MARKS)
+    assert all(marks), marks
+    return page.locator("figcaption").all_inner_texts()
+
+
+def test_a_plain_study_names_its_winner_and_draws_every_figure(visit, studies):
+    page, summary = visit(studies("plain")), json.loads((studies("plain") / "summary.json").read_text())
+    assert page.inner_text(".answer h2").startswith(f"Winner: trial {summary['best_trial']},")
+    assert "lucky" in page.inner_text(".answer")
+    assert page.inner_text("pre").strip() == (studies("plain") / "best.yaml").read_text().strip()
+    assert drawn(page) == [
+        *("gap", "training objective", "What sets the top trials apart", "How trials ended, by lr"),
+        *("lr (η)", "alpha (α)", "beta (β)", "tracker's error", "stagewise rule"),
+    ]
+    assert "search.sampler=random" in page.inner_text("main")
+    assert page.locator("figure", has_text="lr (η)").locator(".shapelayer path").count() > 0
+
+    curves = page.locator(".plot").first
+    assert curves.evaluate("plot => plot.layout.yaxis.type") == "log"
+    page.get_by_role("button", name="passes").click()
+    assert curves.locator(".xtitle").text_content() == "passes"
+    before = curves.locator(".trace").count()
+    page.locator(".legend button").first.click()
+    assert curves.locator(".trace").count() == before - 2
+
+
+def test_a_comparison_gives_its_verdict_on_a_phone(visit, studies):
+    page = visit(studies("compare"), width=375)
+    verdict = json.loads((studies("compare") / "summary.json").read_text())["comparison"]
+    assert page.inner_text(".answer h2") == (f"{verdict['winner']} wins" if verdict["winner"] else "No clear winner")
+    assert f"{10 ** verdict['arms'][0]['mean']:#.4g}" in page.locator("table").first.inner_text()
+    assert "means over fresh seeds" in page.inner_text("main")
+    assert page.locator(".plot").first.locator(".point").count() == 2 * (3 + 1)
+
+
+def test_studies_stand_side_by_side_whatever_their_state(visit, studies, unstarted):
+    page = visit(studies("shapes"), studies("diverged"), unstarted)
+    headlines = page.locator(".answer h2").all_inner_texts()
+    assert headlines[1:] == ["No trial is complete", "No trial is complete yet running"]
+    left, right = (card.bounding_box() for card in page.locator(".answer").all()[:2])
+    assert left["y"] == right["y"]
+    assert {"Expected best gap", "constant rule", "linear rule"} <= set(drawn(page))
+    assert "3 of 3 trials diverged" in page.inner_text("main")
+
+
+def test_a_name_and_a_label_stay_text(visit, studies):
+    page = visit(studies("<script>window.hacked=1"))
+    assert page.inner_text("h1") == "<script>window.hacked=1"
+    assert "<script>window.hacked=1</script>" in page.inner_text(".facts")
+    assert {"auc, sox", "ap, sox"} <= set(page.locator(".legend button").all_inner_texts())
+    assert page.evaluate("window.hacked") is None
+
+
+def test_settings_and_errors_stay_text_inside_figures(visit, made_up, hostile):
+    page = visit(made_up(60, methods=[hostile, "<b>&amp;</b>"], error=hostile))
+    assert hostile in page.locator(".table", has_text="commonest errors").inner_text()
+    assert hostile in page.locator(".legend button").all_inner_texts()
+    assert "<b>&amp;</b>" in page.locator(".ytick").all_text_contents()
+    curves = page.locator(".plot").first
+    curves.evaluate("plot => Plotly.Fx.hover(plot, [2, 3].map(curveNumber => ({curveNumber, pointNumber: 0})))")
+    assert "<b>&amp;</b>" in curves.locator(".hoverlayer .name").all_text_contents()
+    assert page.locator("main img, main b").count() == 0
+    assert page.evaluate("window.hacked") is None
+
+
+def test_5000_trials_give_a_bounded_page(visit, made_up):
+    page = visit(made_up(5000))
+    assert "5,000" in page.inner_text(".tiles")
+    assert "Expected best gap" in drawn(page)
+    assert page.locator(".point").count() < 2500
+    assert page.locator("canvas").count() == 0
+    assert len(page.evaluate("[...document.querySelectorAll('.panel script')].map(s => s.text).join('')")) < 600_000

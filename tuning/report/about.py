@@ -1,0 +1,32 @@
+"""What was studied, from study.yaml."""
+
+from pathlib import PurePath
+
+from .. import record
+from .parts import Part, Table, count
+from .view import View
+
+MOST_TASKS = 100
+
+
+def about_section(view: View) -> list[Part]:
+    study = view.study
+    data, search, budget, tasks = study["data"] or {}, study["search"], study["budget"], study["record"]["tasks"]
+    states = view.trials["state"].value_counts()
+    more = f", and {len(tasks) - MOST_TASKS:,} more" if len(tasks) > MOST_TASKS else ""
+    facts = {
+        "data": data.get("name") or PurePath(data.get("path") or "").name,
+        count(len(tasks), "task"): ", ".join(map(str, tasks[:MOST_TASKS])) + more,
+        "problem": (study["problem"] or {}).get("name"),
+        "objective": ", ".join(objective["name"] for objective in study["objective"] or ()),
+        "model": (study["model"] or {}).get("name"),
+        "judged by": f"{view.label}; {'higher' if view.sign < 0 else 'lower'} is better",
+        "methods": ", ".join(study["methods"]),
+        "rules": ", ".join(study["rules"]),
+        "search": f"sampler {search['sampler']}, pruner {search['pruner']}, seed {study['seed']}",
+        "budget": f"{count(budget['trials'], 'trial')} of {budget['samples']:,} samples"
+        + (f" for each {view.kind}" if study["compare"] else ""),
+        "trials": ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states),
+        "versions": ", ".join(f"{name} {version}" for name, version in study["record"]["versions"].items()),
+    }
+    return [Table("", [], [[name, fact] for name, fact in facts.items() if fact], words=2)]

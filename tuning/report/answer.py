@@ -1,0 +1,136 @@
+"""The top of the page: who won, how sure that is, and with which config."""
+
+import json
+from typing import NamedTuple
+
+from .. import config_file, record
+from . import plots
+from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
+from .view import View
+
+_RATES = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "B1", "samples_per_block": "B2"}
+_UNFINISHED = {
+    "running": "The study was still running when this page was made; `msvr report` brings it up to date.",
+    "interrupted": "The study was interrupted; the same command resumes it.",
+    "out of time": "The study ran out of time; the same command resumes it.",
+}
+
+
+class Answer(NamedTuple):
+    headline: str
+    status: str
+    notes: list[Note]
+    #: Each is a figure and what it is.
+    tiles: list[tuple[str, str]]
+    config_title: str
+    config: str
+    parts: list[Part]
+
+
+def answer(view: View) -> Answer:
+    summary, winner = view.summary, view.winner
+    status = summary.get("status", "running")
+    verdict = summary.get("comparison") or summary.get("confirmation")
+    headline, sentence = _claim(view, verdict, status)
+    notes = [Note(sentence)] + ([Note(_UNFINISHED[status], "warning")] if status in _UNFINISHED else [])
+    notes += [Note(f"The winner's {warning}.", "warning") for warning in summary.get("warnings", [])]
+    tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
+    if winner is None:
+        return Answer(headline, status, notes, tiles, "", "", [])
+    whose = f", trial {winner['trial']}" if verdict else ""
+    scored = "" if summary["test"] is not None else ", scored at the end"
+    tiles.insert(0, (score(summary["val"]), f"{view.label}{whose}"))
+    if summary["test_metric"] != "gap":  # a gap has no splits
+        tiles.insert(0, (score(summary["test"]), f"test {summary['test_metric']}{whose}{scored}"))
+    parts = _reruns(view, verdict) if verdict else []
+    title = f"Config of trial {winner['trial']} ({winner['group']})"
+    config = config_file.dump(json.loads(winner["config"]))
+    return Answer(headline, status, notes, tiles, title, config, [*parts, _best_of_each(view), *view.groups_left_out()])
+
+
+def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
+    if (winner := view.winner) is None:
+        states = view.trials["state"].value_counts()
+        fates = ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states)
+        advice = " Lower the range of lr." if "diverged" in states else ""
+        return (
+            "No trial is complete" + ("" if status == "finished" else " yet"),
+            f"Of those that ended: {fates}.{advice}" if fates else "No trial has ended.",
+        )
+    best = f"trial {winner['trial']}, {winner['group']} under the {winner['rule']} rule"
+    if verdict is None:
+        sequel = (
+            "The verdict comes when every rerun on a fresh seed has ended."
+            if view.study["compare"]
+            else "It does not show which method is better: `msvr compare` answers that."
+        )
+        return (
+            f"{'Winner' if status == 'finished' else 'Best so far'}: {best}",
+            f"The best trial of a search is a lucky one, so its {view.label} flatters it. {sequel}",
+        )
+    leader, rivals = verdict["leader"], verdict["arms"][1:]
+    close = ", ".join(arm["name"] for arm in rivals if not arm["clearly_behind"])
+    seeds = count(len(verdict["seeds"]), "fresh seed")
+    finding = (
+        f"On {seeds}, {leader} leads, but not clearly ahead of {close}; more seeds may separate them."
+        if close
+        else f"On {seeds}, {leader} is clearly ahead of every rival."
+        if rivals
+        else f"It was rerun on {seeds}."
+    )
+    if view.study["compare"]:
+        kept = f"The model kept is that of trial {winner['trial']} ({winner['group']}), the best by {view.label}."
+        return f"{leader} wins" if verdict["winner"] else "No clear winner", f"{finding} {kept}"
+    doubt = "" if verdict["winner"] else "Among the top trials there is no clear winner. "
+    return f"Winner: {best}", f"{doubt}{finding} Which method is better is a question for `msvr compare`."
+
+
+def _reruns(view: View, verdict: Json) -> list[Part]:
+    """Gaps are judged as logarithms, so their means are geometric and their differences are ratios."""
+
+    def ends(interval: Json) -> list[float]:
+        return list(view.unscaled([interval[key] for key in ("mean", "low", "high")]))
+
+    def span(interval: Json, digits: int) -> str:
+        mean, low, high = (score(value, digits) for value in ends(interval))
+        return f"{mean} ({low} to {high})" if interval["n"] > 1 else mean
+
+    arms, traces, rows = verdict["arms"], [], []
+    for place, arm in enumerate(arms):
+        name, (mean, low, high) = arm["name"], ends(arm)
+        colour = view.colours.get(name, plots.ACCENT)
+        seeds = view.seeds[view.seeds["trial"] == arm["trial"]]
+        values, texts = view.drawn(seeds[verdict["column"]]), [f"seed {seed}" for seed in seeds["seed"]]
+        traces += [
+            plots.dots(name, values, [place + 0.25] * len(values), colour, texts, size=5, opacity=0.45),
+            plots.line(name, [low, high], [place, place], colour, hoverinfo="skip"),
+            plots.dots(name, [mean], [place], colour, [f"{name}: {span(arm, 5)}"], size=11),
+        ]
+        standing = "behind" if arm["clearly_behind"] else "too close"
+        gap = span(arm["difference"], 2) if place else ""
+        rows.append([name, standing if place else "leads", span(arm, 4), gap, str(arm["n"])])
+    what = f"test {view.metric}" if verdict["column"] == "test" else view.label
+    x, y = plots.axis(what, log=view.log), plots.rows_axis([arm["name"] for arm in arms])
+    level = f"{verdict['level']:.0%} interval"
+    figure = Figure(
+        f"On fresh seeds: mean, {level} and each seed", plots.plot(traces, x, y, height=plots.rows_height(len(arms)))
+    )
+    difference = "leader ÷ this" if view.log else "leader − this"
+    header = ["", "verdict", f"{what} ({level})", difference, "seeds"]
+    parts: list[Part] = [Panel({"": [figure]}), Table("", header, rows, words=2)]
+    if any(arm["n"] < len(verdict["seeds"]) for arm in arms):
+        lost = "Some reruns diverged or failed. The means leave them out, so a rival with more of them ranks lower."
+        parts.append(Note(lost, "warning"))
+    return parts
+
+
+def _best_of_each(view: View) -> Table:
+    rows = []
+    for group in view.groups:
+        trials = view.trials[view.trials["group"] == group]
+        best = trials.iloc[0]
+        value = score(best["value"]) if best["state"] == "complete" else best["state"]
+        rates = [number(best.get(key), 3) for key in _RATES]
+        rows.append([group, best["rule"], value, str(best["trial"]), *rates, f"{len(trials):,}"])
+    header = [view.kind, "rule", view.label, "trial", *_RATES.values(), "trials"]
+    return Table(f"The best trial of each {view.kind} in the search", header, rows, words=2)

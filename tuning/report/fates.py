@@ -1,0 +1,59 @@
+"""Where trials diverge, and why others failed."""
+
+import numpy as np
+
+from . import plots
+from .parts import Figure, Table, count, number
+from .view import View
+
+#: For each state.
+MOST_POINTS = 400
+MOST_ERRORS = 5
+COLOURS = {"complete": plots.ACCENT, "pruned": plots.MUTED, "diverged": plots.ALARM, "failed": plots.INK}
+_SYMBOLS = {"complete": "circle", "pruned": "circle-open", "diverged": "x", "failed": "square-open"}
+
+
+def telling_setting(view: View) -> str:
+    """lr, unless the ranks of another numeric setting part the diverged trials from the rest clearly better."""
+    diverged = view.trials["state"] == "diverged"
+    apart = {"lr": 0.0}
+    for key in view.settings:
+        if view.trials[key].dtype.kind in "if" and view.trials[key].nunique() > 1:
+            ranks = view.trials[key].rank(pct=True)
+            apart[key] = np.nan_to_num(abs(ranks[diverged].mean() - ranks[~diverged].mean()))
+    apart["lr"] += 0.15
+    return max(apart, key=apart.__getitem__)
+
+
+def fates_figure(view: View, key: str, height: int) -> Figure:
+    traces = []
+    shown = view.trials[view.trials["group"].isin(view.groups) & view.trials[key].notna()]
+    for state, colour in COLOURS.items():
+        trials = shown[shown["state"] == state].sort_values(key)
+        trials = trials.iloc[plots.spread(len(trials), MOST_POINTS)]
+        jitter = (trials["trial"] * 0.618 % 1 - 0.5) * 0.6
+        y = trials["group"].map(view.groups.index).astype(float) + jitter
+        texts = [f"trial {t}, {state}: {key} {number(x, 3)}" for t, x in zip(trials["trial"], trials[key], strict=True)]
+        size = 7 if len(shown) < 300 else 4
+        traces.append(plots.dots(state, trials[key], y, colour, texts, symbol=_SYMBOLS[state], size=size, opacity=0.8))
+    x, rows = plots.axis(key, log=view.is_log(key)), plots.rows_axis(view.groups)
+    borders = [plots.rule(y=row + 0.5) for row in range(len(view.groups) - 1)]
+    return Figure(f"How trials ended, by {key}", plots.plot(traces, x, rows, height=height, rules=borders))
+
+
+def divergence(view: View, key: str) -> str:
+    values = view.trials[key][view.trials["state"] == "diverged"]
+    if values.empty:
+        return "No trial diverged."
+    low, high = number(values.min(), 3), number(values.max(), 3)
+    where = f"with {key} {low}" if low == high else f"with {key} from {low} to {high}"
+    return f"{len(values):,} of {count(len(view.trials), 'trial')} diverged, {where}."
+
+
+def errors_table(view: View) -> list[Table]:
+    errors = view.trials.sort_values("trial").groupby("error")["trial"].agg(["size", "first"])
+    rows = [
+        [str(error)[:600], f"{row['size']:,}", str(row["first"])]
+        for error, row in errors.nlargest(MOST_ERRORS, "size").iterrows()
+    ]
+    return [Table("The commonest errors", ["error", "trials", "first in"], rows)] if rows else []

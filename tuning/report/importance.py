@@ -1,0 +1,66 @@
+"""Which settings matter, by Optuna's PED-ANOVA."""
+
+import warnings
+
+import optuna
+import pandas as pd
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
+from . import plots
+from .parts import Figure
+from .view import View
+
+#: A setting is judged if so many trials have it.
+FEWEST_TRIALS = 12
+MOST_TRIALS = 1000
+#: The top trials are a quarter of all, up to this many; a tenth of a small study would be mostly noise.
+ENOUGH_TOP = 50
+#: A number with so few values is a choice. As a range, its density would be all spikes.
+MOST_CHOICES = 6
+
+
+def _distribution(view: View, key: str, values: pd.Series) -> BaseDistribution:
+    if values.dtype.kind in "if" and values.nunique() > MOST_CHOICES:
+        low = float(values.min())
+        return FloatDistribution(low, float(values.max()), log=low > 0 and view.is_log(key))
+    return CategoricalDistribution(values.unique().tolist())
+
+
+def importances(view: View) -> dict[str, float]:
+    """Shares that add up to 1, largest first; or none, if there are too few trials.
+
+    PED-ANOVA asks only which trials are the top ones. So it is given ranks, and pruned and diverged trials count too.
+    """
+    trials = view.trials[view.trials["state"] != "failed"]
+    trials = trials.iloc[plots.spread(len(trials), MOST_TRIALS)]
+    columns = {key: trials[key].dropna() for key in ("method", "rule", *view.settings)}
+    varied = {key: values for key, values in columns.items() if len(values) >= FEWEST_TRIALS and values.nunique() > 1}
+    space = {key: _distribution(view, key, values) for key, values in varied.items()}
+    top = min(len(trials) // 4, max(ENOUGH_TOP, len(trials) // 10), (trials["state"] == "complete").sum())
+    if top < 2 or not space:
+        return {}
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
+    for rank, row in enumerate(trials[list(space)].to_dict("records")):
+        params = {key: value for key, value in row.items() if pd.notna(value)}
+        study.add_trial(optuna.create_trial(params=params, distributions={k: space[k] for k in params}, value=rank))
+    with warnings.catch_warnings(action="ignore"):  # about settings that a single trial has or lacks
+        evaluator = PedAnovaImportanceEvaluator(target_quantile=(top - 0.5) / len(trials))
+        return get_param_importances(study, evaluator=evaluator)
+
+
+def importance_figure(shares: dict[str, float], height: int) -> Figure:
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": plots.numbers(shares.values()),
+        "y": list(range(len(shares))),
+        "marker": {"color": plots.ACCENT},
+        "width": 0.62,
+        "text": [f"{share:.0%}" for share in shares.values()],
+        "textposition": "outside",
+        "hoverinfo": "skip",
+    }
+    x = plots.axis("share of importance", tickformat=".0%", range=[0, 1.18 * max(shares.values())])
+    return Figure("What sets the top trials apart", plots.plot([bars], x, plots.rows_axis(list(shares)), height=height))

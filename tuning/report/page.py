@@ -1,0 +1,63 @@
+"""Puts the sections of one or more studies into a page that needs nothing else."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..record import Record
+from .about import about_section
+from .answer import answer
+from .curves import curves_section, default_target, find_curves
+from .expected import expected_section
+from .overview import overview
+from .parts import Part
+from .plots import Palette
+from .rates import rates_section
+from .settings import settings_section
+from .shapes import shapes_section
+from .view import View
+
+
+def _views(records: Sequence[Record]) -> list[View]:
+    """With one palette, so that a method has one colour; and numbered, where studies share a name."""
+    palette, names = Palette(), Counter(source.name for source in records)
+    views = [View(source, palette) for source in records]
+    for place, view in enumerate(views, start=1):
+        view.name += f" ({place})" if names[view.name] > 1 else ""
+    return views
+
+
+def _curves(views: list[View], target: float | None) -> list[list[Part]]:
+    """Studies with one yardstick get one target by default: the easiest of theirs."""
+    curves = {view: find_curves(view) for view in views}
+    own = {view: default_target(view, found) for view, found in curves.items() if found}
+
+    def shared(view: View) -> float | None:
+        alike = [value for other, value in own.items() if other.yardstick == view.yardstick]
+        return max(alike, key=lambda value: view.sign * value, default=None)
+
+    return [curves_section(view, curves[view], shared(view) if target is None else target) for view in views]
+
+
+def render(records: Sequence[Record], target: float | None = None) -> str:
+    views = _views(records)
+    sections = {
+        "Learning curves": _curves(views, target),
+        "What more trials buy": [expected_section(view) for view in views],
+        "Which settings matter": [settings_section(view) for view in views],
+        "Rates over time": [rates_section(view) for view in views],
+        "Step size and batch shape": [shapes_section(view) for view in views],
+        "About the study": [about_section(view) for view in views],
+    }
+    loader = PackageLoader(__package__, ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment.get_template("page.html.jinja").render(
+        names=[view.name for view in views],
+        overview=overview(views) if len(views) > 1 else [],
+        answers=[answer(view) for view in views],
+        sections=sections,
+        plotly=files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8"),
+    )

@@ -1,0 +1,79 @@
+"""The value against lr for each batch shape: does a rule hold the best lr still?"""
+
+import numpy as np
+import pandas as pd
+
+from . import plots
+from .parts import Figure, Json, Note, Panel, Part, number
+from .view import View
+
+#: For one tab, over all its figures.
+MOST_POINTS = 600
+BINS = 8
+#: A shape with fewer complete trials shows no optimum.
+FEWEST_TRIALS = 3
+
+
+def last_values(view: View) -> pd.DataFrame:
+    """A row for each shape of each complete or pruned trial, best first. Its lr is the trial's reference value."""
+    last = view.search_steps.drop_duplicates(["trial", "shape"], keep="last")[["trial", "shape", "value"]]
+    trials = view.trials.reindex(columns=["trial", "state", "rule", "group", "lr", "fate"])
+    rows = last.merge(trials, on="trial")
+    rows = rows[rows["state"].isin(["complete", "pruned"]) & rows["shape"].isin(view.shape_colours)]
+    return rows.assign(loss=view.sign * view.scaled(rows["value"])).sort_values(["fate", "loss"])
+
+
+def _axes(view: View, rows: pd.DataFrame) -> tuple[Json, Json]:
+    """The same for every rule. Outliers on the bad side, by Tukey's fence, lie beyond the edge."""
+    first, third = rows["loss"].quantile([0.25, 0.75])
+    best, worst = rows["loss"].min(), min(rows["loss"].max(), third + 1.5 * (third - first))
+    room = 0.07 * (worst - best) or 0.01
+    y = view.value_axis(range=plots.numbers(sorted([view.sign * (best - room), view.sign * (worst + room)])))
+    low, high = np.log10([rows["lr"].min(), rows["lr"].max()])
+    side = 0.15 if high - low > 0.5 else 0.5
+    return plots.axis("lr at the reference shape", log=True, range=plots.numbers([low - side, high + side])), y
+
+
+def _traces(view: View, shape: str, rows: pd.DataFrame, colour: str, most: int) -> list[Json]:
+    def dots(chosen: pd.DataFrame, **marker: object) -> Json:
+        texts = [
+            f"trial {row.trial}, {row.group}, {shape}, {row.state}: {number(row.value)} at lr {number(row.lr, 3)}"
+            for row in chosen.itertuples()
+        ]
+        return plots.dots(shape, chosen["lr"], view.drawn(chosen["value"]), colour, texts, **marker)
+
+    some, complete = rows.iloc[plots.spread(len(rows), most)], rows[rows["state"] == "complete"]
+    traces = [
+        dots(some[some["state"] == "pruned"], symbol="circle-open", size=6, opacity=0.6),
+        dots(some[some["state"] == "complete"], size=7, opacity=0.65),
+    ]
+    if len(complete) >= FEWEST_TRIALS:
+        edge = complete.groupby(pd.cut(np.log10(complete["lr"]), BINS, labels=False)).head(1).sort_values("lr")
+        traces.append(plots.line(shape, edge["lr"], view.drawn(edge["value"]), colour, hoverinfo="skip", opacity=0.7))
+        traces.append(dots(complete[:1], symbol="star", size=14, line={"color": "white", "width": 1}))
+    return traces
+
+
+def shapes_section(view: View) -> list[Part]:
+    rows = last_values(view)
+    if rows.empty:
+        return [Note("No trial has a value.", "aside")]
+    every, colours = view.search_steps["shape"].nunique(), view.shape_colours
+    rules, axes = [rule for rule in view.study["rules"] if rule in set(rows["rule"])], _axes(view, rows)
+    choices = {group: rows[rows["group"] == group] for group in view.groups if group in set(rows["group"])}
+    tabs = {}
+    for name, chosen in ({"all": rows} | choices if len(choices) > 1 else choices).items():
+        traces: dict[str, list[Json]] = {rule: [] for rule in rules}
+        for (rule, shape), own in chosen.groupby(["rule", "shape"]):
+            traces[rule] += _traces(view, shape, own, colours[shape], max(2, MOST_POINTS * len(own) // len(chosen)))
+        tabs[name] = [Figure(f"{rule} rule", plots.plot(each, *axes, height=280)) for rule, each in traces.items()]
+    caption = (
+        f"A colour is a batch shape, B1 x B2. Where it has {FEWEST_TRIALS} complete trials, a line follows the best "
+        "ones along lr and a star marks the optimum. A rule holds the optimum still if its stars stand above one lr. "
+        "Hollow points were pruned early."
+    )
+    if every > len(colours):
+        caption += f" These are the commonest {len(colours)} of {every} shapes."
+    if not view.study["shapes"]:
+        caption += " Here each trial ran at one shape; `shapes` in the study file runs each at all of them."
+    return [Panel(tabs, colours, caption, "small")]

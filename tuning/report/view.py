@@ -1,0 +1,92 @@
+"""A study's record, arranged for the page: its trials ranked and grouped, and the scale of its value."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import record
+from . import plots
+from .parts import Json, Note
+
+#: A gap can round to zero, which no log axis shows.
+SMALLEST_GAP = 1e-16
+COSTS = ["samples", "passes", "seconds"]
+
+
+class View:
+    def __init__(self, source: record.Record, palette: plots.Palette) -> None:
+        self.name, self.study, self.summary = str(source.name), source.study, source.summary
+        self.steps, self.seeds, self.palette = source.steps, source.seeds, palette
+        self.metric = self.study["record"]["metric"]
+        #: Times a value, this gives a loss: lower is better.
+        self.sign = -1 if self.study["record"]["mode"] == "max" else 1
+        self.log = self.metric == "gap"
+        self.label = {"gap": "gap", "objective": "training objective"}.get(self.metric, f"validation {self.metric}")
+        self.settings = [key for key in source.trials if key not in record.TRIAL_HEAD | record.TRIAL_TAIL]
+        #: The trials that have ended, best first. A trial's `group` is its arm in a comparison, or else its method.
+        self.trials = self._ranked(source.trials)
+        self.complete = self.trials[self.trials["state"] == "complete"]
+        self.kind = " and ".join(self.study["compare"]["by"]) if self.study["compare"] else "method"
+        #: The best groups, as many as there are colours.
+        self.groups: list[str] = list(self.trials["group"].unique()[: len(plots.COLOURS)])
+        self.colours = {group: palette[group] for group in sorted(self.groups)}
+
+    def _ranked(self, trials: pd.DataFrame) -> pd.DataFrame:
+        group = trials["arm"] if self.study["compare"] else trials["method"]
+        if not self.study["compare"] and "objective" in trials and trials["objective"].nunique() > 1:
+            group = trials["objective"] + ", " + group
+        keys = {"fate": trials["state"].map(record.STATES.index), "loss": self.sign * trials["value"]}
+        return trials.assign(group=group, **keys).sort_values(["fate", "loss", "trial"]).reset_index(drop=True)
+
+    @cached_property
+    def yardstick(self) -> str:
+        """Equal for studies whose values measure the same thing, so that they can share a figure and a target."""
+        study, data = self.study, self.study["data"] or {}
+        made = [data.get(key) for key in ("split_seed", "blocks", "items", "dim")]
+        objective = study["objective"] if self.metric == "objective" else None
+        return repr([self.metric, study["metric"], objective, study["problem"], study["record"]["fingerprint"], made])
+
+    @cached_property
+    def winner(self) -> pd.Series | None:
+        rows = self.trials[self.trials["trial"] == self.summary.get("best_trial")]
+        return rows.iloc[0] if len(rows) else None
+
+    @cached_property
+    def search_steps(self) -> pd.DataFrame:
+        """The rows of the search itself, without the reruns on fresh seeds."""
+        return self.steps[self.steps["seed"] == self.study["seed"]]
+
+    @cached_property
+    def shape_colours(self) -> dict[str, str]:
+        """For the commonest batch shapes, from small to large."""
+        common = self.search_steps["shape"].value_counts().index[: len(plots.COLOURS)]
+        ordered = sorted(common, key=lambda shape: [int(size) for size in re.findall(r"\d+", shape)])
+        return dict(zip(ordered, plots.COLOURS, strict=False))
+
+    def scaled(self, values: Any) -> np.ndarray:
+        """Values on the scale on which they are averaged: gaps as their logarithms."""
+        plain = np.asarray(values, dtype=float)
+        return np.log10(np.maximum(plain, SMALLEST_GAP)) if self.log else plain
+
+    def unscaled(self, values: Any) -> np.ndarray:
+        plain = np.asarray(values, dtype=float)
+        return 10 ** np.minimum(plain, 300) if self.log else plain
+
+    def drawn(self, values: Any) -> np.ndarray:
+        """Values as the value axis can show them."""
+        return self.unscaled(self.scaled(values))
+
+    def value_axis(self, **more: Any) -> Json:
+        return plots.axis(self.label, log=self.log, **more)
+
+    def is_log(self, setting: str) -> bool:
+        domain = self.study["space"].get(setting)
+        return domain["log"] if isinstance(domain, dict) else plots.spans_decades(self.trials[setting])
+
+    def groups_left_out(self) -> list[Note]:
+        every = self.trials["group"].nunique()
+        text = f"The figures show the best {len(self.groups)} of {every} rivals."
+        return [Note(text, "aside")] if every > len(self.groups) else []
