@@ -11,7 +11,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 #: The most scores that are sorted at once.
-CHUNK = 2**21
+CHUNK = 2**19
+
+
+def _task_chunks(scores: Tensor) -> list[slice]:
+    size = max(1, CHUNK // scores[..., 0, :].numel())
+    return [slice(first, first + size) for first in range(0, scores.shape[-2], size)]
 
 
 def _per_task(function: Callable[[Tensor, Tensor], Tensor], scores: Tensor, labels: Tensor) -> Tensor:
@@ -19,9 +24,9 @@ def _per_task(function: Callable[[Tensor, Tensor], Tensor], scores: Tensor, labe
 
     The curve has a point for each row, by falling score, after (0, 0). Tied rows all stand at their tie's end.
     """
-    tasks = max(1, CHUNK // scores[..., 0, :].numel())
     values = []
-    for part, truth in zip(scores.split(tasks, -2), labels.split(tasks), strict=True):
+    for tasks in _task_chunks(scores):
+        part, truth = scores[..., tasks, :], labels[tasks]
         ranked, order = part.contiguous().sort(-1, descending=True)
         hits = truth.expand_as(order).gather(-1, order).cumsum(-1, dtype=torch.float64)
         seen = torch.arange(1, part.shape[-1] + 1, device=part.device).expand_as(order)
@@ -40,7 +45,21 @@ def _macro(values: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
 
 
 def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
-    return partial_auc(scores, labels, 1.0)
+    """Sorts only the rarer class of each task, and counts the rows of that class that each other row beats."""
+    flipped = 2 * labels.sum(-1, keepdim=True) > labels.shape[-1]
+    rare = labels ^ flipped
+    counts = rare.sum(-1)
+    index = rare.to(torch.int8).argsort(descending=True, stable=True)[:, : max(1, int(counts.max()))]
+    values = []
+    for tasks in _task_chunks(scores):
+        part, places, own = scores[..., tasks, :].contiguous(), index[tasks], rare[tasks]
+        ranked = part.gather(-1, places.expand(*part.shape[:-1], -1)).where(own.gather(-1, places), torch.inf)
+        ranked = ranked.sort(-1).values
+        doubled = torch.searchsorted(ranked, part, out_int32=True)
+        doubled += torch.searchsorted(ranked, part, out_int32=True, right=True).minimum(counts[tasks, None].int())
+        values.append(doubled.masked_fill_(own, 0).sum(-1))
+    beaten = torch.cat(values, -1).double() / (2 * counts * (labels.shape[-1] - counts))
+    return _macro(beaten.where(flipped[:, 0], 1 - beaten), scores, labels)
 
 
 def partial_auc(scores: Tensor, labels: Tensor, max_fpr: float) -> Tensor:
@@ -48,8 +67,6 @@ def partial_auc(scores: Tensor, labels: Tensor, max_fpr: float) -> Tensor:
 
     def area(hits: Tensor, misses: Tensor) -> Tensor:
         tpr, fpr = hits / hits[..., -1:], misses / misses[..., -1:]
-        if max_fpr == 1:
-            return torch.trapezoid(tpr, fpr)
         width = fpr.clamp(max=max_fpr).diff()
         rise = tpr.diff() * (width / fpr.diff()).nan_to_num()
         raw, chance = (width * (tpr[..., :-1] + rise / 2)).sum(-1), max_fpr**2 / 2

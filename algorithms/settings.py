@@ -171,9 +171,9 @@ class Settings(_Checked):
         super().__post_init__()
         if self.target and not self.coupling.staged:
             raise SettingError(f"a target needs a stage-wise rule, not {self.rule!r}; set rule to stagewise")
-        if self.precision == "bf16" and self.parts.takes_differences:
+        if self.precision == "bf16" and self.parts.snapshots:
             raise SettingError(
-                f"{self.method} magnifies the rounding of bf16 in its correction; use precision full, or sox or bsgd"
+                f"bf16's rounding would swamp the small tracker error of {self.method}; use precision full"
             )
 
     @property

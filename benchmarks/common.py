@@ -1,5 +1,6 @@
 """What the benchmarks share. It needs torch alone."""
 
+import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +20,12 @@ def real_sets(folder: Path) -> dict[str, dict[str, Any]]:
         "letter": {"path": folder / "letter/letter-recognition.data", "labels": [0], **bare},
         "yeast": {"path": folder / "yeast/yeast.arff", "labels": "Class*"},
         "bibtex": {"path": folder / "bibtex/bibtex.arff", "labels": "TAG_*"},
-        "adult": {"path": folder / "adult/adult.data", "test_path": folder / "adult/adult.test", "labels": [14], **bare},
+        "adult": {
+            "path": folder / "adult/adult.data",
+            "test_path": folder / "adult/adult.test",
+            "labels": [14],
+            **bare,
+        },
         "mammography": {"path": folder / "mammography/mammography.csv", "labels": [6], **bare},
         "gbsg2": {"path": folder / "gbsg2/GBSG2.arff", "time": "time", "event": "cens"},
         "fashion-mnist": {"name": "fashion-mnist", "root": folder / "fashion_mnist"},
@@ -53,3 +59,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for cells in rows:
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
     print()
+
+
+def arguments(description: str | None, *parts: str) -> argparse.Namespace:
+    """The usual flags, and which of the benchmark's `parts` to run."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, default=DATA, help="the folder of real data sets")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs/benchmarks", help="where studies are kept and resumed")
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    torch.set_num_threads(1)
+    return parser.parse_args()
+
+
+def span(interval: dict[str, float], digits: int = 4) -> str:
+    return f"{interval['mean']:.{digits}f} ± {interval['high'] - interval['mean']:.{digits}f}"

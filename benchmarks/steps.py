@@ -24,7 +24,13 @@ from msvr.algorithms.points import without_tf32
 HEADER = ("work", "against", "ours", "theirs", "ratio", "target", "holds")
 #: All 10 tasks on 128 shared rows, with the update that studies use. No snapshot falls within a measurement.
 SETTINGS = Settings(
-    method="sox", lr=1e-4, update="adam", gamma_scale=0.1, blocks_per_step=10, samples_per_block=128, snapshot_every=10**9
+    method="sox",
+    lr=1e-4,
+    update="adam",
+    gamma_scale=0.1,
+    blocks_per_step=10,
+    samples_per_block=128,
+    snapshot_every=10**9,
 )
 Row = tuple[str, ...]
 
@@ -95,7 +101,9 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     device = parser.parse_args().device
     torch.set_num_threads(1)
-    print(f"torch {torch.__version__} on {'one CPU thread' if device == 'cpu' else torch.cuda.get_device_name(device)}\n")
+    print(
+        f"torch {torch.__version__} on {'one CPU thread' if device == 'cpu' else torch.cuda.get_device_name(device)}\n"
+    )
     parts = [packs, convolutions, many_blocks, *([] if device == "cpu" else [accelerations])]
     print_table(HEADER, (line for part in parts for line in part(device)))
 

@@ -1,5 +1,6 @@
 """Successive halving at equal fractions of the budget."""
 
+import math
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Hashable
@@ -11,21 +12,25 @@ PEERS = 4
 
 
 class Halving:
-    """Keeps the better half at an eighth, a quarter and a half of the budget. Losses: smaller is better.
+    """Cuts at an eighth, a quarter and a half of the budget. Of n trials it keeps the better half, and at most 2√n.
 
-    A schedule that decays is behind early and ahead late. So trials are ranked only within their rule, a rule
-    that decays skips the first cut, and the best trial of each method always goes on.
+    A schedule that decays is behind early and ahead late. So trials are ranked only within their rule, and the
+    best trial of each method always goes on. Under a rule that decays, the runs with the higher rates are the
+    noisier ones at first and often win: it skips the first cut, and keeps a full half at the second.
     """
 
     def __init__(self, evaluations: int) -> None:
         self._evaluations = evaluations
         self._losses: dict[Hashable, list[float]] = defaultdict(list)
 
-    def _cuts(self, rule: str) -> set[int]:
-        parts = (4, 2) if RULES[rule].varies or RULES[rule].staged else (8, 4, 2)
-        return {-(-self._evaluations // part) for part in parts} - {self._evaluations}
+    def _cuts(self, rule: str) -> dict[int, bool]:
+        """The evaluations at which the rule's trials are cut, and whether a full half is kept there."""
+        parts = {2: False, 4: True} if RULES[rule].varies or RULES[rule].staged else dict.fromkeys((2, 4, 8), False)
+        cuts = {math.ceil(self._evaluations / part): lenient for part, lenient in parts.items()}
+        return {evaluation: lenient for evaluation, lenient in cuts.items() if evaluation < self._evaluations}
 
     def report(self, rule: str, method: Hashable, evaluation: int, loss: float) -> None:
+        """A smaller loss is better."""
         if evaluation in self._cuts(rule):
             insort(self._losses[rule, evaluation], loss)
             insort(self._losses[rule, evaluation, method], loss)
@@ -35,4 +40,5 @@ class Halving:
         peers = self._losses.get((rule, evaluation), [])
         if len(peers) < PEERS or loss <= self._losses[rule, evaluation, method][0]:
             return False
-        return bisect_left(peers, loss) >= len(peers) / 2
+        kept = len(peers) / 2 if self._cuts(rule)[evaluation] else min(len(peers) / 2, 2 * math.sqrt(len(peers)))
+        return bisect_left(peers, loss) >= kept

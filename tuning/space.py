@@ -128,7 +128,7 @@ class Space:
         if self.study.shapes:
             return self.study.shapes[0].model_dump(exclude={"samples"})
         given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
-        batches = dict(zip(BATCH, defaults.batches(self._planners[objective][0]), strict=True)) | given
+        batches = dict(zip(BATCH, defaults.batches(self._planners[objective][0], self.samples), strict=True)) | given
         if objective == "cross-entropy" and BATCH[0] not in given:  # as in ordinary training
             batches[BATCH[0]] = batches[BATCH[0]][-1:]
         for key in reversed(BATCH):

@@ -13,7 +13,7 @@ from ..settings import SettingError
 from . import METRICS
 
 #: An exact pass holds about this many activations at once, over all its members.
-ACTIVATIONS = 2**23
+ACTIVATIONS = 2**22
 #: Above so many chunks of rows, the recorded objective comes from a fixed sample.
 COSTLY_CHUNKS = 24
 

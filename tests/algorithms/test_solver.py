@@ -254,7 +254,7 @@ def test_tf32_is_switched_off_and_back():
         ({"lr": float("nan")}, "lr must be"),
         ({"rule": "cosine"}, "needs the run's length"),
         ({"samples": 10}, "too small"),
-        ({"precision": "bf16"}, "magnifies"),
+        ({"method": "msvr-v3", "precision": "bf16"}, "swamp"),
     ],
 )
 def test_bad_settings_name_their_cause(settings, message):

@@ -1,0 +1,7 @@
+# Multi-task AUC on Fashion-MNIST. The four idx files are read from `root`; without it, they are downloaded.
+data: {name: fashion-mnist, root: ../../shared/data/fashion_mnist}
+objective: auc
+model: {name: mlp, hidden: [128]}
+methods: [sox, msvr-v1, msvr-v2, msvr-v3]
+rules: [constant, theorem, stagewise]
+budget: {trials: 32, samples: 600000}
