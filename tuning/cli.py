@@ -26,6 +26,10 @@ Results = Annotated[str, Argument(metavar="DIR", help="A study's folder or URI."
 Out = Annotated[str | None, Option(metavar="DIR", help="A folder or URI for the results. Default: runs/NAME.")]
 Address = Annotated[str | None, Option(help="A Ray cluster, as HOST:PORT or auto. Default: start a local Ray.")]
 Sets = Annotated[list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Override a key. May be repeated.")]
+ClusterOut = Annotated[
+    str | None, Option(metavar="DIR", help="A URI, or a folder on the head node. Default: ~/runs/NAME there.")
+]
+Comparing = Annotated[bool, Option("--compare", help="Run it as msvr compare does.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
 
@@ -68,9 +72,44 @@ def compare(
 
 
 def _show(location: str | Path) -> None:
+    from .lasting import results_place
     from .results import show
 
-    show(location)
+    show(results_place(location))
+
+
+@app.command()
+def submit(
+    address: Annotated[str, Option(metavar="URL", help="The cluster's dashboard, such as http://HOST:8265.")],
+    study: StudyFile = None,
+    out: ClusterOut = None,
+    comparing: Comparing = False,
+    sets: Sets = None,
+) -> None:
+    """Run a study on a cluster through Ray Jobs, and follow its log. Your modules are sent; your data is not."""
+    from .launcher import script
+    from .signals import Signals
+    from .submit import submit
+
+    with Signals():
+        code = submit(script(study, out, sets or (), compare=comparing), address)
+    raise typer.Exit(code)
+
+
+@app.command()
+def launcher(
+    study: StudyFile = None,
+    file: Annotated[Path | None, Option(help="The file to write. Default: launch_NAME.py.")] = None,
+    out: ClusterOut = None,
+    comparing: Comparing = False,
+    sets: Sets = None,
+) -> None:
+    """Write a study and your modules into one file, for `ray submit CLUSTER.yaml FILE`."""
+    from .launcher import default_file, script, write
+
+    file = file or default_file(study)
+    write(script(study, out, sets or (), compare=comparing), file)
+    print(file)
 
 
 @app.command()
@@ -115,6 +154,20 @@ def export(
         as_script(configs[0]) if form is Format.python else to_json(content) if form is Format.json else dump(content),
         end="",
     )
+
+
+@app.command()
+def report(
+    results: Annotated[list[str], Argument(metavar="DIR...", help="The folders or URIs of studies.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: DIR/report.html for one local folder, else ./report.html.")
+    ] = None,
+    target: Annotated[float | None, Option(metavar="VALUE", help="Show what it costs to reach this value.")] = None,
+) -> None:
+    """Build report.html from the record, also of a running study. Several studies stand side by side."""
+    from .report import report
+
+    print(report(results, out, target=target))
 
 
 @app.command()

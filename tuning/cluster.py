@@ -1,19 +1,27 @@
 """Starts a local Ray or joins a cluster, and works out how many packs it can train at once."""
 
+import json
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 
+from .address import NO_TOKEN, check_head
 from .config import Resources
-from .errors import InputError
+from .console import say
+from .errors import InputError, StudyError, cause
 
 #: Ray reads these as it is imported or started. What the user has set wins.
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray's hook breaks the workers
 }
+#: Seconds between looks at the cluster's size, and between lines that say what a study waits for.
+LOOK_INTERVAL, NOTICE_INTERVAL = 2.0, 60.0
+#: The seconds that a worker may take to start on a node that is there, before that counts as waiting.
+STARTUP = 120.0
 
 
 def prepare_environment() -> None:
@@ -21,27 +29,84 @@ def prepare_environment() -> None:
         os.environ.setdefault(name, value)
 
 
-@dataclass
-class Cluster:
-    """A connected Ray, and what each Tune trial asks of it."""
+def room(node: Mapping[str, float], cpu: float, gpu: float) -> int:
+    """How many workers fit on a node. A share of a GPU cannot span two."""
+    by_cpu = int(node.get("CPU", 0) / cpu + 1e-6)
+    return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpu + 1e-6)) if gpu else by_cpu
 
-    cpu: float
-    gpu: float
-    limit: int | None
+
+def _amounts(cpu: float, gpu: float) -> str:
+    return f"{cpu:g} CPU and {gpu:g} GPU"
+
+
+def _too_small(where: str, nodes: list[dict[str, float]], cpu: float, gpu: float) -> InputError:
+    most = _amounts(*(max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU")))
+    key = "gpu" if gpu and not any(node.get("GPU") for node in nodes) else "cpu"
+    return InputError(f"a trial asks for {_amounts(cpu, gpu)}, but {where} {most}; lower resources.{key}")
+
+
+def _nodes() -> list[dict[str, float]]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _autoscales() -> bool:
+    """Only an autoscaler's config names node types. Version 2 tells Ray the names; version 1 lists them in its
+    status, where the nodes of a fixed cluster appear as node_ID."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
+
+    if any(node.ray_node_type_name for node in get_cluster_resource_state(internal_kv_get_gcs_client()).node_states):
+        return True
+    report = json.loads(_internal_kv_get("__autoscaling_status") or "{}").get("autoscaler_report", {})
+    return any(not name.startswith("node_") for name in report.get("active_nodes", ()))
+
+
+class Cluster:
+    """A connected Ray, and what each Tune trial asks of it. If the connection is our `own`, it ends with the study."""
+
+    def __init__(self, resources: Resources, *, own: bool) -> None:
+        nodes = _nodes()
+        self.cpu, self.own, self._resources = resources.cpu, own, resources
+        self.gpu = float(any(node.get("GPU") for node in nodes)) if resources.gpu == "auto" else resources.gpu
+        self._grows = _autoscales()
+        self._capacity, self._look = 0, 0.0
+        self._worked, self._notice = time.monotonic(), 0.0
+        if not self.capacity() and not self._grows:
+            raise _too_small("the cluster's nodes have at most", nodes, self.cpu, self.gpu)
 
     def capacity(self) -> int:
-        """How many packs fit on the nodes that are alive now."""
-        import ray
-
-        asked = {name: amount for name, amount in (("CPU", self.cpu), ("GPU", self.gpu)) if amount}
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        return sum(min(int(node.get(name, 0) / amount + 1e-6) for name, amount in asked.items()) for node in nodes)
+        """How many packs fit on the nodes that are alive."""
+        if time.monotonic() >= self._look:
+            self._capacity = sum(room(node, self.cpu, self.gpu) for node in _nodes())
+            self._look = time.monotonic() + LOOK_INTERVAL
+        return self._capacity
 
     def workers(self) -> int:
-        return self.limit or max(1, self.capacity())
+        """How many packs to run at once. Those that do not fit yet are the demand that an autoscaler sees."""
+        fit, wanted = max(1, self.capacity()), self._resources.workers
+        return fit if wanted is None else wanted if self._grows else min(wanted, fit)
 
-    def gpu_bytes(self) -> int | None:
-        """A trial's share of its GPU's memory, or None if it computes on the CPU."""
+    def watch(self, *, working: bool) -> None:
+        """Call this all the time. While no worker runs it says why, and in the end it gives up."""
+        now, minutes = time.monotonic(), self._resources.wait_minutes
+        if working:
+            self._worked, self._notice = now, 0.0
+            return
+        waited = now - self._worked - (STARTUP if self.capacity() else 0)
+        wanted = f"a node with {_amounts(self.cpu, self.gpu)} free"
+        if waited > 60 * minutes:
+            raise StudyError(
+                f"waited {minutes:g} minutes for {wanted}; see `ray status`, or raise resources.wait_minutes. "
+                "The same command goes on from here"
+            )
+        if waited > 0 and now >= self._notice:
+            say(f"waiting for {wanted}, for up to {minutes - waited / 60:.2g} minutes more")
+            self._notice = now + NOTICE_INTERVAL
+
+    def gpu_bytes(self, stop: Callable[[], bool]) -> int | None:
+        """A trial's share of its GPU's memory; None if it computes on the CPU, or if `stop` ends the wait."""
         if not self.gpu:
             return None
         import ray
@@ -51,7 +116,57 @@ class Cluster:
 
             return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
 
-        return int(ray.get(ray.remote(num_gpus=self.gpu, num_cpus=0)(memory).remote()) * self.gpu) or None
+        probe = ray.remote(num_gpus=self.gpu, num_cpus=self.cpu)(memory)
+        # With no node yet, one for each worker, so that an autoscaler starts all the nodes at once.
+        probes = [probe.remote() for _ in range(1 if self.capacity() else self.workers())]
+        try:
+            while not (ready := ray.wait(probes, timeout=0.1)[0]):
+                if stop():
+                    return None
+                self.watch(working=False)
+            self.watch(working=True)
+            if not (total := ray.get(ready[0])):
+                say("note: torch cannot use the GPU that Ray assigns, so trials compute on the CPU")
+            return int(total * self.gpu) or None
+        except ray.exceptions.RayError as error:
+            raise StudyError(f"a worker cannot use its GPU: {cause(error)}") from None
+        finally:
+            for each in probes:
+                ray.cancel(each)
+
+
+def _start(resources: Resources) -> None:
+    import ray
+    import torch
+    from ray._private.utils import get_num_cpus
+
+    here = {"CPU": float(get_num_cpus(override_docker_cpu_warning=True)), "GPU": torch.cuda.device_count()}
+    gpu = 0 if resources.gpu == "auto" else resources.gpu
+    if not room(here, resources.cpu, gpu):
+        raise _too_small("this machine has", [here], resources.cpu, gpu)
+    # Ray would also count GPUs that this build of torch cannot use.
+    ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
+
+
+def _join(address: str) -> None:
+    import ray
+    from ray._private.services import canonicalize_bootstrap_address_or_die
+
+    if address == "auto":
+        try:
+            address = canonicalize_bootstrap_address_or_die(address)
+        except (ConnectionError, ValueError):
+            raise InputError("no Ray cluster runs on this machine; start one, or leave --address out") from None
+    check_head(address)
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except ray.exceptions.AuthenticationError:
+        raise InputError(NO_TOKEN.format(address)) from None
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"cannot join the Ray cluster at {address} ({' '.join(str(error.__cause__ or error).split())[:300]}); "
+            "run this on one of its nodes, with its versions of Ray and Python, or use `msvr submit`"
+        ) from None
 
 
 @contextmanager
@@ -61,16 +176,15 @@ def connect(address: str | None, resources: Resources) -> Iterator[Cluster]:
     import ray
 
     own = not ray.is_initialized()
-    try:
-        if own:
-            address = address or os.environ.get("RAY_ADDRESS") or "local"
-            local = {"include_dashboard": False} if address == "local" else {}
-            ray.init(address, logging_level=logging.ERROR, **local)
-        gpu = float("GPU" in ray.cluster_resources()) if resources.gpu == "auto" else resources.gpu
-        cluster = Cluster(resources.cpu, gpu, resources.workers)
-        if not cluster.capacity():
-            raise InputError(f"no node has {cluster.cpu:g} CPUs and {gpu:g} GPUs for a trial; lower resources")
-        yield cluster
-    finally:
-        if own:
-            ray.shutdown()
+    if address in (None, "auto"):
+        address = os.environ.get("RAY_ADDRESS") or address
+    with redirect_stdout(sys.stderr):  # Ray prints its events, and whatever workers print, among the results
+        try:
+            if own and address and address != "local":
+                _join(address)
+            elif own:
+                _start(resources)
+            yield Cluster(resources, own=own)
+        finally:
+            if own:
+                ray.shutdown()

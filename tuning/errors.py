@@ -20,3 +20,8 @@ class Interrupted(BaseException):
 def describe(error: BaseException) -> str:
     """An exception as one line of bounded length."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:1000]
+
+
+def cause(error: BaseException) -> str:
+    """The last line of an error from another process, whose text is a whole traceback."""
+    return (str(error).strip() or type(error).__name__).splitlines()[-1].strip()[:300]

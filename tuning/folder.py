@@ -68,12 +68,17 @@ class Folder:
 
     def write(self, name: str, content: bytes | str) -> None:
         replace_file(self.path / name, content.encode() if isinstance(content, str) else content)
+        self.touch(name)
 
     def extend(self, name: str, content: bytes) -> None:
         """Append to a file whatever it lacks of `content`, which begins with all that the file has."""
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         with (self.path / name).open("ab") as file:
-            file.write(content[file.tell() :])
+            if file.write(content[file.tell() :]):
+                self.touch(name)
+
+    def touch(self, name: str) -> None:
+        """Note that a file has changed, for `publish`."""
 
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from msvr.datasets.spec import PATH_KEYS
 from . import config_file, record
 from .errors import InputError
 from .folder import Folder
+from .search import JOURNAL
 from .space import Space
 
 NAME = "study.yaml"
@@ -46,7 +47,7 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
         for key, what in (("fingerprint", "the data"), ("weights_fingerprint", "model.weights")):
             if before["record"].get(key) != content["record"][key]:
                 changes.insert(0, f"the content of {what} has changed")
-        if changes:
+        if changes and folder.read(JOURNAL):  # a study that never began may be replaced
             raise InputError(
                 f"{folder.location} holds a different study: {'; '.join(changes[:4])}. Undo that, or change --out"
             )

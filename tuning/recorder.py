@@ -74,7 +74,7 @@ class Recorder:
             | {name: getattr(trial, name) for name in ("arm", "state", "value", "test", "error")}
             | {"train_objective": trial.evaluations[-1]["rows"][0]["train_objective"] if trial.evaluations else None}
             for trial in self.search.journal.trials
-            if trial.rerun and trial.state != "running"
+            if trial.rerun and trial.state != "running" and trial.config["seed"] in self.search.seeds
         ]
 
     def update(self) -> None:

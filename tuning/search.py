@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from .worker import Outcome
 
 JOURNAL = "optuna.journal"
-#: A pack whose worker dies this often is taken to be the cause.
+#: A pack whose worker dies this often with no progress in between is taken to be the cause.
 DEATHS = 3
+#: The sections of a run config that hold paths.
+PLACED = ("data", "model", "imports")
 
 
 def checkpoint_name(pack: int) -> str:
@@ -57,7 +59,13 @@ class Search:
         for name in {*folder.names("checkpoints"), *folder.names("weights")} - needed:
             folder.remove(name)
 
+    def _commit(self) -> None:
+        self.journal.commit()
+        self.folder.touch(JOURNAL)
+
     def _recall(self, trial: Trial) -> None:
+        now = self.space.run_config(trial.point)  # files may have moved since the trial was proposed
+        trial.config = {key: now[key] if key in PLACED else value for key, value in trial.config.items() if key in now}
         for done in range(1, len(trial.evaluations) + 1):
             self._rank(trial, done)
         if trial.rerun:
@@ -102,7 +110,13 @@ class Search:
         searching = {members[0].arm for members in self.packs.values() if not members[0].rerun}
         ready = [name for name, arm in self.arms.items() if not arm.left and name not in searching]
         leaders = [trial for name in ready for trial in self.leaders[name]]
-        return [(trial, seed) for trial in leaders for seed in self.seeds if seed not in self.reruns[trial.number]]
+        missing = [(trial, seed) for trial in leaders for seed in self.seeds if seed not in self.reruns[trial.number]]
+        return missing + [(trial, self.study.seed) for trial in leaders if self._needs_weights(trial)]
+
+    def _needs_weights(self, trial: Trial) -> bool:
+        """A trial that joins the leaders when `search.confirm` is widened has lost them, and repeats its run."""
+        repeat = self.reruns[trial.number].get(self.study.seed)
+        return (not repeat or repeat.state == "complete") and not (self.folder.path / weights_name(trial)).exists()
 
     @property
     def finished(self) -> bool:
@@ -126,7 +140,7 @@ class Search:
             self.reruns[trial.number][seed] = members[0]
         else:
             return None
-        self.journal.commit()
+        self._commit()
         self.packs[members[0].pack] = members
         return members[0].pack
 
@@ -141,6 +155,7 @@ class Search:
                 evaluation = outcome.members[trial.id]
                 self.journal.report(trial, {"value": evaluation.value, "rows": evaluation.rows, **place})
                 self._rank(trial, done)
+                self._deaths.pop(pack, None)
             self.changed[trial.id] = trial
         outdone = []
         for trial in fresh:
@@ -148,9 +163,10 @@ class Search:
                 ends, test = outcome.members[trial.id].stage_ends, outcome.tests.get(trial.id)
                 outdone.append(self._end(trial, state=state, stage_ends=ends, test=test))
         for trial in fresh:
-            if not trial.rerun and any(trial is leader for leader in self.leaders[trial.arm]):
+            leads = any(trial.number == leader.number for leader in self.leaders[trial.arm])
+            if leads and trial.state == "complete" and trial.config["seed"] == self.study.seed:
                 self.folder.write(weights_name(trial), outcome.weights[trial.id])
-        self.journal.commit()
+        self._commit()
         for loser in filter(None, outdone):
             self.folder.remove(weights_name(loser))
         going_on = self._regroup(pack)
@@ -200,16 +216,23 @@ class Search:
             self._queue += [pack, second[0].id]
             if out_of_memory:
                 self.pack_limit = min(self.pack_limit, len(members) // 2)
-        self.journal.commit()
+        self._commit()
         self._regroup(pack)
 
-    def lost(self, pack: int, error: str) -> None:
-        """The pack's worker or node died. It goes on from its checkpoint."""
+    def requeue(self, pack: int) -> None:
+        """The pack never reached a worker."""
+        self._queue.append(pack)
+
+    def lost(self, pack: int, error: str, *, out_of_memory: bool = False) -> None:
+        """The pack's worker or node died. It goes on from its checkpoint.
+
+        Ray kills some worker of a node that runs out of memory, not always the cause, so a lone trial is retried.
+        """
         self._deaths[pack] += 1
-        if self._deaths[pack] < DEATHS:
-            self._queue.append(pack)
+        if self._deaths[pack] >= DEATHS or (out_of_memory and len(self.packs[pack]) > 1):
+            self.raised(pack, f"its worker died {DEATHS} times: {error}", out_of_memory=out_of_memory)
         else:
-            self.raised(pack, f"its worker died {DEATHS} times: {error}")
+            self.requeue(pack)
 
     def winner(self) -> Trial | None:
         """The best complete trial; or, once the leaders have been rerun, the best of them on the fresh seeds."""
@@ -218,7 +241,7 @@ class Search:
             return min(leaders, key=lambda trial: (self.loss(trial.value), trial.number), default=None)
 
         def standing(trial: Trial) -> tuple[int, float]:
-            values = [value for rerun in self.reruns[trial.number].values() if (value := rerun.value) is not None]
+            values = [value for seed in self.seeds if (value := self.reruns[trial.number][seed].value) is not None]
             return -len(values), self.loss(fmean(values) if values else trial.value)
 
         return min(leaders, key=standing, default=None)

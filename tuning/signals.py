@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from .errors import Interrupted
@@ -36,6 +38,21 @@ class Signals:
         self.install()
         return self
 
-    def __exit__(self, *error: object) -> None:
+    @contextmanager
+    def defer(self) -> Iterator[None]:
+        """For work that must not be cut anywhere. A signal that came meanwhile raises at its end."""
+        self.deferred = True
+        try:
+            yield
+        finally:
+            self.deferred = False
+        if self.code:
+            raise Interrupted(self.code)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if isinstance(error, SystemExit) and error.code == signal.SIGTERM:  # Ray's handler, while Ray starts
+            raise Interrupted(CODES["SIGTERM"]) from None
+        if self.code and isinstance(error, Exception):  # the signal also reached Ray, or a library caught ours
+            raise Interrupted(self.code) from error

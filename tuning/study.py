@@ -37,7 +37,8 @@ def tune(
     began = time.monotonic()
     with Signals() as signals:
         checked = read_study(study, overrides)
-        from .driver import drive  # this takes seconds to import, so the study is checked first
+        with signals.defer():  # an exception in the midst of torch's import can abort the process
+            from .driver import drive  # this takes seconds to import, so the study is checked first
 
         deadline = began + 60 * (checked.budget.minutes or math.inf)
         return drive(checked, out or default_out(study), address, deadline, signals)

@@ -1,10 +1,7 @@
 """Finds a user's own model or problem, and carries its source to machines that lack it."""
 
-import atexit
 import importlib
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -55,12 +52,10 @@ def _python_files(folder: Path, named: set[str]) -> Iterator[Path]:
 _installed: list[str] = []
 
 
-def install(sources: Mapping[str, bytes]) -> None:
+def install(sources: Mapping[str, bytes], folder: Path) -> None:
     """Make gathered files importable in this process, ahead of any folder that a config names."""
     if not sources:
         return
-    folder = Path(tempfile.mkdtemp(prefix="msvr-code-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     for name, source in sources.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(source)

@@ -4,9 +4,10 @@ Only the driver writes results, so the nodes need no shared disk.
 """
 
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -76,16 +77,17 @@ def is_out_of_memory(error: BaseException) -> bool:
 class PackTrainable(MSVRTrainable):
     """Reports an exception as an outcome and does not raise it, so that the actor lives on for the next pack."""
 
-    def setup(self, config: dict[str, Any], inputs: Any = None, sources: Mapping[str, bytes] | None = None) -> None:
-        if inputs is not None:
-            self.inputs: Inputs = inputs
-            user_code.install(sources or {})
-        self.order: Order = config["order"]
-        vars(self).pop("training", None)
-        self.saved_at = time.monotonic()
+    def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        if (here := version("msvr-tune")) != shared["version"]:
+            raise RuntimeError(f"the node has msvr-tune {here}, and the driver has {shared['version']}")
+        self.inputs: Inputs = shared["inputs"]
+        user_code.install(shared["sources"], Path(self.logdir) / "code")
+        self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        PackTrainable.setup(self, new_config)
+        self.order: Order = new_config["order"]
+        vars(self).pop("training", None)
+        self.saved_at = time.monotonic()
         return True
 
     def keep(self, members: list[int]) -> None:

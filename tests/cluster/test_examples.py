@@ -1,0 +1,29 @@
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+from ray.autoscaler._private.util import fillout_defaults, validate_config
+from typer.main import get_command
+
+from msvr.tuning.cli import app
+from msvr.tuning.study import read_study
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "clusters"
+
+
+@pytest.mark.parametrize("name", ["on-premises.yaml", "aws.yaml"])
+def test_cluster_files_fit_rays_schema(name):
+    config = fillout_defaults(yaml.safe_load((EXAMPLES / name).read_text()))
+    validate_config(config)
+    with pytest.raises(Exception, match="setup_comands"):
+        validate_config(config | {"setup_comands": []})
+
+
+def test_the_rayjob_gives_its_launcher_options_that_it_takes():
+    job = yaml.safe_load((EXAMPLES / "rayjob.yaml").read_text())["spec"]
+    _, script, *arguments = shlex.split(job["entrypoint"])
+    head = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
+    assert str(Path(script).parent) == head["volumeMounts"][0]["mountPath"]
+    options = get_command(app).commands["tune"].make_context("tune", arguments).params
+    assert read_study(None, options["sets"]).resources.gpu == 1

@@ -1,0 +1,85 @@
+"""Bad input about clusters, found before Ray starts."""
+
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from commands import msvr
+from processes import free_port
+
+from msvr.tuning import InputError, Resources, cluster
+from msvr.tuning.study import read_study
+
+
+def connect(address, **resources):
+    with cluster.connect(address, Resources(**resources)):
+        pytest.fail("it connected")
+
+
+@pytest.fixture
+def web_server():
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("127.0.0.1:{}", "no Ray cluster answers at"),
+        ("ray://127.0.0.1:{}", "msvr submit"),
+        ("http://127.0.0.1:{}", "msvr submit"),
+        ("127.0.0.1", "needs a host and a port"),
+        ("127.0.0.1:port", "needs a host and a port"),
+    ],
+)
+def test_a_wrong_address_is_named(address, message):
+    with pytest.raises(InputError, match=message):
+        connect(address.format(free_port()))
+
+
+def test_a_web_server_is_neither_a_head_nor_a_dashboard(web_server):
+    with pytest.raises(InputError, match="not a Ray head"):
+        connect(web_server)
+    assert "is not a Ray dashboard" in msvr("submit", "--address", f"http://{web_server}", code=2).stderr
+    assert "URL of the Ray dashboard" in msvr("submit", "--address", web_server, code=2).stderr
+
+
+def test_what_this_machine_lacks_is_named(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    with pytest.raises(InputError, match=r"and 0 GPU; lower resources\.gpu"):
+        connect("local", gpu=0.5)
+    with pytest.raises(InputError, match=r"lower resources\.cpu"):
+        connect("local", cpu=1024)
+    with pytest.raises(InputError, match="one GPU at most"):
+        read_study(None, ["resources.gpu=2"])
+
+
+def test_a_share_of_a_gpu_does_not_span_two():
+    assert [cluster.room({"CPU": 16, "GPU": 2}, 1, gpu) for gpu in (1, 0.4, 1 / 3, 0.1, 0)] == [2, 4, 6, 16, 16]
+
+
+def test_usage_statistics_and_the_uv_hook_are_off_unless_asked_for(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"})
+    cluster.prepare_environment()
+    assert os.environ == {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("mine.py", "is not a launcher"), ("ray.py", "would hide"), ("a b.py", "unquoted")]
+)
+def test_a_launcher_is_not_written_where_it_would_do_harm(tmp_path, name, message):
+    (tmp_path / "mine.py").write_text("mine")
+    assert message in msvr("launcher", "--file", name, code=2, cwd=tmp_path).stderr
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"mine.py": "mine"}
+
+
+def test_a_launcher_says_so_when_the_cluster_lacks_msvr(tmp_path):
+    name = msvr("launcher", cwd=tmp_path).stdout.strip()
+    done = subprocess.run([sys.executable, "-IS", name], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.startswith("error: install msvr-tune for")

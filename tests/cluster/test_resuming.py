@@ -1,0 +1,106 @@
+"""What a folder and its journal make of a rerun. No Ray is started."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import TINY
+
+from msvr.tuning import InputError, record
+from msvr.tuning.folder import Folder
+from msvr.tuning.problems import Inputs
+from msvr.tuning.proposals import make_arms
+from msvr.tuning.search import DEATHS, JOURNAL, Search
+from msvr.tuning.serial import run_here
+from msvr.tuning.space import Space
+from msvr.tuning.study import read_study
+
+
+def search_in(folder, content=TINY, *sets):
+    study = read_study(content, sets)
+    space = Space(study, Inputs(study))
+    return Search(space, make_arms(space), Folder(folder, "study.yaml"))
+
+
+def table_study(file, seed=0):
+    rows = pd.DataFrame(np.random.default_rng(seed).normal(size=(120, 2)), columns=["a", "b"])
+    rows.assign(y=(rows.a + rows.b > 0).astype(int)).to_csv(file, index=False)
+    budget = {"trials": 2, "samples": 2000, "evaluations": 2}
+    return {"data": {"path": file, "labels": ["y"]}, "model": "linear", "methods": ["sox"], "budget": budget}
+
+
+def test_a_journal_cut_anywhere_opens_at_its_last_whole_transaction(tmp_path):
+    run_here(TINY | {"search": {"pack": 4}}, tmp_path)
+    whole = (tmp_path / JOURNAL).read_bytes()
+    lines = whole.splitlines(keepends=True)
+    ends = [0, *(len(b"".join(lines[: i + 1])) for i, line in enumerate(lines) if not json.loads(line).get("more"))]
+    for cut in np.random.default_rng(0).integers(len(whole), size=12):
+        (tmp_path / JOURNAL).write_bytes(whole[:cut])
+        search = search_in(tmp_path)
+        assert (tmp_path / JOURNAL).read_bytes() == whole[: max(end for end in ends if end <= cut)]
+        assert len(search.trials) % 4 == 0
+
+
+def test_damage_in_the_midst_of_a_journal_is_named_and_left_alone(tmp_path):
+    run_here(TINY, tmp_path)
+    damaged = (tmp_path / JOURNAL).read_bytes().replace(b"\n{", b"\n?", 1)
+    (tmp_path / JOURNAL).write_bytes(damaged)
+    with pytest.raises(InputError, match="damaged at line 2"):
+        run_here(TINY, tmp_path)
+    assert (tmp_path / JOURNAL).read_bytes() == damaged
+
+
+def test_a_pack_that_raises_is_split_until_the_cause_fails_alone(tmp_path):
+    search = search_in(tmp_path, TINY, "search.pack=8")
+    pack = search.next_pack(1, 1)
+    search.folder.write(f"checkpoints/pack-{pack}.pt", b"state")
+    for _ in range(4):
+        search.raised(search.trials[5].pack, "boom")
+    reopened = search_in(tmp_path)
+    assert [trial.pack for trial in reopened.trials] == [0, 0, 0, 0, 4, 5, 6, 6]
+    assert [(trial.number, trial.error) for trial in reopened.trials if trial.state == "failed"] == [(5, "boom")]
+    assert sorted(reopened.folder.names("checkpoints")) == [f"checkpoints/pack-{n}.pt" for n in (0, 4, 6)]
+
+
+def test_a_lone_trial_outlives_a_kill_for_memory_but_not_every_kill(tmp_path):
+    search = search_in(tmp_path, TINY, "search.pack=1")
+    for _ in range(DEATHS):
+        assert search.next_pack(1, 1) == 0
+        search.lost(0, "no memory", out_of_memory=True)
+    assert search.trials[0].state == "failed"
+    assert search.next_pack(1, 1) == 1
+
+
+def test_a_changed_study_or_changed_data_is_refused_by_name(tmp_path):
+    study, out = table_study(tmp_path / "rows.csv"), tmp_path / "out"
+    run_here(study, out)
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    with pytest.raises(InputError, match="seed was 0 and is 1"):
+        run_here(study | {"seed": 1}, out)
+    with pytest.raises(InputError, match="the content of the data has changed"):
+        run_here(table_study(tmp_path / "rows.csv", seed=1), out)
+    assert {file: file.read_bytes() for file in before} == before
+
+
+def test_run_configs_follow_files_that_have_moved(tmp_path):
+    run_here(table_study(tmp_path / "old.csv"), tmp_path / "out")
+    (tmp_path / "old.csv").unlink()
+    run_here(table_study(tmp_path / "new.csv"), tmp_path / "out")
+    assert "new.csv" in (tmp_path / "out" / "best.yaml").read_text()
+    assert all("new.csv" in config for config in record.load(tmp_path / "out").trials.config)
+
+
+def test_a_folder_that_holds_something_else_is_refused(tmp_path):
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(InputError, match=r"holds other files, such as thesis\.tex"):
+        run_here(TINY, tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_leaders_that_a_later_confirm_adds_get_their_weights_back(tmp_path):
+    study = TINY | {"search": {"pruner": "none"}}
+    run_here(study, tmp_path)
+    run_here(read_study(study, ["search.confirm={top: 3, seeds: 2}"]), tmp_path)
+    assert len(list((tmp_path / "weights").iterdir())) == 3
+    assert sorted(record.load(tmp_path).seeds.seed) == [1, 1, 1, 2, 2, 2]
