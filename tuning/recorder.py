@@ -20,6 +20,8 @@ from .search import Search, weights_name
 #: The tables are rewritten at most this often, and take at most this share of the driver's time.
 INTERVAL = 2.0
 SHARE = 0.02
+#: The share may be larger with the wait for a disk or an upload, since a kill loses what has not been uploaded.
+WAITING_SHARE = 0.1
 
 
 def _kind(key: str, values: list[Any]) -> pa.DataType:
@@ -89,7 +91,7 @@ class Recorder:
             events = tensorboard.event_file(trial, several_shapes=len(search.study.shapes) > 1)
             folder.extend(tensorboard.file_name(trial), events)
         search.changed.clear()
-        began = time.monotonic()
+        began, worked = time.monotonic(), time.thread_time()
         steps = [row for trial in search.journal.trials for row in step_rows(trial)]
         folder.write("steps.parquet", record.to_parquet(steps, record.STEPS))
         if seeds := self._seed_rows():
@@ -99,7 +101,8 @@ class Recorder:
         self.summary = self._summarise(status, test)
         folder.write("summary.json", record.to_json(self.summary))
         folder.publish()
-        self._due = time.monotonic() + max(INTERVAL, (time.monotonic() - began) / SHARE)
+        now = time.monotonic()
+        self._due = now + max(INTERVAL, (time.thread_time() - worked) / SHARE, (now - began) / WAITING_SHARE)
 
     def _summarise(self, status: str, test: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()
