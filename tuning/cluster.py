@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 from .address import NO_TOKEN, check_head
 from .config import Resources
@@ -110,29 +111,40 @@ class Cluster:
         if not self.gpu:
             return None
         import ray
+        from ray.util import placement_group, remove_placement_group
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         def memory() -> int:
             import torch
 
             return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
 
-        probe = ray.remote(num_gpus=self.gpu, num_cpus=self.cpu)(memory)
-        # With no node yet, one for each worker, so that an autoscaler starts all the nodes at once.
-        probes = [probe.remote() for _ in range(1 if self.capacity() else self.workers())]
-        try:
-            while not (ready := ray.wait(probes, timeout=0.1)[0]):
-                if stop():
-                    return None
+        def first(futures: list[Any]) -> Any:
+            while not (ready := ray.wait(futures, timeout=0.1)[0]) and not stop():
                 self.watch(working=False)
-            self.watch(working=True)
-            if not (total := ray.get(ready[0])):
-                say("note: torch cannot use the GPU that Ray assigns, so trials compute on the CPU")
-            return int(total * self.gpu) or None
-        except ray.exceptions.RayError as error:
+            return ready[0] if ready else None
+
+        # With no node yet, a place for each worker, so that an autoscaler starts all the nodes at once.
+        bundle = {"CPU": self.cpu, "GPU": self.gpu}
+        places = [placement_group([bundle]) for _ in range(1 if self.capacity() else self.workers())]
+        try:
+            futures = [place.ready() for place in places]
+            if (found := first(futures)) is None:
+                return None
+            there = PlacementGroupSchedulingStrategy(places[futures.index(found)])
+            probe = ray.remote(num_cpus=self.cpu, num_gpus=self.gpu, scheduling_strategy=there)(memory)
+            if (answer := first([probe.remote()])) is None:
+                return None
+            total = ray.get(answer)
+        except ray.exceptions.RayTaskError as error:
             raise StudyError(f"a worker cannot use its GPU: {cause(error)}") from None
         finally:
-            for each in probes:
-                ray.cancel(each)
+            for place in places:
+                remove_placement_group(place)
+        self.watch(working=True)
+        if not total:
+            say("note: torch cannot use the GPU that Ray assigns, so trials compute on the CPU")
+        return int(total * self.gpu) or None
 
 
 def _start(resources: Resources) -> None:
@@ -144,8 +156,10 @@ def _start(resources: Resources) -> None:
     gpu = 0 if resources.gpu == "auto" else resources.gpu
     if not room(here, resources.cpu, gpu):
         raise _too_small("this machine has", [here], resources.cpu, gpu)
-    # Ray would also count GPUs that this build of torch cannot use.
-    ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
+    try:  # Ray would also count GPUs that this build of torch cannot use
+        ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise StudyError(f"Ray did not start: {cause(error)}") from None
 
 
 def _join(address: str) -> None:
@@ -185,6 +199,8 @@ def connect(address: str | None, resources: Resources) -> Iterator[Cluster]:
             elif own:
                 _start(resources)
             yield Cluster(resources, own=own)
+        except ray.exceptions.RayError as error:
+            raise StudyError(f"lost the Ray cluster ({cause(error)}); the same command goes on from here") from None
         finally:
             if own:
                 ray.shutdown()

@@ -32,6 +32,10 @@ launch(FILES, OUT)
 """
 
 
+def _is_launcher(source: bytes) -> bool:
+    return source.startswith(HEADER.encode())
+
+
 def script(study: Path | None, out: str | None, overrides: Iterable[str], *, compare: bool = False) -> str:
     """The launcher's text. The study is checked as far as that is possible without its data."""
     content = config_file.override(config_file.read(study or DIGITS), overrides)
@@ -42,7 +46,8 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
     for path in filter(None, [*paths, checked.model.options.get("weights") if checked.model else None]):
         say(f"note: {path} is not sent; the cluster's head node must have it at that path")
     content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
-    files = {"study.yaml": config_file.dump(content).encode(), **user_code.gather(checked)}
+    modules = {name: text for name, text in user_code.gather(checked).items() if not _is_launcher(text)}
+    files = {"study.yaml": config_file.dump(content).encode(), **modules}
     out = out or default_out(study).as_posix() + ("-compare" if compare else "")
     return HEADER + BODY.format(out=repr(out), files=pprint.pformat(files, width=120, sort_dicts=False))
 
@@ -53,7 +58,7 @@ def write(text: str, file: Path) -> None:
     if not re.fullmatch(r"[\w.+-]+", file.name):
         raise InputError(f"`ray submit` gives the name {file.name!r} to a shell unquoted; choose a plainer --file")
     try:
-        if file.exists() and not file.read_bytes().startswith(HEADER.encode()):
+        if file.exists() and not _is_launcher(file.read_bytes()):
             raise InputError(f"{file} exists and is not a launcher; choose another --file")
         replace_file(file, text.encode())
     except OSError as error:

@@ -59,6 +59,7 @@ class RemoteFolder(Folder):
                 copy_files(
                     self._root, str(self.path), source_filesystem=self._system, destination_filesystem=LocalFileSystem()
                 )
+                (self.path / lease.NAME).unlink()
             except OSError as error:
                 raise InputError(f"cannot use {self.location}: {store.shown(str(error))}") from None
             self._close = undo.pop_all()

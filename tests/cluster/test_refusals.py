@@ -83,3 +83,11 @@ def test_a_launcher_says_so_when_the_cluster_lacks_msvr(tmp_path):
     done = subprocess.run([sys.executable, "-IS", name], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stderr.startswith("error: install msvr-tune for")
+
+
+def test_a_launcher_does_not_swallow_the_one_before_it(tmp_path):
+    (tmp_path / "mine.py").write_text("def make_model(input_shape, outputs): ...")
+    command = "launcher", "--set", "model=mine:make_model"
+    first = (tmp_path / msvr(*command, cwd=tmp_path).stdout.strip()).read_text()
+    assert "def make_model" in first
+    assert (tmp_path / msvr(*command, cwd=tmp_path).stdout.strip()).read_text() == first

@@ -1,0 +1,65 @@
+"""Hits one growing study with seeded faults, on real Ray processes. Needs Linux, and root for the small disk.
+
+After each fault the same command runs again. Then no finished trial may be lost or changed, no evaluation may stand
+twice, the count of trials must be the budget's, every file must open, and no process may be left.
+"""
+
+import argparse
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from random import Random
+from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
+
+from common import print_table
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+import faults
+from lab import Lab
+
+FAULTS: dict[str, Callable[..., None]] = {
+    "SIGKILL": partial(faults.signal_driver, number=SIGKILL),
+    "SIGTERM": partial(faults.signal_driver, number=SIGTERM),
+    "SIGINT to the process group of a local Ray": partial(faults.signal_driver, number=SIGINT, group=True, local=True),
+    "SIGHUP to the process group of a local Ray": partial(faults.signal_driver, number=SIGHUP, group=True, local=True),
+    "SIGTERM while a local Ray starts": partial(faults.signal_driver, number=SIGTERM, local=True, early=True),
+    "SIGINT while a worker starts": partial(faults.signal_driver, number=SIGINT, early=True),
+    "SIGKILL while a local Ray starts": partial(faults.signal_driver, number=SIGKILL, local=True, early=True),
+    "a worker is killed": faults.kill_worker,
+    "a node is removed": faults.remove_node,
+    "the disk fills up": faults.fill_disk,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    tried: Counter[str] = Counter()
+    passed: Counter[str] = Counter()
+    with Lab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
+        lab.head(cpus=1)
+        subject = None
+        for number in range(options.faults):
+            name = list(FAULTS)[number % len(FAULTS)]
+            subject = subject or faults.Subject(lab, lab.root / str(number), out=disk / str(number))
+            tried[name] += 1
+            try:
+                FAULTS[name](subject, Random(f"{options.seed} {number}"))
+                passed[name] += 1
+                print(f"{number}: {name}: ok", file=sys.stderr)
+            except AssertionError:
+                print(f"{number}: {name}: {traceback.format_exc()}", file=sys.stderr)
+                subject = None  # so that one failure counts once
+            lab.end(keep=1)
+    print_table(("fault", "runs", "passed"), ((name, str(tried[name]), str(passed[name])) for name in tried))
+    sys.exit(passed != tried)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The driver's CPU time for each trial, in a small and a large study on a local Ray, with packs of one.
+
+Time is counted in all the driver's threads, from the first result to the last, without the sampler's share.
+"""
+
+import argparse
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any
+from unittest.mock import patch
+
+from common import print_table
+
+from msvr.tuning import tune
+from msvr.tuning.samplers import Sampler
+from msvr.tuning.search import Search
+
+#: The default eight evaluations and pruner, on trials that take the worker almost no time.
+STUDY = {
+    "data": {"name": "planted", "blocks": 8, "items": 4, "dim": 2},
+    "methods": ["sox", "msvr-v2"],
+    "rules": ["constant"],
+    "space": {"blocks_per_step": 4, "samples_per_block": 4},
+    "budget": {"samples": 400},
+    "search": {"sampler": "random", "pack": 1},
+    "resources": {"workers": 1, "gpu": 0},
+}
+HEADER = ("trials", "evaluations a trial", "driver, ms a trial", "one TPE proposal at the end, ms")
+
+
+def measure(trials: int) -> tuple[float, float, float]:
+    seen: dict[str, Any] = {"sampler": 0.0}
+    record, propose = Search.record, Sampler.propose
+
+    def timed_record(search: Search, *arguments: Any) -> Any:
+        seen.setdefault("first", time.process_time())
+        going_on = record(search, *arguments)
+        seen.update(last=time.process_time(), search=search)
+        return going_on
+
+    def timed_propose(*arguments: Any) -> Any:
+        began = time.thread_time()
+        proposal = propose(*arguments)
+        seen["sampler"] += time.thread_time() - began
+        return proposal
+
+    with (
+        tempfile.TemporaryDirectory() as out,
+        patch.object(Search, "record", timed_record),
+        patch.object(Sampler, "propose", timed_propose),
+    ):
+        tune(STUDY, out, overrides=[f"budget.trials={trials}"])
+    search = seen["search"]
+    tpe, began = Sampler("tpe", search.space.mode, 0), time.process_time()
+    for _ in range(10):
+        tpe.propose(search.space, {}, search.journal.history(""))
+    return (
+        sum(len(trial.evaluations) for trial in search.trials) / trials,
+        1000 * (seen["last"] - seen["first"] - seen["sampler"]) / trials,
+        100 * (time.process_time() - began),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", type=int, nargs="*", default=[500, 5000])
+    sizes, rows = parser.parse_args().trials, []
+    for trials in sizes:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            rows.append(fresh.submit(measure, trials).result())
+    print_table(HEADER, ((f"{n:,}", *(f"{x:.1f}" for x in row)) for n, row in zip(sizes, rows, strict=True)))
+    print(f"\nThe last costs {rows[-1][1] / rows[0][1]:.2f} times the first; the target is at most 2.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""Results at a URI, on a local S3 server."""
+
+import json
+import os
+import signal
+import time
+import uuid
+
+import pytest
+import yaml
+from faults import OPEN, Subject, open_every_file
+from moto.server import ThreadedMotoServer
+from processes import wait_for
+
+from msvr.tuning import InputError, StudyError, export, lease, record, store
+from msvr.tuning.driver import open_folder
+from msvr.tuning.remote_folder import RemoteFolder
+
+SECRET = "hunter2secret"
+
+
+@pytest.fixture(scope="module")
+def port():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield server.get_host_and_port()[1]
+    server.stop()
+
+
+@pytest.fixture
+def uri(port, monkeypatch, tmp_path):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "host-a"))
+    bucket, options = uuid.uuid4().hex, f"region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{port}"
+    store.file_system(f"s3://key:{SECRET}@{bucket}?{options}&allow_bucket_creation=true")[0].create_dir(bucket)
+    return f"s3://key:{SECRET}@{bucket}/my-study?{options}"
+
+
+def put(uri, name, content):
+    system, root = store.file_system(uri)
+    with system.open_output_stream(f"{root}/{name}") as stream:
+        stream.write(content)
+
+
+@pytest.mark.ray
+def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, own_lab, tmp_path):
+    subject = Subject(own_lab, tmp_path, out=uri)
+    subject.gate(6)
+    driver = subject.start(more=6, local=True)
+    driver.until(lambda: record.read_summary(uri).get("best_trial") is not None, "a trial was uploaded")
+    assert export(uri)[0]["solver"]["method"] == "sox"
+    with pytest.raises(InputError, match="in use by another msvr command"), open_folder(uri):
+        pass
+    os.kill(driver.pid, signal.SIGKILL)
+    driver.ends(-signal.SIGKILL)
+
+    before = subject.finished()
+    subject.gate(OPEN)
+    again = subject.start(local=True).ends(0)
+    assert subject.check(before).name == "my-study"
+    assert SECRET not in driver.stderr + again.stderr + again.stdout
+    assert export(uri) == [yaml.safe_load(store.read(uri, "best.yaml"))]
+    with open_folder(uri) as folder:
+        open_every_file(folder.path)
+        assert len(folder.names("weights")) == 1
+        assert folder.names("checkpoints") == []
+
+
+def test_uploads_come_in_an_order_that_any_crash_may_cut(uri, monkeypatch):
+    with open_folder(uri) as folder:
+        folder.write("study.yaml", "")
+        folder.write("weights/old.pt", "old")
+    calls = []
+
+    def logged(method):
+        return lambda self, name: (calls.append(name), method(self, name))
+
+    for name in ("_put", "_delete"):
+        monkeypatch.setattr(RemoteFolder, name, logged(getattr(RemoteFolder, name)))
+    order = ["weights/new.pt", "optuna.journal", "checkpoints/pack-0.pt", "trials.parquet", "summary.json"]
+    with open_folder(uri) as folder:
+        assert folder.read("weights/old.pt") == b"old"
+        folder.remove("weights/old.pt")
+        for name in reversed(order):
+            folder.write(name, name)
+        folder.extend("study.yaml", b"")
+    assert calls == [*order, "weights/old.pt"]
+    assert store.read(uri, "weights/old.pt") is None
+
+
+def test_a_failed_upload_is_tried_again(uri, monkeypatch, capsys):
+    def refuse(self, name):
+        raise OSError("out of reach")
+
+    with open_folder(uri) as folder, monkeypatch.context() as outage:
+        folder.write("study.yaml", "text")
+        outage.setattr(RemoteFolder, "_put", refuse)
+        folder.publish()
+        assert "will try again: out of reach" in capsys.readouterr().err
+        assert store.read(uri, "study.yaml") is None
+    assert store.read(uri, "study.yaml") == b"text"
+
+
+def test_a_lease_is_kept_alive_and_runs_out(uri, monkeypatch):
+    def beat():
+        return json.loads(store.read(uri, lease.NAME))["beat"]
+
+    put(uri, lease.NAME, json.dumps({"owner": "b", "host": "b", "beat": time.time() - lease.TERM}).encode())
+    monkeypatch.setattr(lease, "BEAT", 0.01)
+    with open_folder(uri):
+        first = beat()
+        wait_for(lambda: beat() > first, "a heartbeat")
+    assert store.read(uri, lease.NAME) is None
+
+
+def test_a_driver_that_has_lost_its_lease_writes_nothing(uri):
+    with pytest.raises(StudyError, match="on other, has taken over"), open_folder(uri) as folder:  # noqa: PT012
+        put(uri, lease.NAME, json.dumps({"owner": "b", "host": "other", "beat": time.time()}).encode())
+        folder.write("study.yaml", "text")
+    assert store.read(uri, "study.yaml") is None
+    assert store.read(uri, lease.NAME) is not None
+
+
+@pytest.mark.parametrize(("bucket", "message"), [("@", "holds other files, such as cat.jpg"), ("@no", "cannot use")])
+def test_a_place_that_is_not_for_results_is_refused(uri, bucket, message):
+    put(uri, "cat.jpg", b"")
+    with pytest.raises(InputError, match=message) as refusal, open_folder(uri.replace("@", bucket)):
+        pass
+    assert SECRET not in str(refusal.value)
+    assert store.read(uri, lease.NAME) is None

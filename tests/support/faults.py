@@ -1,0 +1,212 @@
+"""Hits a running study with a fault at a seeded moment, runs it again, and checks that nothing was lost."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import optuna
+import pyarrow.parquet as pq
+import torch
+import yaml
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from msvr.tuning import record
+
+EVALUATIONS = 4
+OPEN = 10**9
+CODES = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGHUP: 143, signal.SIGKILL: -signal.SIGKILL}
+
+
+class Subject:
+    """A study of gated.py's problem, in a folder of its own."""
+
+    def __init__(self, lab, folder, out=None, problem=None, **sections):
+        self.lab, self.folder, self.out = lab, folder, out or folder / "out"
+        self.file, self.trials = folder / "project" / "study.yaml", 0
+        self.file.parent.mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name("gated.py"), self.file.parent)
+        content = {
+            "problem": {"name": "gated:make_problem", "control": str(folder), **(problem or {})},
+            "methods": ["sox", "msvr-v2"],
+            "budget": {"samples": 2000, "evaluations": EVALUATIONS},
+            "space": {"blocks_per_step": 4, "samples_per_block": 4, "lr": {"low": 0.003, "high": 0.1}},
+            "search": {"pack": 2},
+            "resources": {"gpu": 0, "workers": 1},
+        }
+        self.file.write_text(yaml.safe_dump(content | sections))
+        (folder / "log").touch()
+        self.gate(OPEN)
+
+    def gate(self, lines):
+        (self.folder / "next").write_text(str(lines))
+        (self.folder / "next").replace(self.folder / "gate")
+
+    def log(self):
+        return [json.loads(line) for line in (self.folder / "log").read_text().split("\n")[:-1]]
+
+    def start(self, *sets, more=0, local=False, **options):
+        self.trials += more
+        flags = [f"--set={each}" for each in (f"budget.trials={self.trials}", *sets)]
+        where = [] if local else [f"--address={self.lab.address}"]
+        return self.lab.msvr("tune", self.file, "--out", self.out, *where, *flags, **options)
+
+    def reach(self, driver, lines):
+        driver.until(lambda: len(self.log()) >= lines, f"evaluation {lines}")
+
+    def finished(self):
+        """The rows of the trials that have ended. They must never change."""
+        rows = record.read_table(self.out, "trials.parquet", {}).to_pylist()
+        return {row["trial"]: row for row in rows}
+
+    def ended_in_journal(self):
+        """The values of the trials that a whole transaction of the journal has ended."""
+        file, ended, pending = self.out / "optuna.journal", {}, {}
+        for log in map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else ()):
+            if "state" in log and "trial_id" in log:
+                pending[log["trial_id"]] = (log["values"] or [None])[0]
+            if not log.get("more"):
+                ended |= pending
+        return ended
+
+    def check(self, before=None, journal=None):
+        """What must hold of a finished study, whatever happened to it."""
+        after, loaded = self.finished(), record.load(self.out)
+        assert sorted(after) == list(range(self.trials))
+        assert {number: after[number] for number in before or ()} == (before or {})
+        assert {number: after[number]["value"] for number in journal or ()} == (journal or {})
+        assert loaded.summary["status"] == "finished"
+        assert loaded.summary["trials"]["failed"] == 0
+        for number, steps in loaded.steps.groupby("trial"):
+            assert list(steps.evaluation) == list(range(1, len(steps) + 1))
+            assert after[number]["state"] != "complete" or len(steps) == EVALUATIONS
+        if isinstance(self.out, Path):
+            open_every_file(self.out)
+            assert not list(self.out.glob("checkpoints/*"))
+            assert [file.name for file in self.out.glob("weights/*")] == [f"trial-{loaded.summary['best_trial']}.pt"]
+        self.lab.check_idle()
+        return loaded
+
+    def recover(self, local=False):
+        """After a fault: every file opens, and the same command finishes the study."""
+        before, journal = self.finished(), self.ended_in_journal()
+        open_every_file(self.out, appended=False)
+        self.lab.check_idle()
+        self.gate(OPEN)
+        self.start(local=local).ends(0)
+        self.check(before, journal)
+
+    def run_up_to_a_moment(self, random, *sets, local=False):
+        """Extend the study, and return its driver a few evaluations on. The gate keeps it from finishing."""
+        moment = len(self.log()) + random.randint(1, 5)
+        self.gate(moment + 1)
+        driver = self.start(*sets, more=12, local=local)
+        self.reach(driver, moment)
+        time.sleep(random.uniform(0, 0.03))
+        return driver
+
+
+def open_every_file(folder, appended=True):
+    """With `appended`, also the files whose end a crash may have torn, and nothing else may lie in the folder."""
+    readers = {
+        ".parquet": pq.read_table,
+        ".json": lambda file: json.loads(file.read_text()),
+        ".yaml": lambda file: yaml.safe_load(file.read_text()).keys(),
+        ".pt": lambda file: torch.load(file, weights_only=True),
+        ".html": lambda file: file.read_text().index("</html>"),
+    }
+    if appended:
+        readers |= {".journal": _read_journal, ".msvr": _read_events}
+    for file in folder.rglob("*"):
+        if file.is_file() and file.name != ".lock" and (appended or file.suffix in readers):
+            readers[file.suffix](file)
+
+
+def _read_journal(file):
+    trials = optuna.load_study(study_name="msvr", storage=JournalStorage(JournalFileBackend(str(file)))).trials
+    assert all(trial.state.is_finished() for trial in trials)
+
+
+def _read_events(file):
+    steps = [event.step for event in EventAccumulator(str(file)).Reload().Scalars("lr")]
+    assert steps == sorted(set(steps))
+
+
+def signal_driver(subject, random, number, *, group=False, local=False, early=False):
+    """With `early`, the signal comes while Ray or the first worker starts."""
+    if early:
+        subject.gate(len(subject.log()) + 1)
+        driver = subject.start(more=12, local=local)
+        manifest = subject.out / "study.yaml"
+        driver.until(lambda: manifest.exists() and f"trials: {subject.trials}\n" in manifest.read_text(), "it began")
+        time.sleep(random.uniform(0, 4))
+    else:
+        driver = subject.run_up_to_a_moment(random, local=local)
+        assert not local or subject.log()[-1]["pid"] in driver.family()  # so none could be left unseen
+        assert local or subject.log()[-1]["pid"] in subject.lab.workers()
+    (os.killpg if group else os.kill)(driver.pid, number)
+    driver.ends(CODES[number])
+    if number != signal.SIGKILL:
+        assert "run the same command again" in driver.stderr
+        assert "Traceback" not in driver.stderr, driver.stderr
+        assert early or record.read_summary(subject.out)["status"] == "interrupted"
+    subject.recover()
+
+
+def kill_worker(subject, random):
+    driver = subject.run_up_to_a_moment(random)
+    os.kill(subject.log()[-1]["pid"], signal.SIGKILL)
+    _outlive(subject, driver)
+
+
+def remove_node(subject, random):
+    """The study needs a GPU, which only this node has. Another takes its place once the study waits."""
+    node = subject.lab.node(cpus=1, gpus=1)
+    driver = subject.run_up_to_a_moment(random, "resources.gpu=1")
+    node.kill()
+    driver.until(lambda: "waiting for a node" in driver.stderr, "it said that it waits")
+    node = subject.lab.node(cpus=1, gpus=1)
+    _outlive(subject, driver)
+    node.kill()
+
+
+def _outlive(subject, driver):
+    before = subject.finished()
+    subject.gate(OPEN)
+    assert "lost a worker" in driver.ends(0).stderr
+    subject.check(before)
+    subject.recover()
+
+
+def fill_disk(subject, random):
+    """The subject's results must lie on a `small_disk`."""
+    driver = subject.run_up_to_a_moment(random)
+    ballast = subject.out.parent / "ballast"
+    with ballast.open("wb", buffering=0) as file:
+        try:
+            while True:
+                file.write(bytes(4096))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+    subject.gate(OPEN)
+    assert "No space left on device" in driver.ends(1).stderr.splitlines()[-1]
+    assert "Traceback" not in driver.stderr, driver.stderr
+    ballast.unlink()
+    subject.recover()
+
+
+@contextmanager
+def small_disk(folder):
+    """A tmpfs over the folder, in a mount namespace that ends with this context. Yields the way into it."""
+    script = 'mount -t tmpfs -o size=32m tmpfs "$0" && echo mounted && exec cat'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script, folder], **pipes) as holder:
+        assert holder.stdout.readline() == b"mounted\n"
+        yield Path(f"/proc/{holder.pid}/root{folder}")

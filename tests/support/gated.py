@@ -1,0 +1,49 @@
+"""A user's own problem, through which a test watches and steers workers. Tests copy it beside their study."""
+
+import hashlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from msvr.algorithms.objectives.planted import Planted
+
+
+class Gated(Planted):
+    """On a worker, each evaluation is logged, and waits while the log has as many lines as the gate allows."""
+
+    def evaluate(self, split="val"):
+        if self.on_worker:
+            self._log_and_wait()
+        return super().evaluate(split)
+
+    def _log_and_wait(self):
+        weights = hashlib.sha256(self.w.detach().numpy().tobytes()).hexdigest()
+        entry = {"pid": os.getpid(), "gpu": os.environ.get("CUDA_VISIBLE_DEVICES"), "weights": weights}
+        with (self.control / "log").open("a") as log:
+            log.write(json.dumps(entry) + "\n")
+        time.sleep(self.pause)
+        while (self.control / "log").read_text().count("\n") >= int((self.control / "gate").read_text()):
+            time.sleep(0.05)
+
+    def inner(self, blocks, batch):
+        members = len(self.w) if self.w.dim() == 2 else 1
+        if self.on_worker and self.fault == "memory" and members > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        if self.on_worker and self.fault == "hog" and members > 1:
+            held = [torch.ones(2**26) for _ in range(16)]  # 4 GiB
+            time.sleep(120)
+            raise RuntimeError(f"Ray left {len(held)} arrays alone")
+        if self.on_worker and self.fault == "exit":
+            os._exit(1)
+        return super().inner(blocks, batch)
+
+
+def make_problem(control, pause=0.0, fault=None):
+    problem = Gated(20, 8, 4)
+    problem.control, problem.pause, problem.fault = Path(control), pause, fault
+    problem.on_worker = sys.argv[0].endswith("default_worker.py")
+    return problem
