@@ -149,7 +149,7 @@ def export(
     if form is Format.python and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
     configs = export(results, top=top or 1, method=method, overrides=sets or ())
-    content = configs if (top or 1) > 1 else configs[0]
+    content = configs if top else configs[0]
     print(
         as_script(configs[0]) if form is Format.python else to_json(content) if form is Format.json else dump(content),
         end="",

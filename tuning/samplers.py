@@ -1,5 +1,6 @@
 """Chooses values for a space's settings: Optuna's TPE and random samplers, and the grid."""
 
+import copy
 import itertools
 import json
 import math
@@ -53,6 +54,14 @@ class _View(optuna.Study):
         return [trial for trial in self.shown if states is None or trial.state in states]
 
 
+def _as_seen(trial: FrozenTrial) -> FrozenTrial:
+    """TPE ignores a failed trial, so its settings would look untried and be tried again. It is shown as the worst."""
+    if trial.state == TrialState.FAIL:
+        trial = copy.copy(trial)
+        trial.state = TrialState.PRUNED
+    return trial
+
+
 class Sampler:
     def __init__(self, kind: str, mode: str, seed: int) -> None:
         storage = optuna.storages.InMemoryStorage()
@@ -90,7 +99,7 @@ class Sampler:
     def _draw(self, free: dict[str, BaseDistribution], history: Sequence[FrozenTrial]) -> dict[str, Any]:
         drawn = {}
         if self._tpe and free:
-            self._view.shown = [trial for trial in history if free.keys() <= trial.params.keys()]
+            self._view.shown = [_as_seen(trial) for trial in history if free.keys() <= trial.params.keys()]
             drawn = self._tpe.sample_relative(self._view, self._trial, free)
         return drawn or {n: self._random.sample_independent(self._view, self._trial, n, d) for n, d in free.items()}
 

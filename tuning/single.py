@@ -23,13 +23,13 @@ def train(
 
     from . import record  # these take seconds to import, so the config is checked first
     from .preflight import check_runs
-    from .problems import Inputs, pick_device
+    from .problems import Inputs, make_problem, pick_device
     from .scoring import keep_model
     from .training import Training
 
     where, inputs = pick_device(device), Inputs(run)
+    check_runs(make_problem(run, inputs, where), inputs)
     training = Training({0: run}, inputs, where)
-    check_runs(training.problem, inputs)
     with Folder(path, CONFIG) as folder:
         if folder.read("model.pt") and config_file.parse(folder.read(CONFIG) or "", CONFIG) != content:
             raise InputError(f"{path} holds the result of another config; choose another --out")

@@ -55,6 +55,9 @@ def _events(trial: Trial, several_shapes: bool) -> Iterator[Event]:
             values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
             yield Event(wall_time=now, step=row["samples"], summary=Summary(value=values))
     if trial.state != "running":
+        if trial.value is not None:  # HParams shows only its first five metrics unasked, and this name sorts first
+            final = Summary(value=[Summary.Value(tag="Final value", simple_value=trial.value)])
+            yield Event(wall_time=now, step=trial.evaluations[-1]["rows"][0]["samples"], summary=final)
         status = api_pb2.STATUS_SUCCESS if trial.state in ("complete", "pruned") else api_pb2.STATUS_FAILURE
         info = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=now)
         yield Event(wall_time=now, summary=_hparams(metadata.SESSION_END_INFO_TAG, session_end_info=info))
