@@ -5,21 +5,28 @@ twice, the count of trials must be the budget's, every file must open, and no pr
 """
 
 import argparse
+import os
 import sys
 import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
+from typing import IO, Any
 
 from common import print_table
+
+from msvr.tuning import cli, cluster
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import faults
 from lab import Lab
+from processes import Process
 
 FAULTS: dict[str, Callable[..., None]] = {
     "SIGKILL": partial(faults.signal_driver, number=SIGKILL),
@@ -35,6 +42,37 @@ FAULTS: dict[str, Callable[..., None]] = {
 }
 
 
+class Forked(Process):
+    """An `msvr` command that is forked from this process, which spares it the seconds that its imports take."""
+
+    def spawn(self, command: list[str], stdout: IO[bytes], stderr: IO[bytes], **_: Any) -> Any:
+        def run() -> None:
+            os.setsid()
+            os.dup2(stdout.fileno(), 1)
+            os.dup2(stderr.fileno(), 2)
+            sys.argv = command
+            cli.main()
+
+        self.child = get_context("fork").Process(target=run)
+        self.child.start()
+        self.pid = self.child.pid
+        return self
+
+    returncode = property(lambda self: self.child.exitcode)
+
+    def poll(self) -> int | None:
+        return self.child.exitcode
+
+    def wait(self) -> None:
+        self.child.join()
+
+
+class ForkingLab(Lab):
+    def msvr(self, *arguments: Any, **options: Any) -> Process:
+        self.processes.append(Forked("msvr", *arguments))
+        return self.processes[-1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=30)
@@ -42,8 +80,12 @@ def main() -> None:
     options = parser.parse_args()
     tried: Counter[str] = Counter()
     passed: Counter[str] = Counter()
-    with Lab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
+    with ForkingLab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
         lab.head(cpus=1)
+        os.environ.update(lab.env)  # before Ray is imported
+        cluster.prepare_environment()
+        for name in ("driver", "runner", "results", "report.page"):
+            import_module(f"msvr.tuning.{name}")
         subject = None
         for number in range(options.faults):
             name = list(FAULTS)[number % len(FAULTS)]
@@ -53,7 +95,7 @@ def main() -> None:
                 FAULTS[name](subject, Random(f"{options.seed} {number}"))
                 passed[name] += 1
                 print(f"{number}: {name}: ok", file=sys.stderr)
-            except AssertionError:
+            except Exception:
                 print(f"{number}: {name}: {traceback.format_exc()}", file=sys.stderr)
                 subject = None  # so that one failure counts once
             lab.end(keep=1)

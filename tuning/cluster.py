@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
 from .address import NO_TOKEN, check_head
 from .config import Resources
@@ -194,10 +195,11 @@ def connect(address: str | None, resources: Resources) -> Iterator[Cluster]:
         address = os.environ.get("RAY_ADDRESS") or address
     with redirect_stdout(sys.stderr):  # Ray prints its events, and whatever workers print, among the results
         try:
-            if own and address and address != "local":
-                _join(address)
-            elif own:
-                _start(resources)
+            with patch("ray._private.utils.set_sigterm_handler"):  # Ray's own would exit with code 15, or be lost
+                if own and address and address != "local":
+                    _join(address)
+                elif own:
+                    _start(resources)
             yield Cluster(resources, own=own)
         except ray.exceptions.RayError as error:
             raise StudyError(f"lost the Ray cluster ({cause(error)}); the same command goes on from here") from None

@@ -45,7 +45,6 @@ def drive(study: Study, out: str | Path, address: str | None, deadline: float, s
                 say(opening)
             else:
                 with cluster.connect(address, study.resources) as ray_cluster:
-                    signals.install()
                     say(opening)
                     with signals.defer(), progress:
                         _run(recorder, progress, ray_cluster, sources, signals)

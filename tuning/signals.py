@@ -1,6 +1,7 @@
 """Turns SIGINT, SIGTERM and SIGHUP into an orderly stop."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +21,7 @@ class Signals:
         self.deferred = False
         self._before: dict[int, Any] = {}
 
-    def install(self) -> None:
-        """Call this again after Ray has started, since it sets a handler of its own."""
+    def _install(self) -> None:
         if threading.current_thread() is not threading.main_thread():
             return
         for number in (getattr(signal, name) for name in CODES if hasattr(signal, name)):
@@ -35,7 +35,10 @@ class Signals:
             raise Interrupted(self.code)
 
     def __enter__(self) -> Self:
-        self.install()
+        self._install()
+        # Python drops an exception in a finaliser or a fork hook, with a traceback. `code` still ends the work.
+        self._unraisable = sys.unraisablehook
+        sys.unraisablehook = lambda lost: None if lost.exc_type is Interrupted else self._unraisable(lost)
         return self
 
     @contextmanager
@@ -52,7 +55,6 @@ class Signals:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if isinstance(error, SystemExit) and error.code == signal.SIGTERM:  # Ray's handler, while Ray starts
-            raise Interrupted(CODES["SIGTERM"]) from None
+        sys.unraisablehook = self._unraisable
         if self.code and isinstance(error, Exception):  # the signal also reached Ray, or a library caught ours
             raise Interrupted(self.code) from error

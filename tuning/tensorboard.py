@@ -43,6 +43,8 @@ def _start(trial: Trial, began: float) -> Summary:
 
 
 def _events(trial: Trial, several_shapes: bool) -> Iterator[Event]:
+    if not trial.evaluations and trial.state == "running":
+        return  # its start is not known yet, and bytes that are written cannot change
     now = trial.evaluations[0]["began"] if trial.evaluations else 0.0
     yield Event(wall_time=now, file_version="brain.Event:2")
     yield Event(wall_time=now, summary=_start(trial, now))

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import TINY
+from faults import open_every_file
 
 from msvr.tuning import InputError, record
 from msvr.tuning.folder import Folder
 from msvr.tuning.problems import Inputs
 from msvr.tuning.proposals import make_arms
+from msvr.tuning.recorder import Recorder
 from msvr.tuning.search import DEATHS, JOURNAL, Search
 from msvr.tuning.serial import run_here
 from msvr.tuning.space import Space
@@ -104,3 +106,12 @@ def test_leaders_that_a_later_confirm_adds_get_their_weights_back(tmp_path):
     run_here(read_study(study, ["search.confirm={top: 3, seeds: 2}"]), tmp_path)
     assert len(list((tmp_path / "weights").iterdir())) == 3
     assert sorted(record.load(tmp_path).seeds.seed) == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_trial_that_was_cut_before_its_first_evaluation_gets_sound_curves(tmp_path):
+    run_here(TINY | {"budget": TINY["budget"] | {"trials": 1}}, tmp_path)
+    search_in(tmp_path).next_pack(1, 1)
+    Recorder(search_in(tmp_path)).write("running")
+    run_here(TINY, tmp_path)
+    assert len(list(tmp_path.glob("tensorboard/*"))) == 8
+    open_every_file(tmp_path)

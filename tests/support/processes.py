@@ -35,8 +35,11 @@ class Process:
     def __init__(self, *command, **options):
         self._out, self._err = tempfile.TemporaryFile("a+b"), tempfile.TemporaryFile("a+b")  # noqa: SIM115
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._out, "stderr": self._err}
-        self.popen = subprocess.Popen([*map(str, command)], start_new_session=True, **streams, **options)
+        self.popen = self.spawn([*map(str, command)], **streams, **options)
         self.pid = self.popen.pid
+
+    def spawn(self, command, **options):
+        return subprocess.Popen(command, start_new_session=True, **options)
 
     @property
     def stdout(self):
@@ -69,7 +72,7 @@ class Process:
 
     def ends(self, code=0):
         """Wait for its end, and for that of everything that it started."""
-        wait_for(lambda: self.popen.poll() is not None, lambda: f"its end:\n{self.stderr}")
+        wait_for(lambda: self.popen.poll() is not None, lambda: f"its end:\n{self.stderr}", 180)
         assert self.popen.returncode == code, f"exit code {self.popen.returncode}:\n{self.stdout}{self.stderr}"
         wait_for(lambda: not self.family(), lambda: f"the end of {self.family()}", 90)
         return self
