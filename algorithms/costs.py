@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .problem import Problem, has_exact_pass, overrides
+from .problem import Problem, overrides
 from .schedule import Costs, Schedule
 from .settings import Reference, SettingError, Settings
 
@@ -31,7 +31,14 @@ def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Cos
         if count == 0 or not overrides(problem, "rows"):
             return count * b2
         blocks = torch.arange(count, device=device_of(problem))
-        return batch_rows(problem, blocks, problem.sample(blocks, b2, torch.Generator()), b2)
+        try:
+            return batch_rows(problem, blocks, problem.sample(blocks, b2, torch.Generator()), b2)
+        except SettingError:
+            raise
+        except Exception as error:
+            raise SettingError(
+                f"{type(problem).__name__} cannot draw {count} blocks of {b2} items: {error!r}"
+            ) from error
 
     if snapshots:
         start = _pass_rows(problem, b2)
@@ -42,8 +49,12 @@ def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Cos
 
 
 def _pass_rows(problem: Problem, b2: int) -> int:
-    if not has_exact_pass(problem):
-        raise SettingError(f"a -v3 method needs exact passes, and {type(problem).__name__} has no full_pass()")
+    if not (
+        overrides(problem, "full_pass") or (overrides(problem, "exact_inner") and overrides(problem, "exact_terms"))
+    ):
+        raise SettingError(
+            f"a -v3 method needs {type(problem).__name__}.full_pass(), or exact_inner() and exact_terms()"
+        )
     if problem.rows_per_pass is not None:
         return problem.rows_per_pass
     if overrides(problem, "full_pass") and (overrides(problem, "rows") or problem.items_per_block is None):
@@ -67,5 +78,6 @@ class Planner:
         b1, b2, snapshots = settings.blocks_per_step, settings.samples_per_block, settings.parts.snapshots
         reference = settings.reference or Reference()
         own = self.costs(b1, b2, snapshots)
-        there = self.costs(reference.blocks_per_step or b1, reference.samples_per_block or b2, snapshots)
+        drawn_there = min(reference.blocks_per_step or b1, self.problem.num_blocks)  # it may come from other data
+        there = self.costs(drawn_there, reference.samples_per_block or b2, snapshots)
         return Schedule(settings, own, there, samples=samples, steps=steps)

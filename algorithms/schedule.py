@@ -9,6 +9,7 @@ from .rules import EXPONENTS, Knobs, Scales, Shape
 from .settings import COUNT, Reference, SettingError, Settings, applies
 
 RATES = ("lr", "alpha", "beta")
+MAX_STEPS = 10**12
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,10 @@ class Schedule:
         if target := settings.target:
             mu = target.mu or target.weight_decay
             rates = (self._capped(self._scaled(0, knobs)) for knobs in self._knobs)
-            return [math.ceil(target.constant * max(1 / (mu * lr), 1 / alpha)) for lr, alpha, _ in rates]
+            needed = [target.constant * max(1 / (mu * lr), 1 / alpha) for lr, alpha, _ in rates]
+            if sum(needed) > MAX_STEPS:
+                raise SettingError(f"this target needs {sum(needed):.1e} steps; raise its gap, or use a -v3 method")
+            return list(map(math.ceil, needed))
         if samples is None and steps is None:
             return []
         if self.restarts and samples is not None:

@@ -28,9 +28,9 @@ def test_a_checkout_does_not_hide_hugging_faces_datasets():
 
 def test_the_algorithms_import_only_torch():
     program = (
-        "import importlib, pkgutil, sys, torch, msvr.algorithms as package\n"
+        "import pkgutil, sys, torch, msvr.algorithms as package\n"
         "before = {name.split('.')[0] for name in sys.modules}\n"
-        "for module in pkgutil.walk_packages(package.__path__, 'msvr.algorithms.'): importlib.import_module(module.name)\n"
+        "for found in pkgutil.walk_packages(package.__path__, 'msvr.algorithms.'): __import__(found.name)\n"
         "print(sorted({name.split('.')[0] for name in sys.modules} - before - sys.stdlib_module_names))\n"
         "print([name for name in sys.modules if name.startswith(('msvr.tuning', 'msvr.datasets'))])"
     )

@@ -187,7 +187,7 @@ def predict(
     from .score_file import check_target, write_scores
 
     options = override({}, sets or ())
-    if set(options) - {"data"}:
+    if set(options) - {"data"} or not isinstance(options.get("data", {}), dict):
         raise InputError("predict takes only keys of data that say how the file is written, such as data.decimal")
     check_target(out, table)
     from .scoring import predict

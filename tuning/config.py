@@ -188,6 +188,8 @@ def extremes(domain: Any) -> list[Any]:
 def _domain(value: Any) -> Any:
     if value == []:
         raise ValueError("a choice needs at least one value")
+    if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
+        raise ValueError("a range has low and high; an option is written with a dot, such as model.dropout")
     return Range.model_validate(value) if isinstance(value, dict) else value
 
 
@@ -273,6 +275,16 @@ class Study(Job):
         for key, domain in self.space.items():
             if key in LISTED:
                 raise ValueError(f"space.{key}: list these under the top-level key {LISTED[key]}")
+            if key == "objective.max_fpr":
+                raise ValueError("space.objective.max_fpr: it sets how trials are judged; give it under metric")
+            by_objective = self.metric and self.metric.name == "objective"
+            if (
+                by_objective
+                and key.startswith("objective.")
+                and key != "objective.sampling"
+                and len(extremes(domain)) > 1
+            ):
+                raise ValueError(f"space.{key} changes the objective, so its value cannot judge the trials")
             for value in extremes(domain):
                 self._check("space", key, value)
             if isinstance(domain, Range) and self.search.sampler == "grid":
@@ -289,7 +301,9 @@ class Study(Job):
                 if value is not None or getattr(Settings, key) is not None:
                     check_setting(key, value)
             elif key == "objective":
-                objective_options(value, {})
+                objective_options(str(value), {})
+            elif option == "name":
+                raise ValueError(f"a study has one {owner}; run one study for each, and give them all to msvr report")
             elif owner == "model" and option and self.supervised:
                 model = self.model or Model(name=DEFAULT_MODEL)
                 model_options(model.name, model.options | {option: value})

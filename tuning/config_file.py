@@ -22,6 +22,7 @@ MAX_BYTES = 2**20
 MAX_ALIASES = 20
 _PATHS = (*(("data", key) for key in PATH_KEYS), ("model", "weights"), ("space", "model.weights"), ("imports",))
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
+_EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
 
 Config = TypeVar("Config", bound=Job)
 Source = Job | Mapping[str, Any] | str | Path
@@ -125,6 +126,8 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
             raise InputError(f"--set takes key.path=value, not {assignment!r}")
         if keys[0] == "space" and len(keys) > 2 and keys[1] in _NAMED:  # as in space.model.hidden
             keys[1:3] = [f"{keys[1]}.{keys[2]}"]
+        if keys[0] in _NAMED and keys[1:] == ["name"]:  # the options of the old name would not fit the new
+            keys.pop()
         holders = [content]
         for depth, key in enumerate(keys[:-1]):
             for holder in holders:
@@ -141,7 +144,7 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
 
 def validate(kind: type[Config], content: Mapping[str, Any]) -> Config:
     try:
-        return kind.model_validate(content)
+        return kind.model_validate({key: value for key, value in content.items() if value is not None})
     except ValidationError as error:
         raise InputError(_explain(kind, error)) from None
 
@@ -158,7 +161,8 @@ def _explain(kind: type[Job], error: ValidationError) -> str:
     if fault["type"] == "missing":
         message = "is missing"
     elif fault["type"] in ("model_type", "dataclass_type", "dict_type"):
-        message = f"must hold keys and values, such as {{{next(iter(_keys_at(kind, place)))}: ...}}"
+        example = _EXAMPLES.get(".".join(place)) or f"{{{_keys_at(kind, place)[0]}: ...}}"
+        message = f"must hold keys and values, such as {example}"
     elif fault["type"] != "value_error":
         message = f"{message[0].lower()}{message[1:]}, not {str(fault['input'])[:60]!r}"
     return f"{'.'.join(place)}: {message}" if place else message

@@ -7,7 +7,7 @@ from msvr.algorithms.checker import check_problem
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised, convolves
 from msvr.algorithms.points import Points, evaluating
-from msvr.algorithms.problem import Problem
+from msvr.algorithms.problem import Problem, has_exact_pass, overrides
 from msvr.algorithms.settings import SettingError
 
 from .errors import InputError, describe
@@ -41,6 +41,10 @@ def check_runs(problem: Problem, inputs: Inputs) -> None:
             if "must" in fault.partition(":")[0] or "no parameter" in fault:
                 raise InputError(f"{type(problem).__name__}: {fault}")
             inputs.note(f"{type(problem).__name__}: {fault}")
+        if has_exact_pass(problem) and not (
+            problem.items_per_block or problem.rows_per_pass or overrides(problem, "rows")
+        ):
+            inputs.note(f"{type(problem).__name__} has no items_per_block, so a snapshot is charged too few samples")
 
 
 def why_not_packed(problem: Problem) -> str | None:
@@ -48,11 +52,19 @@ def why_not_packed(problem: Problem) -> str | None:
     points = Points(problem)
     if any(norm.training for norm in points.norms):
         return "it has BatchNorm"
+    own = points.flatten()
+    members = own + 0.01 * torch.randn(3, own.shape[1], generator=torch.Generator().manual_seed(0)).to(own)
+    results = []
     try:
         with points.own_randomness():
-            points.gradient(points.flatten().repeat(2, 1), *_one_batch(problem, 2, 2), torch.ones_like)
+            blocks, batch = _one_batch(problem, 2, 4)
+            for point in (members, members[-1:]):
+                points.reseed(0)
+                results.append([part[-1] for part in points.gradient(point, blocks, batch, torch.ones_like)])
     except Exception as error:
         return f"it does not run under torch.vmap ({describe(error)[:200]})"
+    if any((packed - lone).norm() > 1e-3 * lone.norm() + 1e-6 for packed, lone in zip(*results, strict=True)):
+        return "it gives other numbers under torch.vmap, as when a parameter is reached through a plain list"
     return None
 
 

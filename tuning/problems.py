@@ -17,7 +17,8 @@ from msvr.algorithms.models.pretrained import freeze, load_weights
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Rows, Supervised
-from msvr.algorithms.problem import Problem
+from msvr.algorithms.points import evaluating
+from msvr.algorithms.problem import Problem, overrides
 from msvr.algorithms.solver import stream_seed
 from msvr.datasets.dataset import Dataset, Split
 from msvr.datasets.load import load_dataset
@@ -98,7 +99,11 @@ def as_rows(split: Split, mean: Sequence[float] | None, std: Sequence[float] | N
 def make_network(model: Model, shape: Sequence[int], outputs: int, imports: Path | None) -> nn.Module:
     options = {key: value for key, value in model.options.items() if key not in COMMON}
     if model.name not in MODELS:
-        return _call_own(model.name, imports, nn.Module, tuple(shape), outputs, **options)
+        network: nn.Module = _call_own(model.name, imports, nn.Module, tuple(shape), outputs, **options)
+        if any(map(nn.parameter.is_lazy, network.parameters())):
+            with evaluating(network):
+                network(torch.zeros(2, *shape))
+        return network
     module, function = MODELS[model.name].home.split(":")
     make: Callable[..., nn.Module] = getattr(import_module(f"msvr.algorithms.models.{module}"), function)
     return make(shape, outputs, **options)
@@ -126,6 +131,10 @@ def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Proble
         if run.problem:
             data = {"data": inputs.dataset} if inputs.dataset else {}
             problem = _call_own(run.problem.name, run.imports, Problem, **run.problem.options, **data)
+            if not overrides(problem, "evaluate"):
+                problem.metric, problem.mode = Problem.metric, Problem.mode
+            elif problem.metric == Problem.metric:  # that name stands for F
+                problem.metric = "value"
         elif inputs.dataset:
             problem = _supervised(run, inputs, inputs.dataset, device)
         else:
@@ -158,7 +167,7 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         metric=judged.pop("name", None),
         **objective.options | judged,
     )
-    return problem
+    return problem.to(next(network.parameters()).dtype)
 
 
 def count_outputs(dataset: Dataset) -> int:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from msvr.algorithms.settings import unknown
+from msvr.algorithms.settings import applies, unknown
 from msvr.algorithms.solver import stream_seed
 
 from . import defaults, samplers
@@ -31,7 +31,8 @@ class Arm:
         self.space, self.pinned = space, pinned
         self.name = ", ".join(str(value) if key in LISTED else f"{key}={value}" for key, value in pinned.items())
         self.grid = samplers.grid(space, pinned, study.seed) if study.search.sampler == "grid" else None
-        self.starts = [start for start in study.search.start if all(start.get(k, v) == v for k, v in pinned.items())]
+        starts = (start for start in study.search.start if all(start.get(k, v) == v for k, v in pinned.items()))
+        self.starts = [_placed(space, start | pinned) for start in starts]
         self.budget = study.budget.trials or (defaults.TRIALS if self.grid is None else MAX_TRIALS)
         if self.grid is not None:
             self.budget = min(self.budget, len(self.starts) + len(self.grid))
@@ -97,9 +98,10 @@ def _heads(trial: Trial) -> Point:
 
 def make_arms(space: Space) -> list[Arm]:
     study = space.study
-    _check_starts(space)
+    _check_pins(space, "search.start", study.search.start)
     choices = {key: _choices(space, key) for key in study.compare.by} if study.compare else {}
     arms = [Arm(space, dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())]
+    _check_pins(space, "compare.by", [arm.pinned for arm in arms])
     if study.compare and len(arms) < 2:
         raise InputError(f"there is nothing to compare: the study has only one {' and one '.join(choices)}")
     if sum(arm.budget for arm in arms) > MAX_TRIALS:
@@ -114,13 +116,19 @@ def _choices(space: Space, key: str) -> list[Any]:
     return as_list(space.domain(key, {}) if key in LISTED else space.study.space[key])
 
 
-def _check_starts(space: Space) -> None:
-    """A start may leave the range of a rate. Its other settings must be ones that the study has checked."""
+def _check_pins(space: Space, source: str, pins: Sequence[Point]) -> None:
+    """A pinned rate may leave its range. Other settings must be ones that the study has checked."""
     domains = defaultdict(list)
     for key, domain in space.domains():
         domains[key].append(domain)
-    for start in space.study.search.start:
-        for key, value in start.items():
-            if key not in domains or not (key in RATE_KEYS or all(samplers.holds(d, value) for d in domains[key])):
-                home = LISTED.get(key, "space")
-                raise InputError(f"search.start has {key} {value}, which the study does not search; add it to {home}")
+    for key, value in (item for pin in pins for item in pin.items()):
+        if key not in domains or not (key in RATE_KEYS or all(samplers.holds(d, value) for d in domains[key])):
+            home = LISTED.get(key, "space")
+            raise InputError(f"{source} has {key} {value}, which is outside the study's {home} or its budget")
+
+
+def _placed(space: Space, start: Point) -> Point:
+    """A start, with a method and a rule under which all its settings apply, unless any would do."""
+    pairs = list(itertools.product(*(as_list(start.get(key, space.domain(key, {}))) for key in ("method", "rule"))))
+    fit = [pair for pair in pairs if all(applies(key, *pair) for key in start)]
+    return start if len(fit) in (0, len(pairs)) else {"method": fit[0][0], "rule": fit[0][1]} | start

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.rules import resolve
 from msvr.algorithms.settings import BOUNDS
 
@@ -48,6 +49,7 @@ class Recorder:
         self._settings = {key: _kind(key, each) for key, each in values.items() if key not in record.TRIAL_HEAD}
         self.summary = record.read_summary(self.folder.path)
         self._began = time.monotonic() - self.summary.get("seconds", 0)
+        self._one_split = isinstance(self.space.problem, Planted) and self.space.metric == "gap"
         self._due = 0.0
         self._kept: Trial | None = None
 
@@ -115,7 +117,7 @@ class Recorder:
             keep_model(self.folder, run, space.inputs, weights)
             self._kept = best
             if test and score is None:
-                score = best.value if space.problem.metric == "gap" else score_test(run, space.inputs, weights)
+                score = best.value if self._one_split else score_test(run, space.inputs, weights)
         summary = {
             "format": record.FORMAT,
             "status": status,
@@ -137,7 +139,7 @@ class Recorder:
         """A comparison is judged on the test split. Confirming the top few is a choice, so it sees validation only."""
         search, space = self.search, self.space
         comparing = search.study.compare is not None
-        column = "test" if comparing and space.metric not in ("objective", "gap") else "value"
+        column = "test" if comparing and space.metric != "objective" and not self._one_split else "value"
         leaders = {t.arm if comparing else f"trial {t.number}": t for best in search.leaders.values() for t in best}
         results: dict[str, dict[int, float]] = {name: {} for name in (search.arms if comparing else leaders)}
         for name, leader in leaders.items():

@@ -36,7 +36,9 @@ def _plain(value: Any) -> Any:
 
 
 def holds(domain: Any, value: Any) -> bool:
-    return domain.low <= value <= domain.high if isinstance(domain, Range) else value in as_list(domain)
+    if isinstance(domain, Range):
+        return isinstance(value, int | float) and domain.low <= value <= domain.high
+    return value in as_list(domain)
 
 
 class _View(optuna.Study):

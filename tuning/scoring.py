@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from msvr.algorithms.monitor import score
 from msvr.algorithms.objectives.supervised import rows_per_chunk
 from msvr.datasets.dataset import Split
 from msvr.datasets.load import load_features
@@ -17,6 +16,7 @@ from .config import DEFAULT_MODEL, Model, RunConfig
 from .errors import InputError
 from .folder import Folder
 from .problems import Inputs, as_rows, count_outputs, from_bytes, kept_module, make_network, make_problem, pick_device
+from .training import test_score
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,10 +32,10 @@ def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -
     folder.write("model.json", json.dumps(card))
 
 
-def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> float:
+def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> float | None:
     problem = make_problem(run, inputs, torch.device("cpu"))  # a driver's GPU, if it has one, belongs to trials
     kept_module(problem).load_state_dict(from_bytes(weights, "the winner's weights"))
-    return score(problem, "test")
+    return test_score(problem)
 
 
 def _load(location: str | Path) -> tuple[nn.Module, dict[str, Any]]:
@@ -87,5 +87,5 @@ def predict(
     model.to(where)
     with torch.no_grad():
         for part in rows.chunks(rows_per_chunk(model, rows)):
-            scores[part] = model(rows.features(part).to(where)).reshape(-1, card["outputs"])
+            scores[part] = model(rows.features(part).to(next(model.parameters()))).reshape(-1, card["outputs"])
     return pd.DataFrame(scores.numpy(), columns=card["tasks"] or ["risk"])

@@ -3,6 +3,8 @@
 from pprint import pformat
 from typing import Any
 
+from .config import RunConfig
+
 TEMPLATE = '''\
 """Trains an exported msvr-tune config with a bare Solver."""
 
@@ -26,11 +28,13 @@ torch.save(problem.state_dict(), "problem.pt")
 
 def as_script(config: dict[str, Any]) -> str:
     """Every value is written with `repr`, so a user's text stays text."""
+    run = RunConfig.model_validate(config)  # which makes a whole number of 1e6
+    settings = run.model_dump(exclude_none=True)["solver"]
     job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads")}
     return TEMPLATE.format(
-        settings=pformat(config["solver"], sort_dicts=False, width=100),
+        settings=pformat({key: settings.get(key) for key in config["solver"]}, sort_dicts=False, width=100),
         job=pformat(job, sort_dicts=False, width=100),
-        threads=f"torch.set_num_threads({config['threads']!r})\n" if config.get("threads") else "",
-        seed=config.get("seed", 0),
-        samples=config.get("budget", {}).get("samples"),
+        threads=f"torch.set_num_threads({run.threads})\n" if run.threads else "",
+        seed=run.seed,
+        samples=run.budget.samples,
     )

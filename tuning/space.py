@@ -79,7 +79,8 @@ class Space:
         metric = study.metric or Metric(name=OBJECTIVES[study.objectives[0].name].metric)
         if metric.name == "pauc" and metric.max_fpr is None:
             limits = [o.options["max_fpr"] for o in study.objectives if o.name == "pauc"]
-            metric = Metric(name="pauc", max_fpr=limits[0] if limits else 0.1)
+            if limits and len(study.objectives) > 1:  # the others must be judged at the same limit
+                metric = Metric(name="pauc", max_fpr=limits[0])
         filled = {"objective": study.objectives, "model": study.model or Model(name=DEFAULT_MODEL), "metric": metric}
         return study.model_copy(update=filled)
 
@@ -128,7 +129,8 @@ class Space:
         if self.study.shapes:
             return self.study.shapes[0].model_dump(exclude={"samples"})
         given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
-        batches = dict(zip(BATCH, defaults.batches(self._planners[objective][0], self.samples), strict=True)) | given
+        smallest = min(self._planners[objective], key=lambda planner: planner.problem.num_blocks)
+        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples), strict=True)) | given
         if objective == "cross-entropy" and BATCH[0] not in given:  # as in ordinary training
             batches[BATCH[0]] = batches[BATCH[0]][-1:]
         for key in reversed(BATCH):
@@ -154,6 +156,8 @@ class Space:
         domain = self.study.space.get("stages", defaults.ranges(self.problem, "plain")["stages"])
         counts = range(int(domain.low), int(domain.high) + 1) if isinstance(domain, Range) else sorted(as_list(domain))
         fit = list(itertools.takewhile(lambda s: not self._first_refusal(method=method, rule=rule, stages=s), counts))
+        if len(fit) < len(counts) and ("stages" in self.study.space or not fit):
+            self.inputs.note(f"the budget allows {method} at most {max(fit, default=1)} of the stages of {rule}")
         if isinstance(domain, Range) and fit:
             return domain.model_copy(update={"high": fit[-1]})
         return fit or 1

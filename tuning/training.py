@@ -11,11 +11,13 @@ from typing import Any
 import torch
 
 from msvr.algorithms.monitor import measure, score
+from msvr.algorithms.problem import Problem
 from msvr.algorithms.schedule import RATES
 from msvr.algorithms.solver import Pack
 
 from .config import RunConfig, Shape
-from .errors import InputError
+from .console import say
+from .errors import InputError, describe
 from .problems import Inputs, from_bytes, judge, kept_module, make_problem, to_bytes
 
 CHECKPOINT_VERSION = 1
@@ -34,6 +36,15 @@ class Evaluation:
     rows: list[dict[str, Any]] = field(default_factory=list)
     #: The samples at which its stages end, at the first shape.
     stage_ends: list[int] = field(default_factory=list)
+
+
+def test_score(problem: Problem) -> float | None:
+    """A user's problem may have no test split, which must not cost them the result."""
+    try:
+        return score(problem, "test")
+    except Exception as error:
+        say(f"warning: there is no test score: {describe(error)}")
+        return None
 
 
 class Training:
@@ -152,10 +163,10 @@ class Training:
         self._load(member)
         return to_bytes({name: tensor.cpu() for name, tensor in kept_module(self.problem).state_dict().items()})
 
-    def test(self, member: int) -> float:
+    def test(self, member: int) -> float | None:
         self._load(member)
         with self._arithmetic():
-            return score(self.problem, "test")
+            return test_score(self.problem)
 
     @property
     def state_bytes(self) -> int:

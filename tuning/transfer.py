@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from msvr.algorithms.schedule import RATES
+from msvr.algorithms.settings import Settings
 
 from . import config_file
 from .config import BATCH, RunConfig
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def _shape(content: dict[str, Any]) -> dict[str, Any]:
     solver, budget = (each if isinstance(each, dict) else {} for each in map(content.get, ("solver", "budget")))
-    shape = {key: solver.get(key) for key in BATCH} | {"samples": budget.get("samples")}
+    shape = {key: solver.get(key, getattr(Settings, key)) for key in BATCH} | {"samples": budget.get("samples")}
     return {key: value for key, value in shape.items() if value is not None}
 
 

@@ -50,7 +50,7 @@ class Outcome:
     finished: bool = False
     checkpoint: bytes | None = None
     weights: dict[int, bytes] = field(default_factory=dict)
-    tests: dict[int, float] = field(default_factory=dict)
+    tests: dict[int, float | None] = field(default_factory=dict)
     error: str | None = None
     out_of_memory: bool = False
     #: The handle through which the driver drops members.

@@ -23,17 +23,22 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(rows, ...) to (rows, outputs), or to (members, rows, outputs)."""
         layers = [(layer.weight, layer.bias) for layer in self.layers if isinstance(layer, nn.Linear)]
-        packed = layers[0][0].dim() == 3
+        # A frozen parameter has no member axis.
+        members = max(
+            (len(p) for weight, bias in layers for p, rank in ((weight, 3), (bias, 2)) if p.dim() == rank), default=0
+        )
         # A pack keeps its rows on the last axis, so that each weight's gradient comes out in the weight's layout.
-        h = x.flatten(1).T.expand(len(layers[0][0]), -1, -1) if packed else x.flatten(1)
+        h = x.flatten(1).T.expand(members, -1, -1) if members else x.flatten(1)
         for depth, (weight, bias) in enumerate(layers):
             if depth:
                 h = h.relu_()
                 if self.dropout and self.training:  # one mask for all members
                     mask = dropout(h.new_ones(len(x), weight.shape[-1]), self.dropout)
-                    h = h * (mask.T if packed else mask)
-            h = torch.baddbmm(bias[..., None], weight, h) if packed else affine(h, weight, bias)
-        return h.mT if packed else h
+                    h = h * (mask.T if members else mask)
+            if members and weight.dim() == 2:
+                weight = weight.expand(members, -1, -1)
+            h = torch.baddbmm(bias[..., None], weight, h) if members else affine(h, weight, bias)
+        return h.mT if members else h
 
 
 def linear(shape: Sequence[int], outputs: int) -> nn.Module:

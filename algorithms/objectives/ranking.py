@@ -48,8 +48,8 @@ class AveragePrecision(Ranking):
 
     def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
         losses = self._losses(blocks, batch)
-        weight = batch.weight.to(losses.dtype) / len(self.data)
-        return torch.stack([(losses * (batch.labels * weight)).sum(-1), losses @ weight], -1)
+        weighted = losses * (batch.weight.to(losses.dtype) / len(self.data))
+        return torch.stack([(weighted * batch.labels).sum(-1), weighted.sum(-1)], -1)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         # ℓ_ij is a quadratic in s_j above the threshold s_i − c, so sorted running sums give every block's mean.

@@ -254,6 +254,7 @@ def test_tf32_is_switched_off_and_back():
         ({"lr": float("nan")}, "lr must be"),
         ({"rule": "cosine"}, "needs the run's length"),
         ({"samples": 10}, "too small"),
+        ({"rule": "pl", "target": {"gap": 1e-18, "first_gap": 1, "mu": 0.02}}, "this target needs"),
         ({"method": "msvr-v3", "precision": "bf16"}, "swamp"),
     ],
 )

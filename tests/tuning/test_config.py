@@ -39,6 +39,12 @@ def from_text(tmp_path, text, *overrides):
         (DIGITS + "space: {method: [sox]}", "top-level key methods"),
         (DIGITS + "space: {model.depth: 2}", "unknown key of mlp 'depth'"),
         (DIGITS + "space: {lr: {low: 0.1, high: 1}}\nsearch: {sampler: grid}", "a grid needs a list"),
+        (DIGITS + "space: {model: {dropout: 0.1}}", "such as model.dropout"),
+        (DIGITS + "space: {model.name: [linear, mlp]}", "a study has one model"),
+        (DIGITS + "objective: pauc\nspace: {objective.max_fpr: 0.5}", "give it under metric"),
+        (DIGITS + "metric: objective\nspace: {objective.margin: [0.1, 1]}", "cannot judge"),
+        (DIGITS + "search: {start: [{objective: {name: auc}}]}", "unknown objective"),
+        ("data: digits", "such as {name: digits}"),
         (DIGITS + "budget: {trials: 0}", "budget.trials: input should be greater"),
         (DIGITS + "budget: {trials: 1e9}", "100000"),
         (DIGITS + "budget: 100", "budget: must hold keys and values"),
@@ -88,6 +94,11 @@ def test_set_reaches_any_key_and_its_paths_start_at_the_working_directory(tmp_pa
 )
 def test_what_is_dumped_reads_back_the_same(values):
     assert config_file.parse(config_file.dump({"values": values}), "text") == {"values": values}
+
+
+def test_an_empty_key_is_its_default_and_a_new_name_drops_the_old_options(tmp_path):
+    study = from_text(tmp_path, DIGITS + "space:\nmodel: {name: mlp, hidden: [3]}", "model.name=linear")
+    assert (study.space, study.model.name) == ({}, "linear")
 
 
 def test_a_study_object_is_taken_as_it_is():

@@ -172,6 +172,19 @@ def test_set_moves_a_config_by_its_rule_and_warns_of_caps(tmp_path, capsys):
     assert "asks for alpha 1.2, which is capped at 1" in said
 
 
+def test_a_batch_size_left_at_its_default_is_the_reference(tmp_path):
+    train(
+        RUN | {"solver": {"method": "sox", "rule": "linear", "lr": 0.01}},
+        tmp_path,
+        overrides=["solver.samples_per_block=8"],
+    )
+    assert pd.read_parquet(tmp_path / "steps.parquet").lr[0] == 0.0025
+
+
+def test_a_script_takes_a_budget_written_as_a_power_of_ten():
+    assert "samples=4000," in as_script(config_file.override(RUN, ["budget.samples=4e3"]))
+
+
 def test_an_export_moved_to_another_shape_trains_with_the_values_it_printed(tmp_path, capsys):
     run_here(TINY | {"rules": "sqrt"}, tmp_path / "study")
     (moved,) = export(tmp_path / "study", overrides=["solver.blocks_per_step=16"])

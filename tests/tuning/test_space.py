@@ -109,8 +109,21 @@ def test_starts_come_first_and_must_fit_the_study(tmp_path):
     start = {"method": "msvr-v1", "rule": "constant", "lr": 0.5}
     run_here(TINY | {"search": {"start": [start]}}, tmp_path)
     assert load(tmp_path).trials.iloc[0][list(start)].to_dict() == start
-    with pytest.raises(InputError, match="add it to methods"):
+    with pytest.raises(InputError, match="outside the study's methods"):
         make_arms(space_of(TINY | {"search": {"start": [{"method": "bsgd"}]}}))
+
+
+def test_a_start_runs_under_a_method_and_rule_that_use_its_settings(tmp_path):
+    start = {"gamma_scale": 0.01, "offset": 0.05}
+    run_here(TINY | {"search": {"start": [start]}}, tmp_path)
+    assert load(tmp_path).trials.iloc[0][list(start)].to_dict() == start
+
+
+def test_a_rival_that_the_budget_cannot_run_is_refused():
+    space = space_of(TINY, "methods=msvr-v3", "rules=stagewise", "space.stages=[2, 20]", "compare.by=stages")
+    assert "at most 2 of the stages" in space.inputs.notes[0]
+    with pytest.raises(InputError, match=r"compare\.by has stages 20"):
+        make_arms(space)
 
 
 def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():

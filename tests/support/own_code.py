@@ -1,0 +1,46 @@
+"""Users' own models and problems, in the forms that they really take."""
+
+import torch
+from torch import nn
+from toys import Toy
+
+
+class Listed(nn.Module):
+    def __init__(self, outputs):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.zeros(64, outputs)), nn.Parameter(torch.zeros(outputs))
+        self.weights = [self.weight]
+
+    def forward(self, x):
+        return x.flatten(1) @ self.weights[0] + self.bias
+
+
+def model(shape, outputs, kind):
+    if kind == "listed":
+        return Listed(outputs)
+    layer = nn.LazyLinear(outputs) if kind == "lazy" else nn.Linear(64, outputs, dtype=torch.float64)
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+class Maximised(Toy):
+    mode = "max"
+
+    def evaluate(self, split):
+        return {"val": -self.exact_objective()}[split]
+
+
+class OwnGap(Toy):
+    metric = "gap"
+
+    def evaluate(self, split):
+        return self.exact_objective() + 100 * (split == "test")
+
+
+class NoSnapshots(Toy):
+    full_pass = Toy.__base__.full_pass
+
+
+def sized(blocks):
+    problem = NoSnapshots()
+    problem.num_blocks = blocks
+    return problem
