@@ -6,6 +6,7 @@ twice, the count of trials must be the budget's, every file must open, and no pr
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 import traceback
@@ -75,7 +76,7 @@ class ForkingLab(Lab):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("numbers", type=int, nargs="*", default=range(30), help="the faults to run; default: 0 to 29")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     tried: Counter[str] = Counter()
@@ -87,7 +88,7 @@ def main() -> None:
         for name in ("driver", "runner", "results", "report.page"):
             import_module(f"msvr.tuning.{name}")
         subject = None
-        for number in range(options.faults):
+        for number in options.numbers:
             name = list(FAULTS)[number % len(FAULTS)]
             subject = subject or faults.Subject(lab, lab.root / str(number), out=disk / str(number))
             tried[name] += 1
@@ -97,7 +98,8 @@ def main() -> None:
                 print(f"{number}: {name}: ok", file=sys.stderr)
             except Exception:
                 print(f"{number}: {name}: {traceback.format_exc()}", file=sys.stderr)
-                subject = None  # so that one failure counts once
+                shutil.rmtree(subject.out, ignore_errors=True)  # so that one failure counts once
+                subject = None
             lab.end(keep=1)
     print_table(("fault", "runs", "passed"), ((name, str(tried[name]), str(passed[name])) for name in tried))
     sys.exit(passed != tried)

@@ -17,20 +17,20 @@ from msvr.tuning import tune
 from msvr.tuning.samplers import Sampler
 from msvr.tuning.search import Search
 
-#: The default eight evaluations and pruner, on trials that take the worker almost no time.
+#: Trials of one evaluation, which take the worker almost no time.
 STUDY = {
     "data": {"name": "planted", "blocks": 8, "items": 4, "dim": 2},
     "methods": ["sox", "msvr-v2"],
     "rules": ["constant"],
     "space": {"blocks_per_step": 4, "samples_per_block": 4},
-    "budget": {"samples": 400},
+    "budget": {"samples": 100, "evaluations": 1},
     "search": {"sampler": "random", "pack": 1},
     "resources": {"workers": 1, "gpu": 0},
 }
-HEADER = ("trials", "evaluations a trial", "driver, ms a trial", "one TPE proposal at the end, ms")
+HEADER = ("trials", "driver, ms a trial", "one TPE proposal at the end, ms")
 
 
-def measure(trials: int) -> tuple[float, float, float]:
+def measure(trials: int) -> tuple[float, float]:
     seen: dict[str, Any] = {"sampler": 0.0}
     record, propose = Search.record, Sampler.propose
 
@@ -48,6 +48,7 @@ def measure(trials: int) -> tuple[float, float, float]:
 
     with (
         tempfile.TemporaryDirectory() as out,
+        patch("msvr.tuning.driver.write_report"),
         patch.object(Search, "record", timed_record),
         patch.object(Sampler, "propose", timed_propose),
     ):
@@ -57,7 +58,6 @@ def measure(trials: int) -> tuple[float, float, float]:
     for _ in range(10):
         tpe.propose(search.space, {}, search.journal.history(""))
     return (
-        sum(len(trial.evaluations) for trial in search.trials) / trials,
         1000 * (seen["last"] - seen["first"] - seen["sampler"]) / trials,
         100 * (time.process_time() - began),
     )
@@ -71,7 +71,7 @@ def main() -> None:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             rows.append(fresh.submit(measure, trials).result())
     print_table(HEADER, ((f"{n:,}", *(f"{x:.1f}" for x in row)) for n, row in zip(sizes, rows, strict=True)))
-    print(f"\nThe last costs {rows[-1][1] / rows[0][1]:.2f} times the first; the target is at most 2.")
+    print(f"\nThe last costs {rows[-1][0] / rows[0][0]:.2f} times the first; the target is at most 2.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -151,14 +152,19 @@ class Cluster:
 def _start(resources: Resources) -> None:
     import ray
     import torch
+    from ray._private.services import ConsolePopen
     from ray._private.utils import get_num_cpus
 
     here = {"CPU": float(get_num_cpus(override_docker_cpu_warning=True)), "GPU": torch.cuda.device_count()}
     gpu = 0 if resources.gpu == "auto" else resources.gpu
     if not room(here, resources.cpu, gpu):
         raise _too_small("this machine has", [here], resources.cpu, gpu)
+    # A signal to our process group must not reach Ray's servers: a driver whose server dies hangs for a minute.
+    # On Linux the kernel ends them with the driver. Elsewhere Ray relies on the group for that.
+    apart = partial(ConsolePopen, process_group=0) if sys.platform == "linux" else ConsolePopen
     try:  # Ray would also count GPUs that this build of torch cannot use
-        ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
+        with patch("ray._private.services.ConsolePopen", apart):
+            ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
         raise StudyError(f"Ray did not start: {cause(error)}") from None
 

@@ -143,9 +143,9 @@ class _Hooks(tune.Callback):
         pack, error = self.searcher.running.pop(trial.trial_id), self.actors.error
         memory = isinstance(error, OutOfMemoryError)
         why = "Ray killed it, since its node ran out of memory" if memory else cause(error)
+        say(f"lost a worker: {why}")
         if trial.trial_id in self.started:
             self.started.remove(trial.trial_id)
-            say(f"lost a worker: {why}")
             self.searcher.search.lost(pack, why, out_of_memory=memory)
             return
         self.failed_starts += 1

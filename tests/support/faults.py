@@ -148,8 +148,8 @@ def signal_driver(subject, random, number, *, group=False, local=False, early=Fa
         time.sleep(random.uniform(0, 4))
     else:
         driver = subject.run_up_to_a_moment(random, local=local)
-        assert not local or subject.log()[-1]["pid"] in driver.family()  # so none could be left unseen
-        assert local or subject.log()[-1]["pid"] in subject.lab.workers()
+        worker = subject.log()[-1]["pid"]  # it must be seen now, or it could be left behind unseen
+        driver.until(lambda: worker in (driver.family() if local else subject.lab.workers()), "its worker was seen")
     (os.killpg if group else os.kill)(driver.pid, number)
     driver.ends(CODES[number])
     if number != signal.SIGKILL:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from processes import BIN, Process, free_port, wait_for
 
+NOT_WORKERS = ("ray::IDLE", "ray::Dashboard", "ray::RuntimeEnv")
+
 
 class Lab:
     def __init__(self):
@@ -71,7 +73,9 @@ class Lab:
         return self._node(cpus, gpus, f"--address={self.address}", "--node-ip-address=127.0.0.1", env=joining)
 
     def workers(self):
-        return [pid for node in self.nodes for pid, name in node.family().items() if name.startswith("ray::_Inner")]
+        """Ray names a process after its latest task, so these are all that are not idle or Ray's own."""
+        named = {pid: name for node in self.nodes for pid, name in node.family().items() if name.startswith("ray::")}
+        return [pid for pid, name in named.items() if not name.startswith(NOT_WORKERS)]
 
     def check_idle(self):
         wait_for(lambda: not self.workers(), "the workers to end", 90)
