@@ -71,4 +71,5 @@ def test_an_autoscaler_is_asked_for_the_workers_and_waited_for(own_lab, tmp_path
     subject.reach(driver, 2)
     subject.gate(OPEN)
     assert "waiting for a node with 1 CPU and 1 GPU free" in driver.ends(0).stderr
-    assert subject.check().steps.node.nunique() == 2
+    subject.check()
+    assert len({entry["pid"] for entry in subject.log()[:2]}) == 2  # at once, and a node has room for one
