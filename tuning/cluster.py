@@ -3,10 +3,11 @@
 import json
 import logging
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -149,7 +150,21 @@ class Cluster:
         return int(total * self.gpu) or None
 
 
-def _start(resources: Resources) -> None:
+@contextmanager
+def _process_group() -> Iterator[int | None]:
+    """A process group for a local Ray, which ends with this context or with this process, however that dies.
+
+    Ray's servers must stand apart from a signal to our own group, since a driver whose server dies hangs for a
+    minute. And after a SIGKILL, Ray's agents would outlive the driver by a minute. Off Linux, Ray has its own way.
+    """
+    if sys.platform != "linux":
+        yield None
+        return
+    with subprocess.Popen(["sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0) as leader:
+        yield leader.pid
+
+
+def _start(resources: Resources, group: int | None) -> None:
     import ray
     import torch
     from ray._private.services import ConsolePopen
@@ -159,9 +174,7 @@ def _start(resources: Resources) -> None:
     gpu = 0 if resources.gpu == "auto" else resources.gpu
     if not room(here, resources.cpu, gpu):
         raise _too_small("this machine has", [here], resources.cpu, gpu)
-    # A signal to our process group must not reach Ray's servers: a driver whose server dies hangs for a minute.
-    # On Linux the kernel ends them with the driver. Elsewhere Ray relies on the group for that.
-    apart = partial(ConsolePopen, process_group=0) if sys.platform == "linux" else ConsolePopen
+    apart = ConsolePopen if group is None else partial(ConsolePopen, process_group=group)
     try:  # Ray would also count GPUs that this build of torch cannot use
         with patch("ray._private.services.ConsolePopen", apart):
             ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
@@ -199,13 +212,14 @@ def connect(address: str | None, resources: Resources) -> Iterator[Cluster]:
     own = not ray.is_initialized()
     if address in (None, "auto"):
         address = os.environ.get("RAY_ADDRESS") or address
-    with redirect_stdout(sys.stderr):  # Ray prints its events, and whatever workers print, among the results
+    # Ray prints its events, and whatever workers print, among the results.
+    with redirect_stdout(sys.stderr), ExitStack() as cleanup:
         try:
             with patch("ray._private.utils.set_sigterm_handler"):  # Ray's own would exit with code 15, or be lost
                 if own and address and address != "local":
                     _join(address)
                 elif own:
-                    _start(resources)
+                    _start(resources, cleanup.enter_context(_process_group()))
             yield Cluster(resources, own=own)
         except ray.exceptions.RayError as error:
             raise StudyError(f"lost the Ray cluster ({cause(error)}); the same command goes on from here") from None

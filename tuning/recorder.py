@@ -18,10 +18,11 @@ from .journal import Trial
 from .scoring import keep_model, score_test
 from .search import Search, weights_name
 
-#: The tables are rewritten at most this often, and take at most this share of the driver's time.
+#: Seconds between rewrites of the tables: at least the first, and the second for each of their rows, so that
+#: their share of the driver's time does not grow with the study.
 INTERVAL = 2.0
-SHARE = 0.02
-#: The share may be larger with the wait for a disk or an upload, since a kill loses what has not been uploaded.
+ROW_INTERVAL = 0.002
+#: The share of its time that the driver may wait for a disk or an upload.
 WAITING_SHARE = 0.1
 
 
@@ -104,7 +105,8 @@ class Recorder:
         folder.write("summary.json", record.to_json(self.summary))
         folder.publish()
         now = time.monotonic()
-        self._due = now + max(INTERVAL, (time.thread_time() - worked) / SHARE, (now - began) / WAITING_SHARE)
+        waited = now - began - (time.thread_time() - worked)
+        self._due = now + max(INTERVAL, ROW_INTERVAL * (len(steps) + len(ended)), waited / WAITING_SHARE)
 
     def _summarise(self, status: str, test: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from commands import TINY
-from local import run_here
 
 from msvr.tuning import record
+from msvr.tuning.serial import run_here
 
 HOSTILE = '<script>window.hacked=1</script><img src="x" onerror="window.hacked=1"><b>&amp;'
 RANDOM = {"sampler": "random", "pruner": "none"}

@@ -1,3 +1,0 @@
-from msvr.tuning.serial import run_here
-
-__all__ = ["run_here"]
