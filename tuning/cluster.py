@@ -20,6 +20,7 @@ from .errors import InputError, StudyError, cause
 #: Ray reads these as it is imported or started. What the user has set wins.
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it takes SIGTERM for a crash, and aborts three seconds later
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray's hook breaks the workers
 }
 #: Seconds between looks at the cluster's size, and between lines that say what a study waits for.

@@ -44,6 +44,7 @@ class Signals:
     @contextmanager
     def defer(self) -> Iterator[None]:
         """For work that must not be cut anywhere. A signal that came meanwhile raises at its end."""
+        self._install()  # a library may have set handlers of its own since
         self.deferred = True
         try:
             yield
