@@ -78,8 +78,12 @@ class Arm:
             key, points = next(iter(self._waiting.items()))
             pins, rest = points[:size], self._waiting.pop(key)[size:]
             self._waiting.update({key: rest} if rest else {})
+        elif opening := self._openings.pop(0) if self._openings else {}:
+            # TPE learns a method's rates once it has so many trials, so more would be spent blindly.
+            learns = self.space.study.search.pack == "auto" and self.space.study.search.sampler == "tpe"
+            pins = [opening] * (min(size, samplers.STARTUP) if learns else size)
         else:
-            pins = [self._openings.pop(0) if self._openings else {}] * size
+            pins = [{}] * size
         members: list[Trial] = []
         for pin in pins:
             shared = self.space.pack_key(members[0].point) if members else {}

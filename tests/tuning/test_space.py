@@ -135,6 +135,13 @@ def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():
     assert convolutional.largest_pack(None) == 1 < convolutional.largest_pack(2**28) < convolutional.largest_pack(2**36)
 
 
+def test_each_method_opens_with_a_small_pack(tmp_path):
+    run_here(TINY | {"methods": ["sox", "bsgd"], "budget": {"trials": 40, "samples": 400}}, tmp_path, workers=1)
+    packs = load(tmp_path).trials.groupby("pack").method.agg(["first", "size"])
+    assert packs["first"].tolist()[:2] == ["sox", "bsgd"]
+    assert packs["size"].tolist()[:3] == [6, 6, 10]
+
+
 def test_a_winner_at_the_edge_of_a_range_is_flagged():
     space = space_of(TINY, "space.lr={low: 0.01, high: 1, log: true}")
     point = {"method": "sox", "rule": "constant", "update": "plain", "alpha": 0.999}
