@@ -103,9 +103,10 @@ def add_piece(total: Tensor | None, blocks: Tensor, piece: Tensor, num_blocks: i
 
 def by_rows(function: Any, blocks: Tensor, u: Tensor) -> Tensor:
     """Call `outer`, `outer_gradient` or `project` once on (..., len(blocks), p) values, leading axes and all."""
-    flat = u.reshape(-1, u.shape[-1])
-    result: Tensor = function(blocks if len(flat) == len(blocks) else blocks.repeat(len(flat) // len(blocks)), flat)
-    return result.reshape(u.shape[:-1] + result.shape[1:])
+    shape = u.shape
+    copies = shape[:-2].numel()
+    result: Tensor = function(blocks if copies == 1 else blocks.repeat(copies), u.flatten(0, -2))
+    return result.reshape(shape[:-1] + result.shape[1:])
 
 
 def mean_outer(problem: Problem, blocks: Tensor, inner: Tensor) -> Tensor:
@@ -116,4 +117,4 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a small CPU tensor to the device without waiting for the work that is queued there."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+    return tensor if device.type == "cpu" else tensor.to(device)

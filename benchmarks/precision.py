@@ -13,8 +13,8 @@ from common import print_table
 from torch import Tensor, nn
 
 from msvr.algorithms import Solver
-from msvr.algorithms.objectives.auc import AUC
-from msvr.algorithms.objectives.supervised import Batch, Rows
+from msvr.algorithms.objectives.auc import AUC, TaskBatch
+from msvr.algorithms.objectives.supervised import Rows
 
 TASKS, STEPS = 100, 300
 BITS = {"float32": (23, 23), "TF32": (10, 23), "bf16": (7, 7)}
@@ -34,7 +34,7 @@ class Layer(nn.Linear):
 
 
 class WholeBatches(AUC):
-    def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
+    def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> TaskBatch:
         return self._weighted(blocks, self.data.x, self.data.y, torch.ones(1))
 
 

@@ -38,7 +38,7 @@ class Cox(Coupled):
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
         others = self.order[self.draw(self.at_risk[blocks], size, generator)]
         x = self.data.features(torch.cat([self.row[blocks, None], others], 1).flatten())
-        return Batch(x, x.new_empty(0), x.new_empty(0), separate=True)
+        return Batch(x, x.new_empty(0), x.new_empty(0))
 
     def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
         h = self.scores(batch.x)[..., 0, :].double().unflatten(-1, (len(blocks), -1))

@@ -35,14 +35,14 @@ class Labels(nn.Module):
         lift = 1 / positives.double() - 1 / negatives.double()
         chance = lift.new_full((len(y),), float((1 / negatives.double()).sum())).cpu()
         chance.index_add_(0, row.cpu(), lift[task].cpu())
-        self._chance = chance / chance.sum()
-        self._cumulative = self._chance.cumsum(0)
+        chance /= chance.sum()
+        self._rarity, self._cumulative = chance.reciprocal(), chance.cumsum(0)[:-1]
 
     def shared(self, size: int, generator: torch.Generator, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Rows for all tasks at once, and weights that make a weighted sum over them an unbiased sum over all."""
         points = torch.rand(size, generator=generator, dtype=torch.float64)
-        index = torch.searchsorted(self._cumulative, points).clamp_(max=self.rows - 1)
-        weight = self._chance.index_select(0, index).mul_(size).reciprocal_().to(dtype)
+        index = torch.searchsorted(self._cumulative, points)
+        weight = self._rarity.index_select(0, index).div_(size).to(dtype)
         return upload(index, self.row.device), upload(weight, self.row.device)
 
     def nth_positive(self, tasks: Tensor, n: Tensor) -> Tensor:

@@ -92,10 +92,6 @@ class Batch(NamedTuple):
     x: Tensor
     labels: Tensor
     weight: Tensor
-    #: The part of a term without rows that this batch carries: 1, or less for a piece of an exact pass.
-    share: float = 1.0
-    #: Each block has rows of its own, one block after another.
-    separate: bool = False
 
 
 class Supervised(Problem):
@@ -146,9 +142,9 @@ class Supervised(Problem):
         h: Tensor = self.model(x if self.augment is None else self.augment(x))
         if h.dim() == 1:
             h = h[:, None]
-        if h.shape[-2:] != (len(x), self.tasks):
+        if h.shape[-2:] != (x.shape[0], self.tasks):
             raise SettingError(f"the model must return shape ({len(x)}, {self.tasks}) here, not {tuple(h.shape)}")
-        return h.mT.to(x.dtype)
+        return h.mT if h.dtype == x.dtype else h.mT.to(x.dtype)
 
     def all_scores(self, rows: Rows) -> Tensor:
         return torch.cat([self.scores(rows.features(part)) for part in rows.chunks(self.rows_per_chunk)], -1)

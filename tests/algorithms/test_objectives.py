@@ -201,7 +201,7 @@ def test_shared_rows_serve_all_tasks_and_a_rare_label_often():
     problem = AUC(linear((1,), 2), Rows(torch.randn(1000, 1), y))
     batch = problem.sample(torch.arange(2), 400, torch.Generator().manual_seed(0))
     assert len(batch.x) == 400
-    assert batch.labels[0].sum() > 60
+    assert batch.positive[0].sum() > 60
 
 
 @pytest.mark.parametrize("seed", range(5))
