@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +28,18 @@ MSVR = str(Path(sys.executable).with_name("msvr"))
 
 def libauc_step() -> Iterator[Row]:
     problem = steps.ten_tasks(mlp, (784,), "cpu", hidden=[128])
-    model = torch.nn.Sequential(torch.nn.Linear(784, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
-    step = learner(model, 10, "libauc", {"lr": 0.01, "mode": "sgd", "margin": 1.0, "epoch_decay": 2e-3})
     x, y = problem.data.x, problem.data.y.float()
+    for update, mode in (("plain", "sgd"), ("adam", "adam")):
+        model = torch.nn.Sequential(torch.nn.Linear(784, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
+        step = learner(model, 10, "libauc", {"lr": 1e-4, "mode": mode, "margin": 1.0, "epoch_decay": 2e-3})
 
-    def theirs() -> None:
-        rows = torch.randint(len(x), (128,))
-        step(x[rows], y[rows])
+        def theirs(step: Any = step) -> None:
+            rows = torch.randint(len(x), (128,))
+            step(x[rows], y[rows])
 
-    times = race(Pack(problem, [steps.SETTINGS]).step, theirs)
-    yield row(
-        "a `sox` step; MLP 784-128, 10 tasks, 128 rows", "LibAUC's `MultiLabelAUCMLoss`, `PESG`", *times, faster=3
-    )
+        times = race(Pack(problem, [replace(steps.SETTINGS, update=update)]).step, theirs)
+        work = f"a `sox` step, `{update}`; MLP 784-128, 10 tasks, 128 rows"
+        yield row(work, f"LibAUC's `MultiLabelAUCMLoss` with `PESG`, `{mode}`", *times, faster=3)
 
 
 def watched(command: list[Any], log: Path) -> tuple[float, float, float]:
