@@ -66,7 +66,8 @@ def test_a_share_of_a_gpu_does_not_span_two():
 def test_usage_statistics_and_the_uv_hook_are_off_unless_asked_for(monkeypatch):
     monkeypatch.setattr(os, "environ", {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"})
     cluster.prepare_environment()
-    assert os.environ == {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"}
+    expected = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+    assert os.environ == expected | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"}
 
 
 @pytest.mark.parametrize(
