@@ -63,7 +63,7 @@ def compare(
 
     from .study import compare, default_out
 
-    location = out or f"{default_out(study)}-compare"
+    location = out or default_out(study, compare=True)
     flags = [
         f"compare.{key}={json.dumps(value)}" for key, value in {"by": by, "seeds": seeds}.items() if value is not None
     ]

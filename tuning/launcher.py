@@ -48,7 +48,7 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
     content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
     modules = {name: text for name, text in user_code.gather(checked).items() if not _is_launcher(text)}
     files = {"study.yaml": config_file.dump(content).encode(), **modules}
-    out = out or default_out(study).as_posix() + ("-compare" if compare else "")
+    out = out or default_out(study, compare=compare).as_posix()
     return HEADER + BODY.format(out=repr(out), files=pprint.pformat(files, width=120, sort_dicts=False))
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from msvr.algorithms.checker import check_problem
+from msvr.algorithms.costs import device_of
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised, convolves
 from msvr.algorithms.points import Points, evaluating
@@ -22,7 +23,7 @@ COPIES = 20
 
 
 def _one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, object]:
-    blocks = torch.arange(min(b1, problem.num_blocks), device=next(problem.parameters()).device)
+    blocks = torch.arange(min(b1, problem.num_blocks), device=device_of(problem))
     return blocks, problem.sample(blocks, b2, torch.Generator())
 
 

@@ -18,8 +18,9 @@ def read_study(study: config_file.Source | None, overrides: Iterable[str] = ()) 
     return config_file.validate(Study, config_file.override(config_file.read(study or DIGITS), overrides))
 
 
-def default_out(study: config_file.Source | None) -> Path:
-    return Path("runs") / (Path(study).stem if isinstance(study, str | Path) else "study" if study else "digits")
+def default_out(study: config_file.Source | None, *, compare: bool = False) -> Path:
+    name = Path(study).stem if isinstance(study, str | Path) else "study" if study else "digits"
+    return Path("runs") / (f"{name}-compare" if compare else name)
 
 
 def tune(
@@ -54,4 +55,4 @@ def compare(
     """As `tune`, with `budget.trials` for each rival, whose winners are then rerun on fresh seeds."""
     content = config_file.read(study or DIGITS)
     content["compare"] = content.get("compare") or {}
-    return tune(content, out or f"{default_out(study)}-compare", address=address, overrides=overrides)
+    return tune(content, out or default_out(study, compare=True), address=address, overrides=overrides)

@@ -56,7 +56,7 @@ class Training:
     def __init__(
         self, runs: Mapping[int, RunConfig], inputs: Inputs, device: torch.device, shapes: Sequence[Shape] = ()
     ) -> None:
-        self.members, self.run, self.device = list(runs), next(iter(runs.values())), device
+        self.members, self.run = list(runs), next(iter(runs.values()))
         solver = self.run.solver
         self.shapes = shapes or [Shape.model_validate([solver.blocks_per_step, solver.samples_per_block])]
         self.packs = []
