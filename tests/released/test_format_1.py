@@ -1,0 +1,169 @@
+"""What the first release wrote still opens, and what was written against it still runs.
+
+write_fixtures.py made format-1/ with commit c1ada56, in a folder named /project. Never write those files again.
+"""
+
+import inspect
+import json
+import runpy
+import shutil
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import yaml
+from faults import open_every_file
+from pydantic import BaseModel
+from typer.main import get_command
+
+from msvr.algorithms import Solver
+from msvr.tuning import build_problem, export, load, load_model, predict, train
+from msvr.tuning.cli import app
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.report import report
+
+FIXTURES = Path(__file__).with_name("format-1")
+
+
+def lines(name):
+    return [json.loads(line) for line in (FIXTURES / name).read_text().splitlines()]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A copy of the fixtures, as the working directory. So all its paths have moved."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "project"))
+    return Path.cwd()
+
+
+@pytest.mark.parametrize("name", ["study", "half-finished", "comparison"])
+def test_a_folder_opens_exports_and_reports(project, name):
+    record = load(name)
+    assert len(record.trials) == sum(record.summary["trials"].values()) > 0
+    assert export(name) == [yaml.safe_load((project / name / "best.yaml").read_text())]
+    assert f"trial {record.summary['best_trial']}" in report([name]).read_text()
+
+
+@pytest.mark.parametrize("file", ["study.yaml", "study/study.yaml"])
+def test_a_finished_study_is_left_as_it_is_and_then_extended(project, file):
+    before = load("study")
+    moved = ["data.path=churn.csv"]
+    assert run_here(read_study(file, moved), "study")["test"] == before.summary["test"]
+    pd.testing.assert_frame_equal(load("study").steps, before.steps)
+    run_here(read_study(file, [*moved, "budget.trials=12"]), "study")
+    after = load("study")
+    assert len(after.trials) == 12
+    assert after.study["space"] == before.study["space"]
+    assert list(after.trials) == list(before.trials)
+    pd.testing.assert_frame_equal(after.trials.head(6).drop(columns="config"), before.trials.drop(columns="config"))
+    open_every_file(project / "study")
+
+
+def test_a_half_finished_study_goes_on_from_its_checkpoint(project, monkeypatch):
+    from msvr.algorithms import Pack
+
+    steps, step = [], Pack.step
+    monkeypatch.setattr(Pack, "step", lambda pack: (steps.append(pack.t), step(pack)))
+    assert run_here("half-finished.yaml", "half-finished")["status"] == "finished"
+    assert min(steps) > 0
+    columns = ["trial", "step", "samples", "passes", "lr", "train_objective", "tracker_error", "value"]
+    expected = pd.read_parquet("half-finished-steps.parquet")
+    pd.testing.assert_frame_equal(load("half-finished").steps[columns], expected[columns], rtol=1e-9)
+    open_every_file(project / "half-finished")
+
+
+def test_a_comparison_keeps_its_verdict_and_takes_more_seeds(project):
+    before = load("comparison")
+    assert run_here("comparison.yaml", "comparison")["comparison"] == before.summary["comparison"]
+    summary = run_here(read_study("comparison.yaml", ["compare.seeds=3"]), "comparison")
+    assert [arm["n"] for arm in summary["comparison"]["arms"]] == [3, 3]
+    pd.testing.assert_frame_equal(load("comparison").seeds.head(4), before.seeds)
+
+
+@pytest.mark.parametrize("name", ["study", "train"])
+def test_a_model_gives_its_scores_without_its_training_data(name):
+    scores = predict(FIXTURES / name, FIXTURES / "new.csv")
+    pd.testing.assert_frame_equal(scores, pd.read_csv(FIXTURES / "scores.csv"), check_dtype=False, atol=1e-6)
+    assert not load_model(FIXTURES / name).training
+
+
+def test_an_exported_config_repeats_its_value(project):
+    summary = train("exported.yaml", "again", device="cpu", overrides=["data.path=churn.csv"])
+    expected = json.loads(Path("train/summary.json").read_text())
+    assert summary | {"seconds": 0} == pytest.approx(
+        summary | expected | {"seconds": 0, "format": summary["format"]}, abs=1e-6
+    )
+    assert summary["val"] == pytest.approx(load("study").summary["val"], abs=1e-6)
+
+
+def test_an_exported_script_trains_the_same_weights(project, monkeypatch):
+    script = project / "exported.py"
+    script.write_text(script.read_text().replace("/project", str(project)))
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
+    runpy.run_path(str(script))
+    torch.testing.assert_close(torch.load("problem.pt"), torch.load(FIXTURES / "problem.pt"), atol=1e-5, rtol=0)
+
+
+def test_every_objective_and_method_repeats_its_run(project):
+    for number, run in enumerate(lines("runs.jsonl")):
+        config = run.pop("config")
+        summary = train(config, f"run-{number}", device="cpu")
+        assert {key: summary[key] for key in run} == pytest.approx(run, abs=1e-6), config
+
+
+def test_a_solver_goes_on_from_its_state(project):
+    for saved in torch.load("solver-states.pt", weights_only=True):
+        solver = Solver(build_problem(saved["job"], "cpu"), **saved["settings"])
+        solver.load_state_dict(saved["state"])
+        for _ in range(7):
+            solver.step()
+        end = {"problem": solver.problem.state_dict(), "u": solver.u, "z": solver.z}
+        torch.testing.assert_close(end, saved["end"], atol=1e-6, rtol=0)
+
+
+def test_a_launcher_runs_its_study(project, monkeypatch):
+    """The study runs in this process here. test_ray_submit.py sends a launcher to a real cluster."""
+
+    def tune(study, out, *, address, overrides):
+        assert address == "auto"
+        run_here(read_study(study, overrides), out)
+
+    monkeypatch.setattr("msvr.tuning.commands.tune.tune", tune)
+    monkeypatch.setenv("HOME", str(project))
+    monkeypatch.setattr(sys, "argv", ["launcher.py", "--set", "budget.trials=2"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path("launcher.py")
+    assert len(load(project / "runs/half-finished").trials) == 2
+
+
+def check_like(thing, released, where):
+    if "parameters" in released:
+        now = list(inspect.signature(thing).parameters.values())
+        by_name = {parameter.name: parameter for parameter in now}
+        for place, (name, kind, optional) in enumerate(released["parameters"]):
+            parameter = by_name.pop(name)
+            assert kind != "POSITIONAL_OR_KEYWORD" or (now[place], parameter.kind.name) == (parameter, kind), where
+            assert not optional or parameter.default is not parameter.empty, where
+        assert all(new.default is not new.empty or "VAR" in new.kind.name for new in by_name.values()), where
+    for name, member in released.get("members", {}).items():
+        check_like(getattr(thing, name), member, f"{where}.{name}")
+    if keys := released.get("keys"):
+        named = getattr(thing, "_fields", None) or getattr(thing, "__dataclass_fields__", None)
+        assert set(keys) <= set(thing.model_fields if issubclass(thing, BaseModel) else named), where
+
+
+def test_every_released_name_takes_what_it_took():
+    for where, released in lines("names.jsonl"):
+        module, name = where.split(":")
+        check_like(getattr(import_module(module), name), released, where)
+
+
+def test_every_released_command_takes_its_flags():
+    commands = get_command(app).commands
+    for name, released in lines("commands.jsonl"):
+        flags = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert {flag for spellings in released for flag in spellings} <= flags, name
