@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .checker import check_problem
+    from .pack import Pack
     from .problem import Problem
     from .settings import Reference, SettingError, Settings, Target
-    from .solver import Pack, Solver
+    from .solver import Solver
 
 __all__ = ["Pack", "Problem", "Reference", "SettingError", "Settings", "Solver", "Target", "check_problem"]
 
-_HOMES = {"Pack": "solver", "Solver": "solver", "Problem": "problem", "check_problem": "checker"}
+_HOMES = {"Pack": "pack", "Solver": "solver", "Problem": "problem", "check_problem": "checker"}
 
 
 def __getattr__(name: str) -> Any:

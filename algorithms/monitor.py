@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from .costs import batch_rows, device_of, start_chunk
+from .pack import Pack
 from .points import evaluating
 from .problem import Problem, has_exact_pass, mean_outer, overrides
-from .solver import Pack
 
 # The fixed sample that stands in for an exact pass: at most so many blocks, in batches of so many items,
 # until about so many chunks of rows have gone through the model.
@@ -38,7 +38,7 @@ def measure(pack: Pack, *, validate: bool = True) -> list[Reading]:
 
     pack.start()
     with evaluating(problem), pack.points.own_randomness():
-        columns = pack.points.each(pack.state.w, read, pack.tracked(blocks))
+        columns = pack.points.each(pack.weights.now, read, pack.tracked(blocks))
     return [Reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 

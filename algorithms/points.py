@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,15 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from .problem import Problem
 from .settings import SettingError
+
+
+class Draw(NamedTuple):
+    """A step's inputs."""
+
+    blocks: Tensor
+    batch: Any
+    #: The seed of its dropout masks and augmentation, so that every point sees the same. None leaves the streams be.
+    masks: int | None = None
 
 
 class Points:
@@ -116,7 +125,10 @@ class Points:
             inner = self.problem.inner(blocks, batch)
         return inner.to(torch.promote_types(inner.dtype, torch.float32))
 
-    def _inner(self, values: Sequence[Tensor], members: int, blocks: Tensor, batch: Any) -> Tensor:
+    def _inner(self, values: Sequence[Tensor], members: int, draw: Draw) -> Tensor:
+        blocks, batch, masks = draw
+        if masks is not None:
+            self.reseed(masks)
         if members == 1 or self.problem.broadcasts:
             return self._call(blocks, batch)
 
@@ -127,42 +139,31 @@ class Points:
         result: Tensor = torch.vmap(one, randomness="same")(*values)
         return result
 
-    def value(self, point: Tensor, blocks: Tensor, batch: Any) -> Tensor:
+    def value(self, point: Tensor, draw: Draw) -> Tensor:
         """g on the batch: (members, blocks, p)."""
         with torch.no_grad(), self._at(self.leaves(point), len(point)) as values:
-            return _checked(self._inner(values, len(point), blocks, batch), len(point), blocks)
+            return _checked(self._inner(values, len(point), draw), len(point), draw.blocks)
 
-    def gradient(
-        self, point: Tensor, blocks: Tensor, batch: Any, slope: Tensor | Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """g on the batch, and the gradient of ``Σ slope · g``. The slope may be a function of g."""
-        with torch.enable_grad(), self._at(self.leaves(point), len(point)) as values:
-            inner = self._inner(values, len(point), blocks, batch)
-            return self._pull_back(inner, values, len(point), blocks, slope)
+    def gradient(self, point: Tensor, draw: Draw, slope: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """g on the batch, and the gradient of ``Σ s · g``, where s is `slope(g)` and held constant."""
+        with self._at(self.leaves(point), len(point)) as values:
+            with torch.enable_grad():
+                inner = self._inner(values, len(point), draw)
+            g = _checked(inner.detach(), len(point), draw.blocks)
+            return g, _flat_gradient(inner, values, len(point), slope(g).reshape(inner.shape))
 
-    def gradient_and_tangent(
-        self, point: Tensor, direction: Tensor, blocks: Tensor, batch: Any, slope: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `gradient`, and third the derivative of g along `direction`."""
+    def gradient_along(
+        self, point: Tensor, direction: Tensor, draw: Draw, slope: Callable[[Tensor, Tensor], Tensor]
+    ) -> Tensor:
+        """The gradient as above, where `slope` also gets the derivative of g along `direction`."""
         leaves = self.leaves(point)
         with torch.enable_grad(), forward_ad.dual_level():
             duals = [forward_ad.make_dual(x, d.detach()) for x, d in zip(leaves, self.split(direction), strict=True)]
             with self._replaced(duals):
-                inner, tangent = forward_ad.unpack_dual(self._inner(duals, len(point), blocks, batch))
-        value, gradient = self._pull_back(inner, leaves, len(point), blocks, slope)
-        return value, gradient, torch.zeros_like(value) if tangent is None else tangent.detach().view_as(value)
-
-    def _pull_back(
-        self,
-        inner: Tensor,
-        values: Sequence[Tensor],
-        members: int,
-        blocks: Tensor,
-        slope: Tensor | Callable[[Tensor], Tensor],
-    ) -> tuple[Tensor, Tensor]:
-        value = _checked(inner.detach(), members, blocks)
-        weights = slope if isinstance(slope, Tensor) else slope(value)
-        return value, _flat_gradient(inner, values, members, weights.view(inner.shape))
+                inner, tangent = forward_ad.unpack_dual(self._inner(duals, len(point), draw))
+        g = _checked(inner.detach(), len(point), draw.blocks)
+        along = torch.zeros_like(g) if tangent is None else tangent.detach().view_as(g)
+        return _flat_gradient(inner, leaves, len(point), slope(g, along).reshape(inner.shape))
 
     def each(self, point: Tensor, function: Callable[..., Sequence[Tensor]], *arguments: Tensor) -> list[Tensor]:
         """Run a pass over all members, as many at a time as the problem takes, and join its results.

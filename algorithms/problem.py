@@ -26,14 +26,21 @@ class Problem(nn.Module):
     #: The name of what `evaluate` returns, and whether "min" or "max" is better.
     metric: str = "objective"
     mode: str = "min"
+    #: False if `evaluate` gives one value for "val" and "test".
+    has_splits: bool = True
     #: True if every method also works when each parameter has a leading axis of members, and then gives its
     #: result that axis. A pack of such a problem skips `vmap`, and takes `members_per_pass` through an exact pass.
     broadcasts: bool = False
     members_per_pass: int = 1
+    #: So many steps' batches are drawn early, and given to `prefetch`.
+    steps_ahead: int = 0
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Any:
         """Draw `size` items for each of `blocks`, as any batch object. The generator is on the CPU."""
         raise NotImplementedError(f"{type(self).__name__} needs sample(blocks, size, generator)")
+
+    def prefetch(self, batch: Any) -> None:
+        """Begin to load a batch that a later step will use. Called only if `steps_ahead` is set."""
 
     def inner(self, blocks: Tensor, batch: Any) -> Tensor:
         """Estimate g on the batch: (len(blocks), p), differentiable in w."""
@@ -107,6 +114,28 @@ def by_rows(function: Any, blocks: Tensor, u: Tensor) -> Tensor:
     copies = shape[:-2].numel()
     result: Tensor = function(blocks if copies == 1 else blocks.repeat(copies), u.flatten(0, -2))
     return result.reshape(shape[:-1] + result.shape[1:])
+
+
+class Outer:
+    """A problem's f, on a pack's (members, blocks, p) values."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._projects = problem, overrides(problem, "project")
+
+    def project(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return by_rows(self._problem.project, blocks, u) if self._projects else u
+
+    def slope(self, blocks: Tensor, u: Tensor) -> Tensor:
+        return by_rows(self._problem.outer_gradient, blocks, u)
+
+    def slope_at_value(self, blocks: Tensor, g: Tensor) -> Tensor:
+        return self.slope(blocks, self.project(blocks, g))
+
+
+def saved_buffers(problem: Problem) -> dict[str, Tensor]:
+    """The problem's persistent buffers, such as BatchNorm's running statistics."""
+    saved = problem.state_dict(keep_vars=True)
+    return {name: buffer for name, buffer in problem.named_buffers() if name in saved}
 
 
 def mean_outer(problem: Problem, blocks: Tensor, inner: Tensor) -> Tensor:

@@ -24,7 +24,20 @@ class Rates(NamedTuple):
     steps_per_visit: float  # m/B1
 
 
-def window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> list[Rates]:
+class RateTable:
+    def __init__(self, schedules: Sequence[Schedule]) -> None:
+        self._schedules, self._first = schedules, -1
+        self._rates: list[Rates] = []
+
+    def at(self, t: int, w: Tensor, u: Tensor) -> Rates:
+        """The rates of the step that follows `t` done steps, in the dtypes of the weights and the tracker."""
+        first = t - t % WINDOW
+        if first != self._first:
+            self._first, self._rates = first, _window(self._schedules, first, w, u)
+        return self._rates[t - first]
+
+
+def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> list[Rates]:
     """The rates of the WINDOW steps from `first` on."""
     table = torch.stack([_member_window(schedule, first) for schedule in schedules], -1)
     lr, alpha, beta, gamma, log_keep = upload(table, w.device).unsqueeze(-1)

@@ -13,12 +13,17 @@ from .methods import METHODS
 Scales = tuple[float, float, float]
 
 
-class Shape(NamedTuple):
+class RunShape(NamedTuple):
+    """All of a run's size that a rule may depend on."""
+
     m: int
     n: float
     b1: int
     b2: int
     steps: int
+
+
+Shape = RunShape  # a released name
 
 
 class Knobs(NamedTuple):
@@ -29,47 +34,47 @@ class Knobs(NamedTuple):
     exponents: tuple[Scales, Scales, Scales] = ((0, 0, 0), (0, 0, 0), (0, 0, 0))
 
 
-def constant(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def constant(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     return 1.0, 1.0, 1.0
 
 
-def cosine(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def cosine(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     return (1 + math.cos(math.pi * min(t / shape.steps, 1))) / 2, 1.0, 1.0
 
 
-def sqrt(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def sqrt(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     return math.sqrt(shape.b1 * shape.b2), 1.0, 1.0
 
 
-def linear(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def linear(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     return shape.b1 * shape.b2, shape.b1 * shape.b2, shape.b2
 
 
-def theorem_v1(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def theorem_v1(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     m, _, b1, b2, steps = shape
     tau = knobs.offset * steps + t
     lr = min(math.sqrt(min(b1, b2) / tau), (b1 * math.sqrt(b2) / m) ** (2 / 3) * tau ** (-1 / 3))
     return lr, lr, (m * lr / b1) ** 2
 
 
-def theorem_v2(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def theorem_v2(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     m, _, b1, b2, steps = shape
     lr = (b1 * math.sqrt(b2) / m) ** (2 / 3) * (knobs.offset * steps + t) ** (-1 / 3)
     beta = (m * lr / b1) ** 2
     return lr, b1 * beta / m, beta
 
 
-def theorem_v3(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def theorem_v3(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     m, n, b1, b2, _ = shape
     return b1 * math.sqrt(b2 / n) / m, b1 * b2 / (m * n), b2 / n
 
 
-def pl(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def pl(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     m, _, b1, b2, _ = shape
     return b1 * math.sqrt(b2 * knobs.gap) / m, b1 * b2 * knobs.gap / m, b2 * knobs.gap
 
 
-def power(shape: Shape, t: int, knobs: Knobs) -> Scales:
+def power(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     age = knobs.offset + t / shape.steps
     lr, alpha, beta = (shape.b1**a * shape.b2**b * age**-c for a, b, c in knobs.exponents)
     return lr, alpha, beta
@@ -77,7 +82,7 @@ def power(shape: Shape, t: int, knobs: Knobs) -> Scales:
 
 @dataclass(frozen=True)
 class Rule:
-    scales: Callable[[Shape, int, Knobs], Scales]
+    scales: Callable[[RunShape, int, Knobs], Scales]
     #: The settings that only this rule reads.
     settings: tuple[str, ...] = ()
     #: The scales change within a stage.

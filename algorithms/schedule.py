@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from .rules import EXPONENTS, Knobs, Scales, Shape
+from .rules import EXPONENTS, Knobs, RunShape, Scales
 from .settings import COUNT, Reference, SettingError, Settings, applies
 
 RATES = ("lr", "alpha", "beta")
@@ -43,7 +43,7 @@ class Schedule:
 
         reference = settings.reference or Reference()
         b1, b2 = settings.blocks_per_step, settings.samples_per_block
-        self.shape = Shape(costs.m, costs.n, b1, b2, steps or self._steps_for(costs, samples))
+        self.shape = RunShape(costs.m, costs.n, b1, b2, steps or self._steps_for(costs, samples))
         there = (reference.samples, reference.steps) if reference.samples or reference.steps else (samples, steps)
         reference_shape = self.shape._replace(
             b1=reference.blocks_per_step or b1,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from .methods import METHODS, Method
 from .rules import EXPONENTS, RULE_NAMES, RULES, Rule, resolve
-from .trackers import LATEST, MSVR
+from .trackers import CorrectedAverage, Latest
 
 MAX_STAGES = 100
 MAX_BATCH = 10_000_000
@@ -208,9 +208,9 @@ def applies(name: str, method: str, rule: str) -> bool:
     if any(name in entry.settings for entry in RULES.values()):
         return name in RULES[resolve(rule, method)].settings
     return {
-        "beta": parts.tracker is not LATEST,
-        "gamma": parts.tracker is MSVR,
-        "gamma_scale": parts.tracker is MSVR,
+        "beta": parts.tracker is not Latest,
+        "gamma": parts.tracker is CorrectedAverage,
+        "gamma_scale": parts.tracker is CorrectedAverage,
         "correction": parts.tracker.corrects,
         "snapshot_every": parts.snapshots,
     }.get(name, True)

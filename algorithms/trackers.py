@@ -1,48 +1,118 @@
-"""Trackers: how the estimate u ≈ g(w) of the drawn blocks moves. Tensors are (members, blocks, p)."""
+"""Trackers: how the estimate u ≈ g(w) of the drawn blocks moves. Importing this module does not import torch.
+
+Tensors are (members, blocks, p).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from .part import Part
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from .problem import Outer
     from .rates import Rates
 
 
-@dataclass(frozen=True)
-class Tracker:
-    #: (u, fresh, change, rates) → the new rows. `change` is g(w_t) − g(w_{t−1}) on one batch, if `corrects`.
-    move: Callable[[Tensor, Tensor, Tensor, Rates], Tensor]
-    corrects: bool = False
-    #: The rows that were not drawn shrink by 1 − β.
-    decays: bool = False
-    #: The gradient estimate uses this step's rows, and not those from before it.
-    immediate: bool = False
+class Tracker(Part):
+    """Keeps `u` for all blocks. A lagged one also keeps `u_before`, the same one step earlier."""
+
+    keeps: tuple[str, ...] = ("u", "u_before")
+    #: Whether `move` needs `change`, which is g(w_t) − g(w_{t−1}) on one batch.
+    corrects = False
+    #: Whether the gradient is weighted at this step's rows, and not at those from before it.
+    immediate = False
+
+    def __init__(self, outer: Outer, *, lagged: bool = False, state: dict[str, Any] | None = None) -> None:
+        super().__init__(state)
+        self.outer, self.lagged = outer, lagged
+        #: The only rows in which `u_before` differs from `u`. Copying just these keeps a step's work apart from m.
+        self.last_blocks: Tensor | None = None
+
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+        """The new rows, before they are projected."""
+        raise NotImplementedError
+
+    def begin(self, u: Tensor) -> None:
+        self._begin("u", u)
+
+    def _begin(self, name: str, tensor: Tensor) -> None:
+        self.state[name] = tensor
+        if self.lagged:
+            self.state[f"{name}_before"] = tensor.clone()
+
+    def read(self, blocks: Tensor, *, before: bool = False) -> Tensor:
+        """The rows as of the last step, or of the one before it."""
+        return self.state["u_before" if before else "u"].index_select(1, blocks)
+
+    def write(self, blocks: Tensor, rows: Tensor, rates: Rates) -> None:
+        self._write("u", blocks, rows)
+        self.last_blocks = blocks
+
+    def _write(self, name: str, blocks: Tensor, rows: Tensor) -> None:
+        table, last = self.state[name], self.last_blocks
+        if self.lagged and last is not None:
+            self.state[f"{name}_before"].index_copy_(1, last, table.index_select(1, last))
+        table.index_copy_(1, blocks, rows)
+
+    def restart(self, member: int, u: Tensor) -> None:
+        """Let a member go on from these rows as from a start."""
+        for name, tensor in self.state.items():
+            tensor[member] = u if name in ("u", "u_before") else 0
 
 
-def _latest(u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
-    return fresh
+class Latest(Tracker):
+    """u ← fresh"""
+
+    immediate = True
+
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+        return fresh
 
 
-def _average(u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
-    """(1−β) u + β fresh"""
-    return u.lerp(fresh, rates.beta)
+class Average(Tracker):
+    """u ← (1−β) u + β fresh"""
+
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+        return u.lerp(fresh, rates.beta)
 
 
-def _msvr(u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
-    """(1−β) u + β fresh + γ change"""
-    return u.lerp(fresh, rates.beta).addcmul_(change, rates.gamma)
+class CorrectedAverage(Tracker):
+    """u ← (1−β) u + β fresh + γ change"""
+
+    corrects = True
+
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+        return u.lerp(fresh, rates.beta).addcmul_(change, rates.gamma)
 
 
-def _storm(u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
-    """(1−β) u + (m/B1)(β fresh + (1−β) change)"""
-    return (u * (1 - rates.beta)).add_(change.lerp(fresh, rates.beta), alpha=rates.steps_per_visit)
+class Storm(Tracker):
+    """u ← (1−β) u + (m/B1)(β fresh + (1−β) change), and the rows that were not drawn shrink by 1−β.
 
+    A row shrinks when it is read, by exp(clock − its stamp). The clock sums log(1−β), in float64.
+    """
 
-LATEST = Tracker(_latest, immediate=True)
-AVERAGE = Tracker(_average)
-MSVR = Tracker(_msvr, corrects=True)
-STORM = Tracker(_storm, corrects=True, decays=True)
+    keeps = (*Tracker.keeps, "clock", "clock_before", "stamp", "stamp_before")
+    corrects = True
+
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+        return (u * (1 - rates.beta)).add_(change.lerp(fresh, rates.beta), alpha=rates.steps_per_visit)
+
+    def begin(self, u: Tensor) -> None:
+        super().begin(u)
+        self._begin("clock", u.new_zeros((len(u), 1, 1)).double())
+        self._begin("stamp", u.new_zeros((*u.shape[:2], 1)).double())
+
+    def read(self, blocks: Tensor, *, before: bool = False) -> Tensor:
+        clock, stamp = (self.state[f"{name}_before" if before else name] for name in ("clock", "stamp"))
+        rows = super().read(blocks, before=before).mul_((clock - stamp.index_select(1, blocks)).exp_())
+        return self.outer.project(blocks, rows)
+
+    def write(self, blocks: Tensor, rows: Tensor, rates: Rates) -> None:
+        clock = self.state["clock"]
+        if self.lagged:
+            self.state["clock_before"].copy_(clock)
+        self._write("stamp", blocks, clock.add_(rates.log_keep).expand(-1, len(blocks), -1))
+        super().write(blocks, rows, rates)

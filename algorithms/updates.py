@@ -1,61 +1,93 @@
-"""Updates: how a direction d moves the weights, in place. Tensors are (members, weights)."""
+"""Updates: how the direction d = z + λw moves the weights, in place."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .state import State
+from .part import Part
+from .settings import Settings
 
 RHO = 0.01
 DELTA = 1e-8
 
 
-def _plain(state: State, d: Tensor, lr: Tensor, scratch: Tensor) -> None:
-    state.w.addcmul_(d, lr, value=-1)
+class Update(Part):
+    """w ← w − η d. `decay` is λ and `clip` the largest ‖d‖; like η they are (members, 1), or None if unused."""
+
+    #: Whether η is divided by ‖d‖ + δ.
+    normalises = False
+
+    def __init__(self, state: dict[str, Any] | None = None) -> None:
+        super().__init__(state)
+        self.decay: Tensor | None = None
+        self.clip: Tensor | None = None
+
+    def set_members(self, members: Sequence[Settings], w: Tensor) -> None:
+        decays = [m.weight_decay + (m.target.weight_decay if m.target else 0) for m in members]
+        clips = [m.clip or torch.inf for m in members]
+        self.decay = w.new_tensor(decays)[:, None] if any(decays) else None
+        self.clip = w.new_tensor(clips)[:, None] if any(m.clip for m in members) else None
+
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        """Create the state, from the first weights and gradient estimate."""
+
+    def apply(self, w: Tensor, z: Tensor, lr: Tensor) -> None:
+        d = self.direction(w, z)
+        if self.clip is not None:
+            d = d * (self.clip / d.norm(dim=1, keepdim=True)).clamp_(max=1)
+        self.move(w, d, lr / (d.norm(dim=1, keepdim=True) + DELTA) if self.normalises else lr)
+
+    def direction(self, w: Tensor, z: Tensor) -> Tensor:
+        """d, before it is clipped. This is also where the state moves."""
+        return z if self.decay is None else z.addcmul(w, self.decay)
+
+    def move(self, w: Tensor, d: Tensor, lr: Tensor) -> None:
+        w.addcmul_(d, lr, value=-1)
 
 
-def _normalised(state: State, d: Tensor, lr: Tensor, scratch: Tensor) -> None:
-    state.w.addcmul_(d, lr / (d.norm(dim=1, keepdim=True) + DELTA), value=-1)
+class Normalised(Update):
+    """w ← w − η d / (‖d‖ + δ)"""
+
+    normalises = True
 
 
-def _adam(state: State, d: Tensor, lr: Tensor, scratch: Tensor) -> None:
-    _divide(state.w, d, state.h, lr, scratch)
+class Adam(Update):
+    """h ← (1−ρ) h + ρ d², from h_0 = d_0², and w ← w − η d / (√h + δ)"""
+
+    keeps: tuple[str, ...] = ("h",)
+    _scratch: Tensor | None = None
+
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        self.state["h"] = super().direction(w, z).square()
+
+    def direction(self, w: Tensor, z: Tensor) -> Tensor:
+        d = super().direction(w, z)
+        self.state["h"].mul_(1 - RHO).addcmul_(d, d, value=RHO)
+        return d
+
+    def second_moment(self) -> Tensor:
+        return self.state["h"]
+
+    def move(self, w: Tensor, d: Tensor, lr: Tensor) -> None:
+        if self._scratch is None or self._scratch.shape != w.shape:
+            self._scratch = torch.empty_like(w)
+        root = torch.sqrt(self.second_moment(), out=self._scratch).add_(DELTA)
+        super().move(w, torch.div(d, root, out=root), lr)
 
 
-def _amsgrad(state: State, d: Tensor, lr: Tensor, scratch: Tensor) -> None:
-    _divide(state.w, d, torch.maximum(state.h_max, state.h, out=state.h_max), lr, scratch)
+class AMSGrad(Adam):
+    """As `Adam`, with the largest h so far."""
+
+    keeps = ("h", "h_max")
+
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        super().begin(w, z)
+        self.state["h_max"] = self.state["h"].clone()
+
+    def second_moment(self) -> Tensor:
+        return torch.maximum(self.state["h_max"], self.state["h"], out=self.state["h_max"])
 
 
-def _divide(w: Tensor, d: Tensor, h: Tensor, lr: Tensor, scratch: Tensor) -> None:
-    torch.sqrt(h, out=scratch).add_(DELTA)
-    w.addcmul_(torch.div(d, scratch, out=scratch), lr, value=-1)
-
-
-UPDATES: dict[str, Callable[[State, Tensor, Tensor, Tensor], None]] = {
-    "plain": _plain,
-    "normalised": _normalised,
-    "adam": _adam,
-    "amsgrad": _amsgrad,
-}
-
-
-def begin(update: str, state: State, decay: Tensor | None) -> None:
-    """Create what the update keeps between steps: h_0 = (z_0 + λ w_1)²."""
-    if update in ("adam", "amsgrad"):
-        state.h = _direction(state, decay).square()
-    if update == "amsgrad":
-        state.h_max = state.h.clone()
-
-
-def apply(update: str, state: State, lr: Tensor, decay: Tensor | None, clip: Tensor | None, scratch: Tensor) -> None:
-    d = _direction(state, decay)
-    if state.has("h"):
-        state.h.mul_(1 - RHO).addcmul_(d, d, value=RHO)
-    if clip is not None:
-        d = d * (clip / d.norm(dim=1, keepdim=True)).clamp_(max=1)
-    UPDATES[update](state, d, lr, scratch)
-
-
-def _direction(state: State, decay: Tensor | None) -> Tensor:
-    return state.z if decay is None else state.z.addcmul(state.w, decay)
+UPDATES: dict[str, type[Update]] = {"plain": Update, "normalised": Normalised, "adam": Adam, "amsgrad": AMSGrad}

@@ -22,7 +22,8 @@ from typing import IO, Any
 
 from common import print_table
 
-from msvr.tuning import cli, cluster
+from msvr.tuning import cli
+from msvr.tuning.backends import cluster
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import faults
@@ -85,12 +86,13 @@ def main() -> None:
         lab.head(cpus=1)
         os.environ.update(lab.env)  # before Ray is imported
         cluster.prepare_environment()
-        for name in ("driver", "runner", "results", "report.page"):
+        for name in ("commands.driver", "backends.ray_tune", "commands.results", "report.page"):
             import_module(f"msvr.tuning.{name}")
         subject = None
         for number in options.numbers:
             name = list(FAULTS)[number % len(FAULTS)]
             subject = subject or faults.Subject(lab, lab.root / str(number), out=disk / str(number))
+            subject.recovers_on_ray = True
             tried[name] += 1
             try:
                 FAULTS[name](subject, Random(f"{options.seed} {number}"))

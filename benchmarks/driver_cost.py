@@ -14,8 +14,8 @@ from unittest.mock import patch
 from common import print_table
 
 from msvr.tuning import tune
-from msvr.tuning.samplers import Sampler
-from msvr.tuning.search import Search
+from msvr.tuning.search.samplers import Sampler
+from msvr.tuning.search.state import SearchState
 
 #: Trials of one evaluation, which take the worker almost no time.
 STUDY = {
@@ -32,9 +32,9 @@ HEADER = ("trials", "driver, ms a trial", "one TPE proposal at the end, ms")
 
 def measure(trials: int) -> tuple[float, float]:
     seen: dict[str, Any] = {"sampler": 0.0}
-    record, propose = Search.record, Sampler.propose
+    record, propose = SearchState.record, Sampler.propose
 
-    def timed_record(search: Search, *arguments: Any) -> Any:
+    def timed_record(search: SearchState, *arguments: Any) -> Any:
         seen.setdefault("first", time.process_time())
         going_on = record(search, *arguments)
         seen.update(last=time.process_time(), search=search)
@@ -48,8 +48,8 @@ def measure(trials: int) -> tuple[float, float]:
 
     with (
         tempfile.TemporaryDirectory() as out,
-        patch("msvr.tuning.driver.write_report"),
-        patch.object(Search, "record", timed_record),
+        patch("msvr.tuning.commands.driver.write_report"),
+        patch.object(SearchState, "record", timed_record),
         patch.object(Sampler, "propose", timed_propose),
     ):
         tune(STUDY, out, overrides=[f"budget.trials={trials}"])

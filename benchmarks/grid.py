@@ -10,8 +10,9 @@ from typing import Any
 
 from common import ROOT, arguments, print_table, real_sets
 
-from msvr.tuning import config_file, load
-from msvr.tuning.serial import run_here
+from msvr.tuning import load
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config import config_file
 
 SEEDS = range(3)
 

@@ -11,10 +11,11 @@ from typing import Any
 from common import ROOT, arguments, print_table, real_sets, span
 from figures import draw_curves
 
-from msvr.tuning import config_file, load
-from msvr.tuning.record import Record
-from msvr.tuning.serial import run_here
-from msvr.tuning.statistics import interval, paired
+from msvr.tuning import load
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config import config_file
+from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.storage.record import Record
 
 ORDER = [("msvr-v1", "sox"), ("msvr-v2", "msvr-v1"), ("msvr-v3", "msvr-v2")]
 #: The paper's step sizes are far too small for short runs, so every rival gets the same wider search.

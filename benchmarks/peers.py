@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from msvr.datasets.load import load_dataset
-from msvr.tuning.study import read_study
+from msvr.tuning.config.config_file import read_study
 
 SPACES = {
     "libauc": {

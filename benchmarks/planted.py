@@ -4,8 +4,8 @@ from common import ROOT, arguments, print_table
 from figures import draw_curves
 
 from msvr.tuning import load
-from msvr.tuning.serial import run_here
-from msvr.tuning.study import read_study
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
 
 TARGETS = {"bsgd": "stalls near 1e-2", "msvr-v2": "5e-4", "msvr-v3": "1e-10"}
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from msvr.algorithms import Solver
 from msvr.algorithms.objectives.auc import AUC, TaskBatch
-from msvr.algorithms.objectives.supervised import Rows
+from msvr.algorithms.rows import Rows
 
 TASKS, STEPS = 100, 300
 BITS = {"float32": (23, 23), "TF32": (10, 23), "bf16": (7, 7)}

@@ -21,7 +21,7 @@ from steps import Row, row
 
 from msvr.algorithms import Pack
 from msvr.algorithms.models.dense import mlp
-from msvr.tuning import config_file
+from msvr.tuning.config import config_file
 
 MSVR = str(Path(sys.executable).with_name("msvr"))
 

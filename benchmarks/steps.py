@@ -18,8 +18,8 @@ from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.objectives.auc import AUC
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.objectives.supervised import Rows
 from msvr.algorithms.points import without_tf32
+from msvr.algorithms.rows import Rows
 
 HEADER = ("work", "against", "ours", "theirs", "ratio", "target", "holds")
 #: All 10 tasks on 128 shared rows, with the update that studies use. No snapshot falls within a measurement.

@@ -12,7 +12,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
-from msvr.tuning.serial import run_here
+from msvr.tuning.commands.tune import run_here
 
 #: Logistic regression's test score on other splits of the same sets.
 FLOORS = {

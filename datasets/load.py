@@ -16,7 +16,7 @@ from msvr.datasets.spec import DataConfig, DataError, Dialect
 def load_dataset(config: DataConfig) -> Dataset:
     """Read, check, split and encode the data. Bad input raises a one-line DataError."""
     if config.path is not None:
-        from msvr.datasets.tabular import load_files
+        from msvr.datasets.tabular.training_rows import load_files
 
         try:
             return load_files(config.path, config)
@@ -24,7 +24,7 @@ def load_dataset(config: DataConfig) -> Dataset:
             raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
     if config.name is None or config.name == "planted":
         raise DataError("planted data has no rows to load: it is a Problem of its own")
-    from msvr.datasets.images import load_digits, load_image_set
+    from msvr.datasets.images.named_sets import load_digits, load_image_set
 
     return load_digits(config) if config.name == "digits" else load_image_set(config.name, config)
 
@@ -34,7 +34,7 @@ def load_features(path: Path, preprocessing: dict[str, Any], options: dict[str, 
 
     `options` holds keys of `Dialect`, such as `encoding` or `decimal`, for a file that needs them.
     """
-    from msvr.datasets.scoring import read_new_rows
+    from msvr.datasets.tabular.new_rows import read_new_rows
 
     try:
         Dialect(**options or {})

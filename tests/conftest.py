@@ -1,6 +1,15 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Test files run side by side, one to a core. Threads that spin while they wait would slow them all many times over.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files first, so that no core is left with one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("ray") is None)
 
 
 @pytest.fixture(scope="session")

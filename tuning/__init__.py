@@ -6,12 +6,13 @@ from typing import Any
 _NAMES = {
     "config": "Budget Compare Confirm Metric Model Objective Range Resources RunBudget RunConfig Search Shape Study",
     "errors": "InputError Interrupted StudyError",
-    "exporting": "export",
-    "problems": "build_problem",
-    "record": "load",
-    "scoring": "load_model predict",
-    "single": "train",
-    "study": "compare tune",
+    "commands.export": "export",
+    "commands.predict": "predict",
+    "training.problems": "build_problem",
+    "storage.record": "load",
+    "training.saved_model": "load_model",
+    "commands.train": "train",
+    "commands.tune": "compare tune",
     "trainables": "BSGDTrainable MSVRTrainable MSVRv1Trainable MSVRv2Trainable MSVRv3Trainable SOXTrainable "
     "StagewiseTrainable VariantV1Trainable VariantV2Trainable VariantV3Trainable",
 }

@@ -42,7 +42,7 @@ class Format(StrEnum):
 @app.command()
 def tune(study: StudyFile = None, out: Out = None, address: Address = None, sets: Sets = None) -> None:
     """Run a study. On a folder that holds it already, resume or extend it."""
-    from .study import default_out, tune
+    from .commands.tune import default_out, tune
 
     location = out or default_out(study)
     tune(study, location, address=address, overrides=sets or ())
@@ -61,7 +61,7 @@ def compare(
     """Tune each method or rule equally, then rerun the winners on fresh seeds."""
     import json
 
-    from .study import compare, default_out
+    from .commands.tune import compare, default_out
 
     location = out or default_out(study, compare=True)
     flags = [
@@ -72,8 +72,8 @@ def compare(
 
 
 def _show(location: str | Path) -> None:
-    from .lasting import results_place
-    from .results import show
+    from .commands.results import show
+    from .storage.job_files import results_place
 
     show(results_place(location))
 
@@ -87,9 +87,9 @@ def submit(
     sets: Sets = None,
 ) -> None:
     """Run a study on a cluster through Ray Jobs, and follow its log. Your modules are sent; your data is not."""
-    from .launcher import script
+    from .backends.ray_jobs import submit
+    from .commands.launchers import script
     from .signals import Signals
-    from .submit import submit
 
     with Signals():
         code = submit(script(study, out, sets or (), compare=comparing), address)
@@ -105,7 +105,7 @@ def launcher(
     sets: Sets = None,
 ) -> None:
     """Write a study and your modules into one file, for `ray submit CLUSTER.yaml FILE`."""
-    from .launcher import default_file, script, write
+    from .commands.launchers import default_file, script, write
 
     file = file or default_file(study)
     write(script(study, out, sets or (), compare=comparing), file)
@@ -122,12 +122,12 @@ def train(
     sets: Sets = None,
 ) -> None:
     """Train one config, without Ray. --set can move it to another batch shape or budget by its rule."""
+    from .commands.train import train
     from .signals import Signals
-    from .single import train
 
     with Signals():
         summary = train(config, out or Path("runs") / f"{config.stem}-train", device=device, overrides=sets or ())
-    from .record import to_json
+    from .storage.record import to_json
 
     print(to_json(summary), end="")
 
@@ -141,10 +141,10 @@ def export(
     sets: Sets = None,
 ) -> None:
     """Print the best run config. --set can move it to another batch shape or budget by its rule."""
-    from .config_file import dump
-    from .exporting import export
-    from .record import to_json
-    from .script import as_script
+    from .commands.export import export
+    from .commands.scripts import as_script
+    from .config.config_file import dump
+    from .storage.record import to_json
 
     if form is Format.python and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
@@ -183,14 +183,14 @@ def predict(
     ] = None,
 ) -> None:
     """Score new rows with the kept model and the preprocessing that it was trained with."""
-    from .config_file import override
-    from .score_file import check_target, write_scores
+    from .config.config_file import override
+    from .storage.score_file import check_target, write_scores
 
     options = override({}, sets or ())
     if set(options) - {"data"} or not isinstance(options.get("data", {}), dict):
         raise InputError("predict takes only keys of data that say how the file is written, such as data.decimal")
     check_target(out, table)
-    from .scoring import predict
+    from .commands.predict import predict
 
     write_scores(predict(results, table, device=device, options=options.get("data")), out)
 

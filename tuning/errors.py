@@ -5,6 +5,10 @@ class InputError(ValueError):
     """Bad input, found before any work is lost. Exit code 2."""
 
 
+class UserCodeError(InputError):
+    """The user's own function raised. With other options it may not, so in a study this fails one trial."""
+
+
 class StudyError(RuntimeError):
     """A study or run that ended without a result. Exit code 1."""
 
@@ -25,3 +29,9 @@ def describe(error: BaseException) -> str:
 def cause(error: BaseException) -> str:
     """The last line of an error from another process, whose text is a whole traceback."""
     return (str(error).strip() or type(error).__name__).splitlines()[-1].strip()[:300]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch is not imported for this, and its CPU allocator raises a plain RuntimeError."""
+    named = type(error).__name__ == "OutOfMemoryError"
+    return named or isinstance(error, MemoryError) or "can't allocate memory" in str(error)

@@ -1,83 +1,24 @@
-"""A study as one Python file, which is all that `ray submit` copies to a cluster. `msvr submit` sends the same."""
+"""What a launcher runs on a cluster's head node. Launchers that users have written to disk import it."""
 
 import os
-import pprint
-import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from msvr.datasets.spec import PATH_KEYS
-
-from . import config_file, lasting, user_code
-from .config import Study
+from .cli import main
 from .console import say
 from .errors import InputError
-from .folder import replace_file
-from .study import DIGITS, default_out
-
-HEADER = '"""A study for a Ray cluster, written by `msvr launcher`. It takes the options of `msvr tune`."""\n'
-BODY = """
-import sys
-
-OUT = {out}
-FILES = {files}
-
-try:
-    from msvr.tuning.launcher import launch
-except ImportError as error:
-    print(f"error: install msvr-tune for {{sys.executable}} on the cluster: {{error}}", file=sys.stderr)
-    sys.exit(2)
-launch(FILES, OUT)
-"""
-
-
-def _is_launcher(source: bytes) -> bool:
-    return source.startswith(HEADER.encode())
-
-
-def script(study: Path | None, out: str | None, overrides: Iterable[str], *, compare: bool = False) -> str:
-    """The launcher's text. The study is checked as far as that is possible without its data."""
-    content = config_file.override(config_file.read(study or DIGITS), overrides)
-    if compare:
-        content["compare"] = content.get("compare") or {}
-    checked = config_file.validate(Study, content)
-    paths = [getattr(checked.data, key, None) for key in PATH_KEYS]
-    for path in filter(None, [*paths, checked.model.options.get("weights") if checked.model else None]):
-        say(f"note: {path} is not sent; the cluster's head node must have it at that path")
-    content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
-    modules = {name: text for name, text in user_code.gather(checked).items() if not _is_launcher(text)}
-    files = {"study.yaml": config_file.dump(content).encode(), **modules}
-    out = out or default_out(study, compare=compare).as_posix()
-    return HEADER + BODY.format(out=repr(out), files=pprint.pformat(files, width=120, sort_dicts=False))
-
-
-def write(text: str, file: Path) -> None:
-    if file.stem in ("msvr", "ray", "torch", *sys.stdlib_module_names):
-        raise InputError(f"a launcher named {file.name} would hide the module {file.stem}; choose another --file")
-    if not re.fullmatch(r"[\w.+-]+", file.name):
-        raise InputError(f"`ray submit` gives the name {file.name!r} to a shell unquoted; choose a plainer --file")
-    try:
-        if file.exists() and not _is_launcher(file.read_bytes()):
-            raise InputError(f"{file} exists and is not a launcher; choose another --file")
-        replace_file(file, text.encode())
-    except OSError as error:
-        raise InputError(f"cannot write {file}: {error.strerror}") from None
-
-
-def default_file(study: Path | None) -> Path:
-    return Path(f"launch_{re.sub(r'[^A-Za-z0-9]+', '_', default_out(study).name)}.py")
+from .storage import job_files
 
 
 def launch(files: Mapping[str, bytes], out: str) -> None:
-    """What a launcher runs on the head node. A relative `out` starts at the home folder."""
-    from .cli import main
-
+    """Run the study among `files`. A relative `out` starts at the home folder."""
     os.chdir(Path.home())
     try:
-        study = lasting.unpack(files) / "study.yaml"
+        study = job_files.unpack(files) / "study.yaml"
     except InputError as error:
         say(f"error: {error}")
         sys.exit(2)
+    job_files.announce(out)
     sys.argv = ["msvr", "tune", str(study), f"--out={out}", "--address=auto", *sys.argv[1:]]
     main()

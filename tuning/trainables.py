@@ -5,15 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-import ray
-import torch
 from ray.tune import Trainable
 
-from . import config_file
-from .config import RunConfig, Shape
+from .backends.ray_worker import assigned_device
+from .config import RunConfig, Shape, config_file
 from .errors import InputError
-from .problems import Inputs, pick_device
-from .training import HUGE, Training
+from .training.inputs import Inputs
+from .training.loop import HUGE, Training
 
 CHECKPOINT = "training.pt"
 
@@ -22,11 +20,6 @@ CHECKPOINT = "training.pt"
 def _inputs(data: str) -> Inputs:
     """A reused actor reads its data once."""
     return Inputs(RunConfig.model_validate_json(data))
-
-
-def assigned_device() -> torch.device:
-    """The GPU that Ray gave this trial, which is the only one that it sees; or else the CPU."""
-    return pick_device("auto" if ray.is_initialized() and ray.get_gpu_ids() else "cpu")
 
 
 class MSVRTrainable(Trainable):

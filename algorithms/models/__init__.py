@@ -17,19 +17,19 @@ COMMON: dict[str, Option] = {"weights": (None, None), "freeze": ([], None), "aug
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelEntry:
     #: A function of (input shape, outputs, **options).
     home: str
     options: Mapping[str, Option]
 
 
 MODELS = {
-    "linear": Model("dense:linear", {}),
-    "mlp": Model("dense:mlp", {"hidden": ([128], None), "dropout": _DROPOUT}),
-    "cnn": Model("cnn:cnn", {"channels": ([16, 32], None), "dropout": _DROPOUT, "batch_norm": (False, _FLAG)}),
-    "resnet18": Model("resnet:resnet18", {"width": (64, WIDTH), "stem": _STEM}),
-    "resnet34": Model("resnet:resnet34", {"width": (64, WIDTH), "stem": _STEM}),
-    "densenet121": Model("densenet:densenet121", {"growth": (32, WIDTH), "stem": _STEM}),
+    "linear": ModelEntry("dense:linear", {}),
+    "mlp": ModelEntry("dense:mlp", {"hidden": ([128], None), "dropout": _DROPOUT}),
+    "cnn": ModelEntry("cnn:cnn", {"channels": ([16, 32], None), "dropout": _DROPOUT, "batch_norm": (False, _FLAG)}),
+    "resnet18": ModelEntry("resnet:resnet18", {"width": (64, WIDTH), "stem": _STEM}),
+    "resnet34": ModelEntry("resnet:resnet34", {"width": (64, WIDTH), "stem": _STEM}),
+    "densenet121": ModelEntry("densenet:densenet121", {"growth": (32, WIDTH), "stem": _STEM}),
 }
 
 

@@ -23,7 +23,7 @@ _MARGIN: Option = (1.0, Bounds(high=10))
 
 
 @dataclass(frozen=True)
-class Objective:
+class ObjectiveEntry:
     home: str
     metric: str
     options: Mapping[str, Option]
@@ -33,21 +33,23 @@ class Objective:
         return getattr(import_module(f".{module}", __name__), name)
 
 
+Objective = ObjectiveEntry  # a released name
+
 OBJECTIVES = {
-    "auc": Objective("auc:AUC", "auc", {"margin": _MARGIN, "sampling": ("shared", ("shared", "per-block"))}),
-    "ap": Objective("ranking:AveragePrecision", "ap", {"margin": _MARGIN}),
-    "pauc": Objective(
+    "auc": ObjectiveEntry("auc:AUC", "auc", {"margin": _MARGIN, "sampling": ("shared", ("shared", "per-block"))}),
+    "ap": ObjectiveEntry("ranking:AveragePrecision", "ap", {"margin": _MARGIN}),
+    "pauc": ObjectiveEntry(
         "ranking:PartialAUC",
         "pauc",
         {"margin": _MARGIN, "temperature": (1.0, Bounds()), "max_fpr": (0.1, Bounds(high=1))},
     ),
-    "cox": Objective("cox:Cox", "concordance", {}),
-    "group-dro": Objective(
+    "cox": ObjectiveEntry("cox:Cox", "concordance", {}),
+    "group-dro": ObjectiveEntry(
         "group_dro:GroupDRO",
         "worst-group-accuracy",
         {"divergence": ("kl", ("kl", "cvar")), "temperature": (1.0, Bounds()), "quantile": (0.5, Bounds(high=1))},
     ),
-    "cross-entropy": Objective("cross_entropy:CrossEntropy", "auc", {}),
+    "cross-entropy": ObjectiveEntry("cross_entropy:CrossEntropy", "auc", {}),
 }
 
 
@@ -76,4 +78,7 @@ def objective_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
 def check_temperature(margin: float, temperature: float) -> None:
     least = (margin + 1) ** 2 / LARGEST_EXPONENT
     if temperature < least:
-        raise SettingError(f"pauc overflows float64 at temperature {temperature}; raise it to {least * 1.0005:.3g}")
+        raise SettingError(
+            f"pauc overflows float64 at temperature {temperature} and margin {margin}; "
+            f"raise the temperature to {least * 1.0005:.3g}"
+        )

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..rows import Rows
 from ..settings import SettingError
+from ..sources import Inputs, Pending
 from .labels import Labels
-from .supervised import Rows, Supervised
+from .supervised import Supervised
 
 
 class TaskBatch(NamedTuple):
     """Rows, and for each drawn task their labels and the weights that make sums over a class its mean."""
 
-    x: Tensor
+    x: Inputs | Pending
     positive: Tensor  # 1 or 0
     sign: Tensor  # 1 or −1
     weight: Tensor
@@ -48,17 +50,19 @@ class AUC(Supervised):
         data, labels, dtype = self.data, self.labels, self.a.dtype
         if self.sampling == "shared":
             index, weight = labels.shared(size, generator, dtype)
-            return self._weighted(blocks, data.features(index), data.y.index_select(0, index), weight)
+            return self._weighted(blocks, data.request(index), data.y.index_select(0, index), weight)
         if size < 2:
             raise SettingError("per-block sampling draws from both classes, so samples_per_block must be 2 or more")
         half = size // 2
         positives = labels.nth_positive(blocks, self.draw(labels.positives[blocks], half, generator))
         negatives = labels.nth_negative(blocks, self.draw(labels.negatives[blocks], size - half, generator))
-        x = data.features(torch.cat([positives, negatives], 1).flatten())
+        x = data.request(torch.cat([positives, negatives], 1).flatten())
         positive = (torch.arange(size, device=self.device) < half).to(dtype)
         return TaskBatch(x, positive, 2 * positive - 1, 1 / (size - half + (2 * half - size) * positive), separate=True)
 
-    def _weighted(self, blocks: Tensor, x: Tensor, y: Tensor, weight: Tensor, share: float = 1.0) -> TaskBatch:
+    def _weighted(
+        self, blocks: Tensor, x: Inputs | Pending, y: Tensor, weight: Tensor, share: float = 1.0
+    ) -> TaskBatch:
         positive = y.t().index_select(0, blocks)
         negatives, excess = self.counts.index_select(1, blocks).unbind()
         weight = weight / torch.addcmul(negatives, excess, positive.long())
@@ -67,12 +71,11 @@ class AUC(Supervised):
 
     def full_pass(self) -> Iterator[tuple[Tensor, TaskBatch]]:
         blocks, parts = torch.arange(self.tasks, device=self.device), self.data.chunks(self.rows_per_chunk)
-        for part in parts:
-            x, y = self.data.features(part), self.data.y[part]
-            yield blocks, self._weighted(blocks, x, y, self.a.new_ones(1), 1 / len(parts))
+        for part, x in self.data.in_chunks(self.rows_per_chunk):
+            yield blocks, self._weighted(blocks, x, self.data.y[part], self.a.new_ones(1), 1 / len(parts))
 
-    def inner(self, blocks: Tensor, batch: TaskBatch) -> Tensor:
-        h = self.scores(batch.x).index_select(-2, blocks)
+    def from_outputs(self, blocks: Tensor, batch: TaskBatch, h: Tensor) -> Tensor:
+        h = h.index_select(-2, blocks)
         if batch.separate:
             h = h.unflatten(-1, (len(blocks), -1)).diagonal(dim1=-3, dim2=-2).mT
         # The means are estimated as a + mean₊ (s − a) and b − mean₋ (b − s). That is unbiased too, and far less

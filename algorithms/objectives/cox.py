@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..rows import Rows
 from ..settings import SettingError
-from .supervised import Batch, Coupled, Rows
+from .supervised import Batch, Coupled
 
 FLOOR = 1e-8
 
@@ -37,11 +38,11 @@ class Cox(Coupled):
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
         others = self.order[self.draw(self.at_risk[blocks], size, generator)]
-        x = self.data.features(torch.cat([self.row[blocks, None], others], 1).flatten())
-        return Batch(x, x.new_empty(0), x.new_empty(0))
+        x = self.data.request(torch.cat([self.row[blocks, None], others], 1).flatten())
+        return Batch(x, blocks.new_empty(0), blocks.new_empty(0))
 
-    def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
-        h = self.scores(batch.x)[..., 0, :].double().unflatten(-1, (len(blocks), -1))
+    def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
+        h = h[..., 0, :].double().unflatten(-1, (len(blocks), -1))
         return torch.stack([h[..., 1:].exp().mean(-1), h[..., 0]], -1)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ..problem import upload
-from .supervised import Batch, Rows, Supervised
+from ..rows import Rows
+from ..sources import Inputs, Pending
+from .supervised import Batch, Supervised
 
 
 def binary_loss(h: Tensor, labels: Tensor) -> Tensor:
@@ -22,22 +24,20 @@ class CrossEntropy(Supervised):
         super().__init__(model, train, **common)
         self.num_blocks = self.tasks
 
-    def _batch(self, blocks: Tensor, index: Tensor | slice, count: int) -> Batch:
-        x = self.data.features(index)
-        return Batch(x, self.data.y[index].T.index_select(0, blocks), x.new_full((), 1 / count))
+    def _batch(self, blocks: Tensor, index: Tensor | slice, x: Inputs | Pending, count: int) -> Batch:
+        return Batch(x, self.data.y[index].T.index_select(0, blocks), torch.tensor(1 / count, dtype=torch.float64))
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
-        index = torch.randint(len(self.data), (size,), generator=generator)
-        return self._batch(blocks, upload(index, self.device), size)
+        index = upload(torch.randint(len(self.data), (size,), generator=generator), self.device)
+        return self._batch(blocks, index, self.data.request(index), size)
 
     def full_pass(self) -> Iterator[tuple[Tensor, Batch]]:
         blocks = torch.arange(self.tasks, device=self.device)
-        for part in self.data.chunks(self.rows_per_chunk):
-            yield blocks, self._batch(blocks, part, len(self.data))
+        for part, x in self.data.in_chunks(self.rows_per_chunk):
+            yield blocks, self._batch(blocks, part, x, len(self.data))
 
-    def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
-        h = self.scores(batch.x).index_select(-2, blocks)
-        return binary_loss(h, batch.labels).sum(-1, keepdim=True) * batch.weight
+    def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
+        return binary_loss(h.index_select(-2, blocks), batch.labels).sum(-1, keepdim=True) * batch.weight
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
         return u[:, 0]

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..rows import Rows
 from ..settings import SettingError
+from ..sources import Inputs, Pending
 from .cross_entropy import binary_loss
-from .supervised import Rows, Supervised
+from .supervised import Supervised
 
 
 class GroupBatch(NamedTuple):
-    x: Tensor
+    x: Inputs | Pending
     labels: Tensor  # (tasks, rows)
     block: Tensor  # (rows,): each row's place among the blocks
     counts: Tensor  # (blocks,): what each block's sum is divided by
@@ -55,16 +57,15 @@ class GroupDRO(Supervised):
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> GroupBatch:
         index = self.order[self.first[blocks, None] + self.draw(self.sizes[blocks], size, generator)].flatten()
         block = torch.arange(len(index), device=self.device) // size
-        return GroupBatch(self.data.features(index), self.data.y[index].T, block, torch.full_like(blocks, size))
+        return GroupBatch(self.data.request(index), self.data.y[index].T, block, torch.full_like(blocks, size))
 
     def full_pass(self) -> Iterator[tuple[Tensor, GroupBatch]]:
         data, blocks = self.data, torch.arange(self.num_blocks, device=self.device)
         parts = data.chunks(self.rows_per_chunk)
-        for part in parts:
-            yield blocks, GroupBatch(data.features(part), data.y[part].T, data.group[part], self.sizes, 1 / len(parts))
+        for part, x in data.in_chunks(self.rows_per_chunk):
+            yield blocks, GroupBatch(x, data.y[part].T, data.group[part], self.sizes, 1 / len(parts))
 
-    def inner(self, blocks: Tensor, batch: GroupBatch) -> Tensor:
-        h = self.scores(batch.x)
+    def from_outputs(self, blocks: Tensor, batch: GroupBatch, h: Tensor) -> Tensor:
         if self.exclusive:
             loss = -(h.log_softmax(-2) * batch.labels).sum(-2).double()
         else:

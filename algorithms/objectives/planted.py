@@ -12,6 +12,7 @@ class Planted(Problem):
     """Its metric is the exact gap F − F*, and `mu` is its Polyak-Łojasiewicz constant."""
 
     metric = "gap"
+    has_splits = False
     broadcasts = True
 
     items: Tensor  # (m, n, d + 1): A_ij, then b_ij

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from ..rows import Rows
 from . import check_temperature
 from .labels import Labels
-from .supervised import Batch, Coupled, Rows
+from .supervised import Batch, Coupled
 
 #: An exact pass of partial AUC holds this many pairs at once, and is costly above the second number.
 PAIRS_AT_ONCE = 2**20
@@ -27,13 +28,13 @@ class Ranking(Coupled):
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
         index, weight = self.labels.shared(size, generator, torch.float64)
-        x = self.data.features(torch.cat([self.labels.row.index_select(0, blocks), index]))
+        x = self.data.request(torch.cat([self.labels.row.index_select(0, blocks), index]))
         tasks = self.labels.task.index_select(0, blocks)
         return Batch(x, self.data.y.index_select(0, index).T.index_select(0, tasks), weight)
 
-    def _losses(self, blocks: Tensor, batch: Batch) -> Tensor:
+    def _losses(self, blocks: Tensor, h: Tensor) -> Tensor:
         """ℓ of each block against each shared row: (..., blocks, shared rows)."""
-        s, tasks, count = self.scores(batch.x).sigmoid(), self.labels.task.index_select(0, blocks), len(blocks)
+        s, tasks, count = h.sigmoid(), self.labels.task.index_select(0, blocks), len(blocks)
         own = s[..., :count].flatten(-2).index_select(-1, tasks * count + torch.arange(count, device=self.device))
         return (s[..., count:].index_select(-2, tasks) + (self.margin - own)[..., None]).relu().square()
 
@@ -46,8 +47,8 @@ class AveragePrecision(Ranking):
 
     metric = "ap"
 
-    def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
-        losses = self._losses(blocks, batch)
+    def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
+        losses = self._losses(blocks, h)
         weighted = losses * (batch.weight.to(losses.dtype) / len(self.data))
         return torch.stack([(weighted * batch.labels).sum(-1), weighted.sum(-1)], -1)
 
@@ -91,10 +92,10 @@ class PartialAUC(Ranking):
         self.temperature = temperature
         self.costly_pass |= int((self.labels.positives * self.labels.negatives).sum()) > COSTLY_PAIRS
 
-    def inner(self, blocks: Tensor, batch: Batch) -> Tensor:
+    def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
         # The mean is estimated as 1 + mean (exp − 1): unbiased, and in the domain with no negative in the batch.
         weight = ~batch.labels * batch.weight / self.labels.negatives[self.labels.task[blocks], None]
-        return 1 + ((self._losses(blocks, batch).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
+        return 1 + ((self._losses(blocks, h).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         negatives = (~self.data.y[:, task]).nonzero().flatten()

@@ -1,6 +1,10 @@
-"""What the objectives on rows of data have in common: the rows, the model, and validation."""
+"""What the objectives on rows of data have in common: the rows, the model, and validation.
 
-from collections.abc import Iterator, Mapping, Sequence
+Such an objective estimates g in three separate steps: `sample` draws rows, `scores` runs the model on them, and
+`from_outputs` turns the outputs into g.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -9,71 +13,17 @@ from torch import Tensor, nn
 from .. import metrics
 from ..points import evaluating
 from ..problem import Problem, add_piece, upload
+from ..rows import Rows
 from ..settings import SettingError
+from ..sources import Inputs, Pending, count_rows, loaded
 from . import METRICS
 
 #: An exact pass holds about this many activations at once, over all its members.
 ACTIVATIONS = 2**22
 #: Above so many chunks of rows, the recorded objective comes from a fixed sample.
 COSTLY_CHUNKS = 24
-
-
-class Rows(nn.Module):
-    """One split. Its tensors are buffers that no checkpoint holds, so they move with the problem."""
-
-    x: Tensor  # (rows, ...)
-    y: Tensor  # (rows, tasks) bool
-    time: Tensor
-    event: Tensor
-    group: Tensor
-    mean: Tensor | None  # for each channel of an image
-    std: Tensor
-
-    def __init__(
-        self,
-        x: Tensor,
-        y: Tensor | None = None,
-        *,
-        time: Tensor | None = None,
-        event: Tensor | None = None,
-        group: Tensor | None = None,
-        mean: Sequence[float] | None = None,
-        std: Sequence[float] | None = None,
-    ) -> None:
-        super().__init__()
-        outcomes = {
-            "y": None if y is None else y.reshape(len(y), -1).bool(),
-            # Only the order of times matters, and a rank survives a cast of the problem to float32.
-            "time": None if time is None else _column("time", time).unique(return_inverse=True)[1],
-            "event": None if event is None else _column("event", event).bool(),
-            "group": None if group is None else _column("group", group).long(),
-        }
-        for name, tensor in outcomes.items():
-            if tensor is not None and len(tensor) != len(x):
-                raise SettingError(f"{name} has {len(tensor)} rows, but x has {len(x)}")
-        scaling = {"mean": mean, "std": std}
-        channels = {name: torch.tensor(v).view(-1, 1, 1) if v else None for name, v in scaling.items()}
-        for name, tensor in {"x": x, **outcomes, **channels}.items():
-            self.register_buffer(name, tensor, persistent=False)
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def features(self, index: Tensor | slice) -> Tensor:
-        # A slice is copied too: how a matrix product rounds can depend on where in memory its input begins.
-        x = self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index)
-        return x if self.mean is None else x.to(self.mean.dtype).sub_(self.mean).div_(self.std)
-
-    def chunks(self, size: int) -> list[slice]:
-        """Slices of about equal length, so that BatchNorm never meets a last one of a single row."""
-        count = -(-len(self) // size)
-        return [slice(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
-
-
-def _column(name: str, tensor: Tensor) -> Tensor:
-    if tensor.numel() != len(tensor):
-        raise SettingError(f"{name} must have one value a row, not shape {tuple(tensor.shape)}")
-    return tensor.reshape(-1)
+#: A source loads the batches of so many steps while one is computed.
+STEPS_AHEAD = 2
 
 
 def convolves(model: nn.Module) -> bool:
@@ -89,7 +39,7 @@ def rows_per_chunk(model: nn.Module, rows: Rows) -> int:
 class Batch(NamedTuple):
     """Rows, their labels for the drawn tasks, and weights whose sums are unbiased means."""
 
-    x: Tensor
+    x: Inputs | Pending
     labels: Tensor
     weight: Tensor
 
@@ -128,6 +78,7 @@ class Supervised(Problem):
         self.rows_per_chunk = rows_per_chunk(model, train)
         self.costly_pass = len(train) > COSTLY_CHUNKS * self.rows_per_chunk
         self.members_per_pass = max(1, ACTIVATIONS // (len(train) * max(self.tasks, getattr(model, "width", 1))))
+        self.steps_ahead = 0 if train.source is None else STEPS_AHEAD
 
     @property
     def device(self) -> torch.device:
@@ -137,20 +88,36 @@ class Supervised(Problem):
         """For each count, `size` numbers drawn evenly from those below it: (len(counts), size)."""
         return upload(torch.randint(2**62, (len(counts), size), generator=generator), self.device) % counts[:, None]
 
-    def scores(self, x: Tensor) -> Tensor:
-        """The model's output h: (..., tasks, rows)."""
+    def prefetch(self, batch: Any) -> None:
+        if isinstance(batch.x, Pending):
+            batch.x.prefetch()
+
+    def scores(self, x: Inputs | Pending) -> Tensor:
+        """The model's output h: (..., tasks, rows), in full precision even if it was computed in less."""
+        x = loaded(x)
         h: Tensor = self.model(x if self.augment is None else self.augment(x))
         if h.dim() == 1:
             h = h[:, None]
-        if h.shape[-2:] != (x.shape[0], self.tasks):
-            raise SettingError(f"the model must return shape ({len(x)}, {self.tasks}) here, not {tuple(h.shape)}")
-        return h.mT if h.dtype == x.dtype else h.mT.to(x.dtype)
+        if h.shape[-2:] != (count := count_rows(x), self.tasks):
+            raise SettingError(f"the model must return shape ({count}, {self.tasks}) here, not {tuple(h.shape)}")
+        if isinstance(x, Tensor) and x.is_floating_point():
+            dtype = x.dtype
+        else:
+            dtype = torch.promote_types(h.dtype, torch.float32)
+        return h.mT if h.dtype == dtype else h.mT.to(dtype)
+
+    def from_outputs(self, blocks: Tensor, batch: Any, h: Tensor) -> Tensor:
+        """g from the (..., tasks, rows) outputs of the batch's rows. It does not look at `batch.x`."""
+        raise NotImplementedError(f"{type(self).__name__} needs from_outputs(blocks, batch, h)")
+
+    def inner(self, blocks: Tensor, batch: Any) -> Tensor:
+        return self.from_outputs(blocks, batch, self.scores(batch.x))
 
     def all_scores(self, rows: Rows) -> Tensor:
-        return torch.cat([self.scores(rows.features(part)) for part in rows.chunks(self.rows_per_chunk)], -1)
+        return torch.cat([self.scores(x) for _, x in rows.in_chunks(self.rows_per_chunk)], -1)
 
     def rows(self, blocks: Tensor, batch: Any) -> int:
-        return len(batch.x)
+        return count_rows(batch.x)
 
     def evaluate(self, split: str) -> Tensor:
         rows = self.data if split == "train" else self.held_out[split]
@@ -193,5 +160,5 @@ class Coupled(Supervised):
             own = scores[..., task, :].clone().requires_grad_()
             for blocks, piece in self.from_scores(task, own):
                 slope[..., task, :] += torch.autograd.grad(piece, own, weights.index_select(-2, blocks))[0]
-        for part in self.data.chunks(self.rows_per_chunk):
-            yield (self.scores(self.data.features(part)) * slope[..., part]).sum()
+        for part, x in self.data.in_chunks(self.rows_per_chunk):
+            yield (self.scores(x) * slope[..., part]).sum()

@@ -14,7 +14,7 @@ from msvr.algorithms.objectives.group_dro import GroupDRO
 from msvr.algorithms.objectives.labels import Labels
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.ranking import AveragePrecision, PartialAUC
-from msvr.algorithms.objectives.supervised import Rows
+from msvr.algorithms.rows import Rows
 
 SCORES = torch.tensor([0.1, 0.4, 0.35, 0.8], dtype=torch.float64)
 LABELS = torch.tensor([0, 0, 1, 1])

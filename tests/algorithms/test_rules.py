@@ -7,7 +7,7 @@ from toys import run
 
 from msvr.algorithms import Reference, SettingError, Settings, Solver, Target
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.rules import RULE_NAMES, RULES, Knobs, Shape, resolve
+from msvr.algorithms.rules import RULE_NAMES, RULES, Knobs, RunShape, resolve
 from msvr.algorithms.schedule import Costs, Schedule
 
 SMALL_RATES = {"lr": 1e-3, "alpha": 1e-3, "beta": 1e-3}
@@ -52,7 +52,9 @@ def test_decay_over_a_run():
 
 
 def test_theorem_v1_takes_the_smaller_of_its_two_step_sizes():
-    assert RULES["theorem-v1"].scales(Shape(2, 64, 2, 16, 10**6), 0, Knobs(offset=1))[0] == pytest.approx(2**0.5 / 1000)
+    assert RULES["theorem-v1"].scales(RunShape(2, 64, 2, 16, 10**6), 0, Knobs(offset=1))[0] == pytest.approx(
+        2**0.5 / 1000
+    )
 
 
 def test_a_larger_budget_lowers_the_rates_of_pl():

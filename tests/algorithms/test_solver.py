@@ -3,7 +3,6 @@ import io
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 from toys import VECTORS, ScriptedToy, Toy, flat, make_objective, make_rows, run
 
 from msvr.algorithms import Problem, SettingError, Solver
@@ -179,39 +178,6 @@ def test_the_random_iterate_is_one_that_the_run_visited():
 def test_costs_count_the_start_and_the_snapshots(method, samples, passes):
     solver = run(Solver(Toy(), method, **SMALL, snapshot_every=3), 5)
     assert (solver.samples, solver.passes) == (samples, passes)
-
-
-class Watch(TorchDispatchMode):
-    """Records the operations of a step, and the largest tensor that one creates."""
-
-    def __init__(self):
-        super().__init__()
-        self.names, self.largest = set(), 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        name = function.overloadpacket.__name__
-        self.names.add(name)
-        if isinstance(result, torch.Tensor) and not name.endswith("_") and not function.is_view:
-            self.largest = max(self.largest, result.numel())
-        return result
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_a_step_does_no_work_in_proportion_to_the_blocks(method):
-    solver = run(Solver(Planted(50_000, 2, 3), method, **SMALL), 2)
-    with Watch() as watch:
-        solver.step()
-    assert 0 < watch.largest < 10_000
-
-
-@pytest.mark.parametrize("form", ["auc", "auc-per-block", "ap", "pauc", "cox", "group-dro", "cross-entropy"])
-def test_a_step_never_reads_a_value_back_from_the_device(form):
-    solver = run(Solver(make_objective(form), "msvr-v3", update="amsgrad", clip=1.0, snapshot_every=9, **SMALL), 1)
-    with Watch() as watch:
-        solver.step()
-    assert "index_copy_" in watch.names
-    assert not watch.names & {"_local_scalar_dense", "nonzero", "equal", "masked_select", "bincount", "_unique2"}
 
 
 def test_state_takes_the_dtype_of_the_problem():

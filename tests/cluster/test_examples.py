@@ -7,7 +7,7 @@ from ray.autoscaler._private.util import fillout_defaults, validate_config
 from typer.main import get_command
 
 from msvr.tuning.cli import app
-from msvr.tuning.study import read_study
+from msvr.tuning.config.config_file import read_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "clusters"
 

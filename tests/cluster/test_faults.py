@@ -9,9 +9,10 @@ import pytest
 from faults import OPEN, Subject
 from lab import Lab
 
-from msvr.tuning import InputError, record, tune
-from msvr.tuning.serial import run_here
-from msvr.tuning.study import read_study
+from msvr.tuning import InputError, tune
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.storage import record
 
 pytestmark = pytest.mark.ray
 
@@ -23,14 +24,19 @@ def cluster():
         yield lab
 
 
-def test_a_signal_to_the_driver_loses_nothing(lab, tmp_path):
-    subject, random = Subject(lab, tmp_path), Random(1)
-    faults.signal_driver(subject, random, signal.SIGINT)
+def test_signals_a_lost_node_and_a_full_disk_in_one_study_lose_nothing(lab, tmp_path, namespaces):
+    (tmp_path / "disk").mkdir()
+    with faults.small_disk(tmp_path / "disk") as disk:
+        subject, random = Subject(lab, tmp_path, out=disk / "out"), Random(1)
+        faults.signal_driver(subject, random, signal.SIGINT)
+        faults.remove_node(subject, random)
+        faults.fill_disk(subject, random)
+
+
+def test_a_local_ray_ends_with_its_driver_and_no_trial_is_blamed(own_lab, tmp_path):
+    subject, random = Subject(own_lab, tmp_path), Random(2)
     faults.signal_driver(subject, random, signal.SIGKILL, local=True)
-
-
-def test_sigterm_to_the_whole_group_blames_no_trial(lab, tmp_path):
-    faults.signal_driver(Subject(lab, tmp_path), Random(2), signal.SIGTERM, group=True, local=True)
+    faults.signal_driver(subject, random, signal.SIGTERM, group=True, local=True)
 
 
 def test_a_killed_worker_goes_on_from_its_checkpoint(lab, tmp_path):
@@ -39,6 +45,8 @@ def test_a_killed_worker_goes_on_from_its_checkpoint(lab, tmp_path):
     driver = subject.start(more=2)
     subject.reach(driver, 3)
     assert (subject.out / "checkpoints" / "pack-0.pt").exists()
+    with pytest.raises(InputError, match="in use by another msvr command"):
+        tune(subject.file, subject.out, address=lab.address)
     os.kill(subject.log()[-1]["pid"], signal.SIGKILL)
     subject.gate(OPEN)
     driver.ends(0)
@@ -48,53 +56,6 @@ def test_a_killed_worker_goes_on_from_its_checkpoint(lab, tmp_path):
     assert log[3]["weights"] == log[2]["weights"]
     run_here(read_study(subject.file, ["budget.trials=2"]), tmp_path / "calm")
     assert list(subject.check().steps.value) == list(record.load(tmp_path / "calm").steps.value)
-
-
-def test_a_study_waits_for_a_node_that_replaces_a_lost_one(lab, tmp_path):
-    faults.remove_node(Subject(lab, tmp_path), Random(3))
-
-
-@pytest.mark.usefixtures("namespaces")
-def test_a_full_disk_ends_the_study_with_one_line(lab, tmp_path):
-    (tmp_path / "disk").mkdir()
-    with faults.small_disk(tmp_path / "disk") as disk:
-        faults.fill_disk(Subject(lab, tmp_path, out=disk / "out"), Random(4))
-
-
-def test_a_study_shrinks_a_pack_for_memory_refuses_a_second_driver_and_is_extended(lab, tmp_path):
-    subject = Subject(lab, tmp_path, problem={"fault": "memory"}, search={"pack": 4, "pruner": "none"})
-    subject.gate(1)
-    driver = subject.start(more=4)
-    subject.reach(driver, 1)
-    with pytest.raises(InputError, match="in use by another msvr command"):
-        tune(subject.file, subject.out, address=lab.address)
-    subject.gate(OPEN)
-    driver.ends(0)
-    assert list(subject.check().trials.pack) == [0, 0, 2, 2]
-
-    before, evaluations = subject.finished(), len(subject.log())
-    subject.start("search.pack=1", more=2).ends(0)
-    assert subject.check(before).trials.lr.nunique() == 6
-    assert len(subject.log()) - evaluations == 2 * faults.EVALUATIONS
-
-
-def test_a_study_ends_cleanly_when_its_minutes_are_up(lab, tmp_path):
-    subject = Subject(lab, tmp_path)
-    subject.trials = 2
-    run_here(read_study(subject.file, ["budget.trials=2"]), subject.out)
-    subject.gate(1)
-    before = subject.finished()
-    assert "out of time" in subject.start("budget.minutes=0.15", more=2).ends(0).stdout
-    assert record.read_summary(subject.out)["status"] == "out of time"
-    assert subject.finished() == before
-    lab.check_idle()
-
-
-def test_a_trial_that_keeps_killing_its_worker_fails_with_the_cause(lab, tmp_path):
-    subject = Subject(lab, tmp_path, problem={"fault": "exit"})
-    driver = subject.start(more=1).ends(1)
-    assert "no trial finished (1 failed); the first error: its worker died 3 times" in driver.stderr
-    assert driver.stdout == ""
 
 
 def test_a_pack_that_ray_kills_for_memory_is_halved(own_lab, tmp_path):

@@ -13,7 +13,7 @@ from faults import OPEN, Subject
 from lab import Lab
 from processes import BIN
 
-from msvr.tuning import record
+from msvr.tuning.storage import record
 
 pytestmark = pytest.mark.ray
 MODEL = """

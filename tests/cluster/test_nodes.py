@@ -5,7 +5,7 @@ import yaml
 from faults import OPEN, Subject
 from processes import free_port
 
-from msvr.tuning import record
+from msvr.tuning.storage import record
 
 pytestmark = pytest.mark.ray
 

@@ -6,7 +6,7 @@ import pytest
 from faults import OPEN, Subject
 from lab import Lab
 
-from msvr.tuning import record
+from msvr.tuning.storage import record
 
 pytestmark = pytest.mark.ray
 

@@ -13,7 +13,7 @@ from commands import write_yaml
 from faults import OPEN, Subject
 from processes import BIN, wait_for
 
-from msvr.tuning import record
+from msvr.tuning.storage import record
 
 pytestmark = pytest.mark.ray
 SSHD = "/usr/sbin/sshd"

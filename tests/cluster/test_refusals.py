@@ -10,8 +10,9 @@ import pytest
 from commands import msvr
 from processes import free_port
 
-from msvr.tuning import InputError, Resources, cluster
-from msvr.tuning.study import read_study
+from msvr.tuning import InputError, Resources
+from msvr.tuning.backends import cluster
+from msvr.tuning.config.config_file import read_study
 
 
 def connect(address, **resources):

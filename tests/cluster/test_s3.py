@@ -12,9 +12,10 @@ from faults import OPEN, Subject, open_every_file
 from moto.server import ThreadedMotoServer
 from processes import wait_for
 
-from msvr.tuning import InputError, StudyError, export, lease, record, store
-from msvr.tuning.driver import open_folder
-from msvr.tuning.remote_folder import RemoteFolder
+from msvr.tuning import InputError, StudyError, export
+from msvr.tuning.commands.driver import open_folder
+from msvr.tuning.storage import lease, locations, record
+from msvr.tuning.storage.remote_folder import RemoteFolder
 
 SECRET = "hunter2secret"
 
@@ -32,12 +33,12 @@ def uri(port, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "host-a"))
     bucket, options = uuid.uuid4().hex, f"region=us-east-1&scheme=http&endpoint_override=127.0.0.1:{port}"
-    store.file_system(f"s3://key:{SECRET}@{bucket}?{options}&allow_bucket_creation=true")[0].create_dir(bucket)
+    locations.file_system(f"s3://key:{SECRET}@{bucket}?{options}&allow_bucket_creation=true")[0].create_dir(bucket)
     return f"s3://key:{SECRET}@{bucket}/my-study?{options}"
 
 
 def put(uri, name, content):
-    system, root = store.file_system(uri)
+    system, root = locations.file_system(uri)
     with system.open_output_stream(f"{root}/{name}") as stream:
         stream.write(content)
 
@@ -59,7 +60,7 @@ def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, o
     again = subject.start(local=True).ends(0)
     assert subject.check(before).name == "my-study"
     assert SECRET not in driver.stderr + again.stderr + again.stdout
-    assert export(uri) == [yaml.safe_load(store.read(uri, "best.yaml"))]
+    assert export(uri) == [yaml.safe_load(locations.read(uri, "best.yaml"))]
     with open_folder(uri) as folder:
         open_every_file(folder.path)
         assert len(folder.names("weights")) == 1
@@ -85,7 +86,7 @@ def test_uploads_come_in_an_order_that_any_crash_may_cut(uri, monkeypatch):
             folder.write(name, name)
         folder.extend("study.yaml", b"")
     assert calls == [*order, "weights/old.pt"]
-    assert store.read(uri, "weights/old.pt") is None
+    assert locations.read(uri, "weights/old.pt") is None
 
 
 def test_a_failed_upload_is_tried_again(uri, monkeypatch, capsys):
@@ -97,28 +98,54 @@ def test_a_failed_upload_is_tried_again(uri, monkeypatch, capsys):
         outage.setattr(RemoteFolder, "_put", refuse)
         folder.publish()
         assert "will try again: out of reach" in capsys.readouterr().err
-        assert store.read(uri, "study.yaml") is None
-    assert store.read(uri, "study.yaml") == b"text"
+        assert locations.read(uri, "study.yaml") is None
+    assert locations.read(uri, "study.yaml") == b"text"
 
 
 def test_a_lease_is_kept_alive_and_runs_out(uri, monkeypatch):
     def beat():
-        return json.loads(store.read(uri, lease.NAME))["beat"]
+        return json.loads(locations.read(uri, lease.NAME))["beat"]
 
     put(uri, lease.NAME, json.dumps({"owner": "b", "host": "b", "beat": time.time() - lease.TERM}).encode())
-    monkeypatch.setattr(lease, "BEAT", 0.01)
+    monkeypatch.setattr(lease, "BEAT", 0.2)
     with open_folder(uri):
         first = beat()
         wait_for(lambda: beat() > first, "a heartbeat")
-    assert store.read(uri, lease.NAME) is None
+    assert locations.read(uri, lease.NAME) is None
+
+
+@pytest.mark.parametrize("sizes", [(100, 50), (50, 100), (600_000, 600_000)])
+def test_a_file_that_is_replaced_while_it_is_read_comes_back_whole(uri, sizes):
+    system, root = locations.file_system(uri)
+    put(uri, "file", b"a" * sizes[0])
+    waiting = [b"b" * sizes[1]]
+
+    class ReplacedOnceOpen:
+        def open_input_file(self, path):
+            file = system.open_input_file(path)
+            while waiting:
+                put(uri, "file", waiting.pop())
+            return file
+
+    assert locations.read_object(ReplacedOnceOpen(), f"{root}/file") == b"b" * sizes[1]
+
+
+@pytest.mark.parametrize("content", [b'{"owner": "b", "ho', b"[]", b"{}", b""])
+def test_a_garbled_lease_holds_until_it_runs_out(uri, monkeypatch, content):
+    put(uri, lease.NAME, content)
+    with pytest.raises(InputError, match="in use by another msvr command, on an unknown host"), open_folder(uri):
+        pass
+    monkeypatch.setattr(lease, "TERM", -1)
+    with open_folder(uri):
+        assert json.loads(locations.read(uri, lease.NAME))["owner"]
 
 
 def test_a_driver_that_has_lost_its_lease_writes_nothing(uri):
     with pytest.raises(StudyError, match="on other, has taken over"), open_folder(uri) as folder:  # noqa: PT012
         put(uri, lease.NAME, json.dumps({"owner": "b", "host": "other", "beat": time.time()}).encode())
         folder.write("study.yaml", "text")
-    assert store.read(uri, "study.yaml") is None
-    assert store.read(uri, lease.NAME) is not None
+    assert locations.read(uri, "study.yaml") is None
+    assert locations.read(uri, lease.NAME) is not None
 
 
 @pytest.mark.parametrize(("bucket", "message"), [("@", "holds other files, such as cat.jpg"), ("@no", "cannot use")])
@@ -127,4 +154,4 @@ def test_a_place_that_is_not_for_results_is_refused(uri, bucket, message):
     with pytest.raises(InputError, match=message) as refusal, open_folder(uri.replace("@", bucket)):
         pass
     assert SECRET not in str(refusal.value)
-    assert store.read(uri, lease.NAME) is None
+    assert locations.read(uri, lease.NAME) is None

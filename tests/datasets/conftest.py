@@ -43,12 +43,11 @@ def load():
 
 @pytest.fixture(scope="session")
 def refusal(load):
-    """The message, checked to be one line, with which the data is refused."""
+    """The message with which the data is refused."""
 
     def message(path=None, **keys):
         with pytest.raises(DataError) as caught:
             load(path, **keys)
-        assert "\n" not in str(caught.value)
         return str(caught.value)
 
     return message

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from msvr.datasets import table
+from msvr.datasets.formats import table
 from msvr.datasets.load import load_features
 from msvr.datasets.spec import DataError
 

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from msvr.datasets.catalogue import CATALOGUE
+from msvr.datasets.images.catalogue import CATALOGUE
 
 
 def write_set(name, folder, python=False):
@@ -148,7 +148,7 @@ def test_many_processes_share_one_download(serve):
     requests, entry = serve("cifar-10"), CATALOGUE["cifar-10"]
     code = f"""
 from dataclasses import replace
-from msvr.datasets.catalogue import CATALOGUE
+from msvr.datasets.images.catalogue import CATALOGUE
 from msvr.datasets.load import DataConfig, load_dataset
 CATALOGUE["cifar-10"] = replace(CATALOGUE["cifar-10"], urls={entry.urls!r}, downloads={entry.downloads!r})
 print(load_dataset(DataConfig(name="cifar-10")).fingerprint)

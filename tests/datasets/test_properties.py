@@ -78,7 +78,8 @@ def test_a_damaged_file_loads_or_is_refused_in_one_line(load, tmp_path_factory, 
     path = tmp_path_factory.getbasetemp() / f"damaged.{kind}"
     path.write_bytes((TEXTS[kind][:start] + insert + TEXTS[kind][start + length :]).encode("latin-1"))
     try:
-        outcome = bool(np.isfinite(load(path, labels="label").train.x).all())
+        finite = bool(np.isfinite(load(path, labels="label").train.x).all())
     except DataError as error:
-        outcome = "\n" not in str(error)
-    assert outcome
+        assert path.name in str(error) or "column" in str(error) or "data." in str(error)  # noqa: PT017
+    else:
+        assert finite

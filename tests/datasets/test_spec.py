@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from msvr.datasets.catalogue import CATALOGUE
+from msvr.datasets.images.catalogue import CATALOGUE
 from msvr.datasets.spec import IMAGE_SETS, PATH_KEYS, DataConfig
 
 
@@ -61,7 +61,13 @@ def test_imports_are_light():
     code = """
 import sys, msvr.datasets.spec
 assert "numpy" not in sys.modules
-import msvr.datasets.load, msvr.datasets.images
+import msvr.datasets.load, msvr.datasets.images.named_sets
 print(sorted({"pandas", "pyarrow", "sklearn", "scipy", "pooch", "torch"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_refusal_is_one_line_even_if_the_users_text_has_several(refusal, tmp_path):
+    assert refusal(tmp_path / "two\nlines.csv", labels="y").splitlines() == [
+        f"{tmp_path}/two lines.csv does not exist; check the path"
+    ]

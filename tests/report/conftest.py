@@ -2,14 +2,16 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from commands import TINY
 
-from msvr.tuning import record
-from msvr.tuning.serial import run_here
+from msvr.tuning import StudyError
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.storage import record
 
 HOSTILE = '<script>window.hacked=1</script><img src="x" onerror="window.hacked=1"><b>&amp;'
 RANDOM = {"sampler": "random", "pruner": "none"}
@@ -59,7 +61,8 @@ def studies(tmp_path_factory):
 
     def study(name):
         if not (root / name).exists():
-            run_here(contents[name], root / name)
+            with pytest.raises(StudyError) if name == "diverged" else nullcontext():
+                run_here(contents[name], root / name)
         return root / name
 
     return study

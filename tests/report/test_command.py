@@ -8,8 +8,8 @@ import pytest
 from commands import msvr
 
 from msvr.tuning.errors import InputError
-from msvr.tuning.folder import Folder
 from msvr.tuning.report import report, write_report
+from msvr.tuning.storage.folder import Folder
 
 
 def test_it_reads_a_folder_in_use_without_torch_or_ray(made_up):

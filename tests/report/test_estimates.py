@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from msvr.tuning import record
 from msvr.tuning.report import curves, expected, fates, importance, overview, rates, shapes
 from msvr.tuning.report.plots import Palette
 from msvr.tuning.report.view import View
+from msvr.tuning.storage import record
 
 
 def view_of(folder):

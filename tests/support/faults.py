@@ -17,7 +17,9 @@ import yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from msvr.tuning import record
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.storage import record
 
 EVALUATIONS = 4
 OPEN = 10**9
@@ -25,7 +27,10 @@ CODES = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGHUP: 143, signal.SIG
 
 
 class Subject:
-    """A study of gated.py's problem, in a folder of its own."""
+    """A study of gated.py's problem, in a folder of its own. With no `lab` it can run in this process only."""
+
+    #: Whether `recover` runs the command again. Otherwise it finishes the study in this process, which is quicker.
+    recovers_on_ray = False
 
     def __init__(self, lab, folder, out=None, problem=None, **sections):
         self.lab, self.folder, self.out = lab, folder, out or folder / "out"
@@ -56,6 +61,10 @@ class Subject:
         flags = [f"--set={each}" for each in (f"budget.trials={self.trials}", *sets)]
         where = [] if local else [f"--address={self.lab.address}"]
         return self.lab.msvr("tune", self.file, "--out", self.out, *where, *flags, **options)
+
+    def run_here(self, *sets, more=0):
+        self.trials += more
+        return run_here(read_study(self.file, [f"budget.trials={self.trials}", *sets]), self.out, workers=1)
 
     def reach(self, driver, lines):
         driver.until(lambda: len(self.log()) >= lines, f"evaluation {lines}")
@@ -90,16 +99,18 @@ class Subject:
             open_every_file(self.out)
             assert not list(self.out.glob("checkpoints/*"))
             assert [file.name for file in self.out.glob("weights/*")] == [f"trial-{loaded.summary['best_trial']}.pt"]
-        self.lab.check_idle()
+        if self.lab:
+            self.lab.check_idle()
         return loaded
 
-    def recover(self, local=False):
-        """After a fault: every file opens, and the same command finishes the study."""
+    def recover(self):
+        """After a fault: every file opens, and the study can be finished."""
         before, journal = self.finished(), self.ended_in_journal()
         open_every_file(self.out, appended=False)
-        self.lab.check_idle()
+        if self.lab:
+            self.lab.check_idle()
         self.gate(OPEN)
-        self.start(local=local).ends(0)
+        self.start().ends(0) if self.recovers_on_ray else self.run_here()
         self.check(before, journal)
 
     def run_up_to_a_moment(self, random, *sets, local=False):

@@ -31,14 +31,14 @@ class Gated(Planted):
 
     def inner(self, blocks, batch):
         members = len(self.w) if self.w.dim() == 2 else 1
-        if self.on_worker and self.fault == "memory" and members > 2:
+        if self.fault == "raise":
+            raise ValueError("boom")
+        if self.fault == "memory" and members > 3:
             raise torch.OutOfMemoryError("CUDA out of memory")
         if self.on_worker and self.fault == "hog" and members > 1:
             held = [torch.ones(2**26) for _ in range(16)]  # 4 GiB
             time.sleep(120)
             raise RuntimeError(f"Ray left {len(held)} arrays alone")
-        if self.on_worker and self.fault == "exit":
-            os._exit(1)
         return super().inner(blocks, batch)
 
 

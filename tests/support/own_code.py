@@ -36,11 +36,29 @@ class OwnGap(Toy):
         return self.exact_objective() + 100 * (split == "test")
 
 
+class FlatInner(Toy):
+    def inner(self, blocks, batch):
+        return super().inner(blocks, batch)[:, 0]
+
+
+class Wordy(Toy):
+    """Raises only on the checker's batches."""
+
+    def inner(self, blocks, batch):
+        if batch.shape[1] == 8:
+            raise ValueError("no parameter")
+        return super().inner(blocks, batch)
+
+
 class NoSnapshots(Toy):
     full_pass = Toy.__base__.full_pass
 
 
-def sized(blocks):
+BUILT = []
+
+
+def sized(blocks, fewer=0):
+    BUILT.append(blocks)
     problem = NoSnapshots()
-    problem.num_blocks = blocks
+    problem.num_blocks = blocks - fewer
     return problem

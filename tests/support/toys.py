@@ -9,7 +9,7 @@ from torch import nn
 from msvr.algorithms import Problem
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.objectives import OBJECTIVES
-from msvr.algorithms.objectives.supervised import Rows
+from msvr.algorithms.rows import Rows
 
 VECTORS = json.loads((Path(__file__).parent / "vectors.json").read_text())
 
@@ -72,7 +72,7 @@ def make_objective(form, model=None, rows=None, dtype=torch.float64, **common):
     rows = rows or make_rows(dtype=dtype)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        shape, outputs = rows.x.shape[1:], 1 if name == "cox" else rows.y.shape[1]
+        shape, outputs = rows.x.shape[1:] or (5,), 1 if name == "cox" else rows.y.shape[1]
         network = model(shape, outputs) if model else mlp(shape, outputs, hidden=[6])
     held_out = {"val": make_rows(40, shape, rows.y.shape[1], seed=1, dtype=dtype)}
     return OBJECTIVES[name].load()(network, rows, held_out=held_out, **options, **common).to(dtype)

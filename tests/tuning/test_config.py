@@ -7,8 +7,9 @@ from commands import msvr, write_yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from msvr.tuning import InputError, RunConfig, Study, config_file
-from msvr.tuning.study import read_study
+from msvr.tuning import InputError, RunConfig, Study
+from msvr.tuning.config import config_file
+from msvr.tuning.config.config_file import read_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DIGITS = "data: {name: digits}\n"
@@ -31,6 +32,7 @@ def from_text(tmp_path, text, *overrides):
         (DIGITS + "model: {name: mlp, hiden: [3]}", "did you mean 'hidden'?"),
         (DIGITS + "model: {name: mlp, hidden: [0]}", "hidden must be a whole number"),
         (DIGITS + "objective: {name: pauc, temperature: 0.001}", "overflows"),
+        (DIGITS + "objective: pauc\nspace: {objective.margin: [1, 5], objective.temperature: [1, 0.01]}", "overflows"),
         (DIGITS + "space: {learning: 1}", "space.learning: unknown key"),
         (DIGITS + "space: {beta: {low: 0.1, high: 2}}", "space.beta: beta must be"),
         (DIGITS + "space: {lr: {low: 1, high: 0.1}}", "above high"),

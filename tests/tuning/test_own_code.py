@@ -1,9 +1,11 @@
 import numpy as np
+import own_code
 import pytest
 
+from msvr.algorithms import SettingError
 from msvr.tuning import InputError, build_problem, export, load, predict, train
-from msvr.tuning.preflight import why_not_packed
-from msvr.tuning.serial import run_here
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.training.packing import why_not_packed
 
 BUDGET = {"trials": 4, "samples": 1500, "evaluations": 2}
 DIGITS = {"data": {"name": "digits"}}
@@ -52,3 +54,39 @@ def test_lazy_and_float64_models_train_and_predict(tmp_path, kind):
 def test_a_module_that_is_not_there_is_named():
     with pytest.raises(InputError, match="cannot load nowhere:make"):
         build_problem({"problem": "nowhere:make"})
+
+
+def test_configs_in_one_process_each_get_the_modules_beside_them(tmp_path):
+    for width in (3, 5):
+        folder = tmp_path / str(width)
+        folder.mkdir()
+        (folder / "sizes.py").write_text(f"WIDTH = {width}")
+        (folder / "net.py").write_text(
+            "from torch import nn\nfrom sizes import WIDTH\n"
+            "def make(shape, outputs):\n"
+            "    return nn.Sequential(nn.Flatten(), nn.Linear(64, WIDTH), nn.Linear(WIDTH, outputs))"
+        )
+        (folder / "run.yaml").write_text("{data: {name: digits}, model: 'net:make'}")
+    widths = [build_problem(tmp_path / name / "run.yaml", "cpu").model[1].out_features for name in "3535"]
+    assert widths == [3, 5, 3, 5]
+
+
+def test_options_that_fail_only_together_are_refused_before_any_trial(tmp_path):
+    space = {"problem.blocks": [5, 3], "problem.fewer": [0, 2], "blocks_per_step": 2}
+    with pytest.raises(SettingError, match="only 1 blocks"):
+        run_here({"problem": "own_code:sized", "space": space, "budget": BUDGET}, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_fault_is_fatal_by_its_kind_and_not_by_its_words(tmp_path, capsys):
+    config = {"solver": {"method": "sox"}, "budget": {"samples": 400}}
+    with pytest.raises(InputError, match=r"inner\(\) must return shape"):
+        train(config | {"problem": "own_code:FlatInner"}, tmp_path / "fatal")
+    assert train(config | {"problem": "own_code:Wordy"}, tmp_path / "noted")["state"] == "complete"
+    assert "note: Wordy: inner() raised ValueError: no parameter" in capsys.readouterr().err
+
+
+def test_train_builds_its_problem_once(tmp_path):
+    own_code.BUILT.clear()
+    train({"problem": {"name": "own_code:sized", "blocks": 4}, "budget": {"samples": 400}}, tmp_path)
+    assert own_code.BUILT == [4]

@@ -11,7 +11,7 @@ from msvr.algorithms.monitor import measure
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
 from msvr.tuning import build_problem, train
-from msvr.tuning.serial import run_here
+from msvr.tuning.commands.tune import run_here
 
 
 def test_a_linear_cox_model_reaches_the_optimum_of_an_independent_breslow_solver(shared_data, tmp_path):

@@ -17,10 +17,11 @@ from commands import TINY, msvr, write_yaml
 from sklearn.metrics import roc_auc_score
 
 from msvr.algorithms import SettingError
-from msvr.tuning import InputError, StudyError, config_file, export, load, load_model, predict, train
-from msvr.tuning.script import as_script
-from msvr.tuning.search import JOURNAL
-from msvr.tuning.serial import run_here
+from msvr.tuning import InputError, StudyError, export, load, load_model, predict, train
+from msvr.tuning.commands.scripts import as_script
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config import config_file
+from msvr.tuning.search.state import JOURNAL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

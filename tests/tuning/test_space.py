@@ -7,13 +7,14 @@ from commands import TINY
 
 from msvr.algorithms import SettingError
 from msvr.tuning import InputError, load
-from msvr.tuning.problems import Inputs
-from msvr.tuning.proposals import make_arms
-from msvr.tuning.pruning import Halving
-from msvr.tuning.samplers import Sampler
-from msvr.tuning.serial import run_here
-from msvr.tuning.space import Space
-from msvr.tuning.study import read_study
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.search.edges import edge_warnings
+from msvr.tuning.search.proposals import make_arms
+from msvr.tuning.search.pruning import Halving
+from msvr.tuning.search.samplers import Sampler
+from msvr.tuning.search.space import Space
+from msvr.tuning.training.inputs import Inputs
 
 DIGITS = {"data": {"name": "digits"}}
 
@@ -128,11 +129,16 @@ def test_a_rival_that_the_budget_cannot_run_is_refused():
 
 def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():
     space = space_of(DIGITS, "budget.trials=96")
-    assert space.largest_pack(None) > 12
+    assert space.fit.largest_pack(None) > 12
     assert [make_arms(space)[0].pack_size(32, workers) for workers in (2, 8, 100)] == [12, 3, 1]
-    assert space_of(DIGITS, "model={name: cnn, batch_norm: true}").largest_pack(2**36) == 1
+    assert space_of(DIGITS, "model={name: cnn, batch_norm: true}").fit.largest_pack(2**36) == 1
     convolutional = space_of(DIGITS, "model=cnn")
-    assert convolutional.largest_pack(None) == 1 < convolutional.largest_pack(2**28) < convolutional.largest_pack(2**36)
+    assert (
+        convolutional.fit.largest_pack(None)
+        == 1
+        < convolutional.fit.largest_pack(2**28)
+        < convolutional.fit.largest_pack(2**36)
+    )
 
 
 def test_each_method_opens_with_a_small_pack(tmp_path):
@@ -145,8 +151,8 @@ def test_each_method_opens_with_a_small_pack(tmp_path):
 def test_a_winner_at_the_edge_of_a_range_is_flagged():
     space = space_of(TINY, "space.lr={low: 0.01, high: 1, log: true}")
     point = {"method": "sox", "rule": "constant", "update": "plain", "alpha": 0.999}
-    assert space.edges(point | {"lr": 0.1}) == []
-    assert "lr = 0.95 lies at the high end" in space.edges(point | {"lr": 0.95})[0]
+    assert edge_warnings(space, point | {"lr": 0.1}) == []
+    assert "lr = 0.95 lies at the high end" in edge_warnings(space, point | {"lr": 0.95})[0]
 
 
 def test_halving_ranks_within_a_rule_and_spares_each_methods_best():

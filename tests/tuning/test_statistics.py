@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from msvr.tuning.statistics import interval, verdict
+from msvr.tuning.search.statistics import interval, verdict
 
 
 def test_the_interval_is_students():

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import store
 from ..errors import InputError
-from ..folder import Folder, replace_file
+from ..storage.folder import Folder, replace_file
+from ..storage.locations import local_path
 
 NAME = "report.html"
 
 
 def _page(locations: Sequence[str | Path], target: float | None = None) -> bytes:
-    from .. import record
+    from ..storage import record
     from .page import render
 
     return render([record.load(location) for location in locations], target).encode(errors="replace")
@@ -30,7 +30,7 @@ def report(locations: Sequence[str | Path], out: Path | None = None, *, target: 
     if out is not None and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must name an .html file, such as {out / NAME}")
     page = _page(locations, target)
-    home = store.local_path(locations[0]) if len(locations) == 1 else None
+    home = local_path(locations[0]) if len(locations) == 1 else None
     path = out or (home or Path.cwd()) / NAME
     try:
         replace_file(path, page)

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from .. import record
+from ..storage import record
 from .parts import Part, Table, count
 from .view import View
 

@@ -3,7 +3,9 @@
 import json
 from typing import NamedTuple
 
-from .. import config_file, record
+from ..config import config_file
+from ..config.scales import scale_of
+from ..storage import record
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
 from .view import View
@@ -40,7 +42,7 @@ def answer(view: View) -> Answer:
     whose = f", trial {winner['trial']}" if verdict else ""
     scored = "" if summary["test"] is not None else ", scored at the end"
     tiles.insert(0, (score(summary["val"]), f"{view.label}{whose}"))
-    if summary["test_metric"] != "gap":  # a gap has no splits
+    if scale_of(summary["test_metric"]).held_out:
         tiles.insert(0, (score(summary["test"]), f"test {summary['test_metric']}{whose}{scored}"))
     parts = _reruns(view, verdict) if verdict else []
     title = f"Config of trial {winner['trial']} ({winner['group']})"

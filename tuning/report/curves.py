@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..statistics import LEVEL, interval
+from ..search.statistics import LEVEL, interval
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, number
 from .view import COSTS, View

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..record import Record
+from ..storage.record import Record
 from .about import about_section
 from .answer import answer
 from .curves import curves_section, default_target, find_curves

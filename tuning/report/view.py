@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import record
+from ..config.scales import scale_of
+from ..storage import record
 from . import plots
 from .parts import Json, Note
 
@@ -23,8 +24,7 @@ class View:
         self.metric = self.study["record"]["metric"]
         #: Times a value, this gives a loss: lower is better.
         self.sign = -1 if self.study["record"]["mode"] == "max" else 1
-        self.log = self.metric == "gap"
-        self.label = {"gap": "gap", "objective": "training objective"}.get(self.metric, f"validation {self.metric}")
+        self.log, self.label = scale_of(self.metric).logarithmic, scale_of(self.metric).label
         self.settings = [key for key in source.trials if key not in record.TRIAL_HEAD | record.TRIAL_TAIL]
         #: The trials that have ended, best first. A trial's `group` is its arm in a comparison, or else its method.
         self.trials = self._ranked(source.trials)

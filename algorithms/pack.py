@@ -1,0 +1,252 @@
+"""Puts the parts of a step in order, for K ≥ 1 members. `Pack._advance` reads beside "One step" in docs/methods.md."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .costs import Planner, batch_rows, start_chunk
+from .draws import Draws, stream_seed
+from .iterates import RandomIterate
+from .part import Weights
+from .points import Draw, Points, without_tf32
+from .problem import Outer, Problem, saved_buffers
+from .rates import Rates, RateTable
+from .schedule import Schedule
+from .settings import SHARED, SettingError, Settings
+from .snapshots import Snapshot
+from .updates import UPDATES
+from .visit import Visit
+
+STATE_VERSION = 1
+HEAP_BYTES = 31 * 2**20
+
+
+class Pack:
+    """Members that share a problem, a method and every batch, and step as one batched computation.
+
+    Each starts from the problem's parameters, which a pack leaves as they are, and has its own settings and state.
+    The run's length, which some rules need, is given in `samples` or in `steps`.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        members: Sequence[Settings],
+        *,
+        seed: int = 0,
+        samples: int | None = None,
+        steps: int | None = None,
+    ) -> None:
+        self.problem, self.shared, self.method, self.seed = problem, members[0], members[0].parts, seed
+        self.points = Points(problem, bf16=self.shared.precision == "bf16")
+        planner = Planner(problem)
+        self.schedules = [planner.schedule(member, samples=samples, steps=steps) for member in members]
+        _check_members(self.schedules, self.points)
+        self.t = self.samples = self.passes = 0
+        self.draws = Draws(self.points, self.shared, seed)
+
+        self.weights = Weights({"w": self.points.flatten().repeat(len(members), 1)})
+        self.tracker = self.method.tracker(Outer(problem), lagged=self.method.estimate.corrects)
+        self.estimate = self.method.estimate()
+        self.updater = UPDATES[self.shared.update]()
+        self.snapshot, self.random_iterate = Snapshot(self.points), RandomIterate()
+        self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
+        self._refresh()
+        # glibc returns freed memory to the system until it has seen a block this large freed. Without this, a
+        # step's activations are faulted in anew each time, which can take longer than computing them.
+        torch.empty(HEAP_BYTES, dtype=torch.uint8)
+
+    def step(self, blocks: Tensor | None = None, batch: Any = None) -> None:
+        """Take one step, on the given blocks and batch or on ones drawn here."""
+        self.start()
+        with self._working():
+            own = blocks is None and batch is None
+            draw = self.draws.next(self.t) if own else self.draws.given(self.t, blocks, batch)
+            if self.schedules[0].snapshot_before(self.t):
+                with self.points.still_statistics():
+                    self._take_snapshot(self.tracked(self.all_blocks()))
+            self._advance(draw, self._rates.at(self.t, self.weights.now, self.tracker.state["u"]))
+            self.t += 1
+            if self.shared.iterate == "random":
+                self._random_iterate()
+        extra = self.shared.correction == "single-point" and self.estimate.corrects
+        self._count(batch_rows(self.problem, draw.blocks, draw.batch, self.draws.size), self.method.passes + extra)
+
+    def _advance(self, draw: Draw, rates: Rates) -> None:
+        """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
+        points, weights, tracker, estimate = self.points, self.weights, self.tracker, self.estimate
+        single_point = tracker.corrects and self.shared.correction == "single-point"
+        visit = Visit(tracker, draw.blocks, rates, share=1 / len(draw.blocks))
+
+        with points.still_statistics():
+            if self.method.snapshots:
+                then = self.snapshot.on_batch(draw, visit)  # G(w_τ, u_τ)
+            if estimate.corrects:
+                _, before = points.gradient(weights.before, draw, visit.at_weights_before)  # G(w_{t−1}, u_{t−2})
+            elif tracker.corrects and not single_point:
+                visit.g_before = points.value(weights.before, draw)
+        if single_point:
+            now = points.gradient_along(weights.now, weights.now - weights.before, draw, visit.at_weights_now)
+        else:
+            _, now = points.gradient(weights.now, draw, visit.at_weights_now)  # G(w_t, u_{t−1})
+        visit.finish()
+
+        change = torch.sub(now, before, out=before) if estimate.corrects else None
+        target = now.sub_(then).add_(self.snapshot.z) if self.method.snapshots else now
+        estimate.move(target, change, rates.alpha)
+
+        weights.remember()
+        self.updater.apply(weights.now, estimate.z, rates.lr)
+
+    def start(self) -> None:
+        """Fill u and z from one batch of every block, or from an exact pass. The first step calls this."""
+        if self.estimate.state:
+            return
+        with self._working(), self.points.still_statistics():
+            u, z = self._exact_start() if self.method.snapshots else self._sampled_start()
+        self.weights.begin(looks_back=self.method.looks_back)
+        self.tracker.begin(u)
+        self.estimate.begin(z)
+        self.updater.begin(self.weights.now, z)
+        if self.shared.iterate == "random":
+            self.random_iterate.begin(self.weights.now, z, u)
+
+    def _sampled_start(self) -> tuple[Tensor, Tensor]:
+        problem, outer, size = self.problem, self.tracker.outer, self.draws.size
+        point = self.weights.now[:1]  # the members are still equal
+        rows, z = [], torch.zeros_like(point)
+        self.points.reseed(stream_seed(self.seed, "start"))
+        for blocks in self.all_blocks().split(start_chunk(problem, self.draws.count, size)):
+            batch = problem.sample(blocks, size, self.draws.items)
+            g, gradient = self.points.gradient(point, Draw(blocks, batch), partial(outer.slope_at_value, blocks))
+            rows.append(outer.project(blocks, g))
+            z += gradient
+            self._count(batch_rows(problem, blocks, batch, size), 2)
+        return torch.cat(rows, 1).repeat(len(self), 1, 1), z.div_(problem.num_blocks).repeat(len(self), 1)
+
+    def _exact_start(self) -> tuple[Tensor, Tensor]:
+        (g,) = self.points.each(self.weights.now[:1], lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
+        u = self.tracker.outer.project(self.all_blocks(), g).repeat(len(self), 1, 1)
+        self._take_snapshot(u)
+        return u, self.snapshot.z.clone()
+
+    @property
+    def _snapshot_masks(self) -> int:
+        return self.draws.masks - 1 - self.t
+
+    def _take_snapshot(self, u: Tensor) -> None:
+        self.snapshot.take(self.weights.now, self.tracker.outer.slope(self.all_blocks(), u), self._snapshot_masks)
+        self._count(self.schedules[0].costs.start, 2)
+
+    def _random_iterate(self) -> None:
+        iterate = self.random_iterate
+        for member in iterate.choices.get(self.t, ()):
+            iterate.choose(member, self.weights.now, self.estimate.z, self.tracked(self.all_blocks()))
+            iterate.buffers = self._copy_buffers()
+        for member in iterate.returns.get(self.t, ()):
+            w, self.estimate.z[member], u = iterate.chosen(member)
+            self.weights.restart(member, w)
+            self.tracker.restart(member, u)
+            self._load_buffers(iterate.buffers)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        exact = self.points.device.type == "cuda" and self.method.takes_differences
+        with torch.no_grad(), self.points.own_randomness(), without_tf32() if exact else nullcontext():
+            yield
+
+    def _count(self, rows: int, passes: int) -> None:
+        self.samples += rows
+        self.passes += rows * passes
+
+    def __len__(self) -> int:
+        return len(self.schedules)
+
+    def all_blocks(self) -> Tensor:
+        return torch.arange(self.problem.num_blocks, device=self.points.device)
+
+    def tracked(self, blocks: Tensor, *, before: bool = False) -> Tensor:
+        """The tracker's rows: (members, blocks, p)."""
+        return self.tracker.read(blocks, before=before)
+
+    @property
+    def state(self) -> SimpleNamespace:
+        """The tensors of all parts, by name. `state.w` is (members, weights)."""
+        return SimpleNamespace(**{name: tensor for part in self._parts for name, tensor in part.state.items()})
+
+    def keep(self, members: Sequence[int]) -> None:
+        """Drop all other members, with their memory and their share of the work."""
+        index = torch.tensor(members, dtype=torch.long, device=self.points.device)
+        self.schedules = [self.schedules[member] for member in members]
+        self._load_tensors(vars(self.state), lambda tensor: tensor.index_select(0, index))
+
+    def _load_tensors(self, tensors: dict[str, Tensor], convert: Callable[[Tensor], Tensor]) -> None:
+        for part in self._parts:
+            part.load(tensors, convert)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        """Rebuild all that follows from the list of members."""
+        self.updater.set_members([schedule.settings for schedule in self.schedules], self.weights.now)
+        self._rates = RateTable(self.schedules)
+        if self.shared.iterate == "random":
+            self.random_iterate.plan(self.schedules, self.seed)
+        self.points.forget()
+
+    def _copy_buffers(self) -> dict[str, Tensor]:
+        return {name: buffer.clone() for name, buffer in saved_buffers(self.problem).items()}
+
+    def _load_buffers(self, saved: dict[str, Tensor]) -> None:
+        for name, buffer in saved_buffers(self.problem).items():
+            buffer.copy_(saved[name])
+
+    def _identity(self) -> dict[str, Any]:
+        """What a saved state must agree on with the solver that loads it."""
+        names = ("method", "update", "iterate")
+        sizes = {"members": len(self), "weights": self.weights.now.shape[1], "blocks": self.problem.num_blocks}
+        return {"version": STATE_VERSION, **sizes, **{name: getattr(self.shared, name) for name in names}}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that the next step depends on, w included. `torch.load` reads it with `weights_only`."""
+        last_blocks = self.tracker.last_blocks
+        return {
+            **self._identity(),
+            "seed": self.seed,
+            "counts": (self.t, self.samples, self.passes),
+            "tensors": {name: tensor.clone() for name, tensor in vars(self.state).items()},
+            "buffers": self._copy_buffers(),
+            "chosen_buffers": self.random_iterate.buffers,
+            "last_blocks": torch.zeros(0, dtype=torch.long) if last_blocks is None else last_blocks,
+            **self.draws.state_dict(),
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for name, own in self._identity().items():
+            if saved.get(name) != own:
+                raise SettingError(f"this state was saved with {name} {saved.get(name)!r}, not {own!r}")
+        device, dtype = self.points.device, self.weights.now.dtype
+        if saved["tensors"]["w"].dtype != dtype:
+            raise SettingError(f"this state was saved in {saved['tensors']['w'].dtype}, but the problem is in {dtype}")
+        self.seed, (self.t, self.samples, self.passes) = saved["seed"], saved["counts"]
+        self._load_tensors(saved["tensors"], lambda tensor: tensor.to(device, copy=True))
+        self._load_buffers(saved["buffers"])
+        self.random_iterate.buffers = saved["chosen_buffers"]
+        self.tracker.last_blocks = saved["last_blocks"].to(device)
+        self.draws.load_state_dict(saved)
+
+
+def _check_members(schedules: Sequence[Schedule], points: Points) -> None:
+    def key(schedule: Schedule) -> dict[str, Any]:
+        shared = {name: getattr(schedule.settings, name) for name in SHARED}
+        return shared | {"steps and snapshots": (schedule.steps, schedule.restarts and schedule.ends)}
+
+    first, *others = map(key, schedules)
+    if differing := [name for name in first if any(other[name] != first[name] for other in others)]:
+        raise SettingError(f"the members of a pack must share {', '.join(differing)}")
+    if others and any(norm.training for norm in points.norms):
+        raise SettingError("a model with BatchNorm cannot be packed; run its members one at a time")

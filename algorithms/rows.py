@@ -1,0 +1,109 @@
+"""The rows of one split: their inputs, from a tensor or a source, and their outcomes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .problem import upload
+from .settings import SettingError
+from .sources import Inputs, Pending, Source, each_tensor, loaded
+
+
+class Rows(nn.Module):
+    """One split. Its tensors are buffers that no checkpoint holds, so they move with the problem.
+
+    `x` is a tensor, or a `Source` whose rows are loaded as they are drawn. Inputs keep their dtype, but floats
+    follow a cast of the problem, and images with a `mean` and `std` for each channel are standardised.
+    """
+
+    x: Tensor  # (rows, ...); for a source, no row but its dtype and device
+    y: Tensor  # (rows, tasks) bool
+    time: Tensor
+    event: Tensor
+    group: Tensor
+    mean: Tensor | None
+    std: Tensor
+
+    def __init__(
+        self,
+        x: Tensor | Source,
+        y: Tensor | None = None,
+        *,
+        time: Tensor | None = None,
+        event: Tensor | None = None,
+        group: Tensor | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        outcomes = {
+            "y": None if y is None else y.reshape(len(y), -1).bool(),
+            # Only the order of times matters, and a rank survives a cast of the problem to float32.
+            "time": None if time is None else _column("time", time).unique(return_inverse=True)[1],
+            "event": None if event is None else _column("event", event).bool(),
+            "group": None if group is None else _column("group", group).long(),
+        }
+        for name, tensor in outcomes.items():
+            if tensor is not None and len(tensor) != len(x):
+                raise SettingError(f"{name} has {len(tensor)} rows, but x has {len(x)}")
+        self.source = None if isinstance(x, Tensor) else x
+        scaling = {"mean": mean, "std": std}
+        channels = {name: torch.tensor(v).view(-1, 1, 1) if v else None for name, v in scaling.items()}
+        for name, tensor in {"x": x if isinstance(x, Tensor) else _no_rows(x), **outcomes, **channels}.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def __len__(self) -> int:
+        return len(self.x if self.source is None else self.source)
+
+    def request(self, index: Tensor | slice) -> Inputs | Pending:
+        """The inputs of these rows for a batch. Those of a source are not loaded yet."""
+        if self.source is not None:
+            indices = list(range(len(self))[index]) if isinstance(index, slice) else index.tolist()
+            return Pending(self.source, indices, self._from_source)
+        # A slice is copied too: how a matrix product rounds can depend on where in memory its input begins.
+        return self._standardised(self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index))
+
+    def features(self, index: Tensor | slice) -> Inputs:
+        return loaded(self.request(index))
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        return x if self.mean is None else x.to(self.mean.dtype).sub_(self.mean).div_(self.std)
+
+    def _from_source(self, fetched: Any) -> Inputs:
+        def prepare(value: Any) -> Tensor:
+            x = upload(torch.asarray(value, copy=True), self.x.device)  # a source may hand out its own memory
+            return self._standardised(x.to(self.x.dtype) if x.is_floating_point() else x)
+
+        return each_tensor(prepare, fetched)
+
+    def chunks(self, size: int) -> list[slice]:
+        """Slices of about equal length, so that BatchNorm never meets a last one of a single row."""
+        count = -(-len(self) // size)
+        return [slice(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
+
+    def in_chunks(self, size: int) -> Iterator[tuple[slice, Inputs]]:
+        """All rows in order. A source loads the next chunk while this one is used."""
+        parts = self.chunks(size)
+        coming = self.request(parts[0])
+        for part, following in zip(parts, [*parts[1:], None], strict=True):
+            x = loaded(coming)
+            if following and isinstance(coming := self.request(following), Pending):
+                coming.prefetch()
+            yield part, x
+
+
+def _column(name: str, tensor: Tensor) -> Tensor:
+    if tensor.numel() != len(tensor):
+        raise SettingError(f"{name} must have one value a row, not shape {tuple(tensor.shape)}")
+    return tensor.reshape(-1)
+
+
+def _no_rows(source: Source) -> Tensor:
+    """An empty float tensor, with the shape of a row if that is one array."""
+    first = each_tensor(lambda value: torch.asarray(value, copy=True), source.fetch([0]))
+    if isinstance(first, dict):
+        floats = (value.dtype for value in first.values() if value.is_floating_point())
+        return torch.empty(0, dtype=next(floats, None))
+    return torch.empty(0, *first.shape[1:], dtype=first.dtype if first.is_floating_point() else None)

@@ -1,0 +1,57 @@
+"""Where the model's inputs come from when they are not one tensor in memory."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, Protocol
+
+from torch import Tensor
+
+#: What a model is called with. A dict is passed as one argument.
+Inputs = Tensor | dict[str, Tensor]
+
+
+class Source(Protocol):
+    """The inputs of some rows, loaded when they are asked for. Their outcomes stay in memory."""
+
+    #: Equal for sources that give equal rows.
+    fingerprint: str
+
+    def __len__(self) -> int: ...
+
+    def fetch(self, indices: list[int]) -> Any:
+        """These rows, as an array, a tensor or a dict of them. It runs in a thread, so it must not draw at random."""
+
+
+def each_tensor(function: Callable[[Any], Tensor], inputs: Any) -> Inputs:
+    if isinstance(inputs, Mapping):
+        return {name: function(value) for name, value in inputs.items()}
+    return function(inputs)
+
+
+def count_rows(inputs: "Inputs | Pending") -> int:
+    return len(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
+
+
+class Pending:
+    """Rows that have been drawn. They are loaded once: when they are first needed, or from `prefetch` on."""
+
+    def __init__(self, source: Source, indices: list[int], prepare: Callable[[Any], Inputs]) -> None:
+        self._source, self._indices, self._prepare = source, indices, prepare
+        self._loading: Future[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def prefetch(self) -> None:
+        thread = ThreadPoolExecutor(1, "msvr-loader")
+        self._loading = thread.submit(self._source.fetch, self._indices)
+        thread.shutdown(wait=False)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self._prepare(self._loading.result() if self._loading else self._source.fetch(self._indices))
+
+
+def loaded(inputs: Inputs | Pending) -> Inputs:
+    return inputs.inputs if isinstance(inputs, Pending) else inputs

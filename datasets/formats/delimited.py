@@ -1,0 +1,240 @@
+"""CSV and TSV files. The first lines settle the layout, and pyarrow parses the rest."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from msvr.datasets.files import count_lines, open_bytes, open_text, reading
+from msvr.datasets.formats.cells import MISSING, tidy
+from msvr.datasets.formats.table import TableFile
+from msvr.datasets.spec import DataError, Dialect, listing
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 and 1.234 can be read in two ways
+_TOTAL = r"(?i)^\s*(grand )?(total|sum)s?:?\s*$"
+_WHAT = "delimited text (see data.format)"
+
+
+class _Row(NamedTuple):
+    start: int  # the lines above it
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+class DelimitedTable(TableFile):
+    def __init__(self, path: Path, dialect: Dialect) -> None:
+        super().__init__(path, dialect)
+        self.encoding, self.named = dialect.encoding, dialect.header
+        if path.suffix.lower() in (".xlsx", ".xls", ".json", ".jsonl", ".zip", ".npy") and not dialect.format:
+            raise DataError(f"{path}: {path.suffix} files are not read; save it as CSV, Parquet or .npz")
+        with reading(path, _WHAT):
+            self.delimiter, rows = self._first_rows(dialect)
+            width = _usual_width(rows)
+            self.check_size(0, width)
+            first = self._title_rows(rows, width) if dialect.skip_rows is None else 0
+            if first:
+                self.notes.append(f"{path.name}: line {rows[first].start + 1} starts the table; text above is skipped")
+            body = rows[first + self.named :]
+            if not body:
+                raise DataError(f"{path} has a header but no rows")
+            self.skip = body[0].start
+            self.names = [str(position) for position in range(width)]
+            if self.named:
+                self.names = self._header(rows[first], body, doubt=dialect.skip_rows is None)
+            if _holds_units(body):
+                raise DataError(
+                    f"{path}: line {self.skip + 1} has units or names above numbers; remove it, or check data.header"
+                )
+            self.ends_blank = not any(row.cells[-1] for row in body)
+            self.points_unclear = False  # whether every point could also stand between thousands
+            if dialect.decimal is None and dialect.thousands not in (".", ","):
+                self.notation = replace(self.notation, decimal=self._decimal_mark(body))
+            self.most_rows = count_lines(path, self.encoding) - self.skip
+        self.check_size(self.most_rows, width)
+
+    def _first_rows(self, dialect: Dialect) -> tuple[str, list[_Row]]:
+        """The delimiter that gives the most rows of one width, and the first rows that are not blank."""
+        skip = dialect.skip_rows or 0
+        with open_text(self.path, self.encoding) as text:
+            lines = list(islice(text, skip, skip + 100))
+            lines += text.readlines(1 << 17)
+        if any("\0" in line for line in lines[:2]):
+            raise UnicodeError
+        candidates = [dialect.delimiter] if dialect.delimiter else ["\t", ";", "|", ","]
+        parsed = {delimiter: list(_rows(lines, delimiter, skip)) for delimiter in candidates}
+
+        def merit(delimiter: str) -> int:
+            rows = parsed[delimiter]
+            width = _usual_width(rows)
+            if width < 2:
+                return width - 1
+            # With decimal commas, `1,5;2,5` splits evenly at commas too, so a tie goes to the rarer character.
+            return sum(len(row.cells) == width for row in rows)
+
+        delimiter = max(candidates, key=merit)
+        rows = parsed[delimiter]
+        if not rows:
+            raise DataError(f"{self.path} has no rows")
+        if _usual_width(rows) == 1 and re.match(r"\S+\s+\d+:\S+", rows[-1].cells[0]):
+            raise DataError(f"{self.path} looks like a libsvm file; set data.format: libsvm")
+        return delimiter, rows
+
+    def _title_rows(self, rows: list[_Row], width: int) -> int:
+        """How many rows stand above the table."""
+        most = max(row.filled for row in rows)
+        for index, row in enumerate(rows):
+            if self.named:
+                fits = len(row.cells) == width or row.filled == most
+                if fits and 2 * row.filled >= most + (most != 2 or bool(row.cells[0])):
+                    return index
+                if len(row.cells) == width - 1 == row.filled > 1:
+                    return index  # a header that lacks a name, which `_header` refuses
+            elif len(row.cells) == width or (row.filled > 1 and not row.cells[0].startswith("#")):
+                return index
+        return 0
+
+    def _header(self, header: _Row, body: list[_Row], doubt: bool) -> list[str]:
+        width = _usual_width(body)
+        names = [tidy(cell) for cell in header.cells]
+        if any(names[width:]) or any(any(row.cells[len(names) :]) for row in body if len(row.cells) == width):
+            raise DataError(
+                f"{self.path}: the header in line {header.start + 1} has {len(names)} cells, but the rows have "
+                f"{width}; name every column, or set data.delimiter or data.skip_rows"
+            )
+        if any(row.cells == header.cells for row in body) and not any(map(_NUMBER.fullmatch, names)):
+            raise DataError(
+                f"{self.path}: line {header.start + 1} comes again below; remove the repeated header, "
+                "or set data.header: false if it is data"
+            )
+        if doubt and _looks_like_data(header, body):
+            raise DataError(
+                f"{self.path}: line {header.start + 1} looks like data, not column names ({listing(names, 4)}); "
+                "set data.header: false and give columns by position from 0, "
+                f"or confirm the header with data.skip_rows: {header.start}"
+            )
+        names = (names + [""] * width)[:width]
+        return [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+
+    def _decimal_mark(self, body: list[_Row]) -> str:
+        numbers = [cell for row in body for cell in row.cells if _NUMBER.fullmatch(cell)]
+        marked = {mark: [cell for cell in numbers if mark in cell] for mark in ".,"}
+        for mark, cells in marked.items():
+            if not all(map(_THOUSAND.fullmatch, cells)):
+                return mark
+        self.points_unclear = bool(marked["."]) and self.delimiter != ","
+        if doubtful := marked[","] or (marked["."] if self.delimiter == ";" else []):
+            raise DataError(
+                f"{self.path}: the mark in {doubtful[0]!r} may be a decimal mark or stand between thousands; "
+                "set data.decimal or data.thousands"
+            )
+        return "."
+
+    def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
+        width = len(self.names)
+        names = [str(position) for position in range(width)]
+        ragged = []
+
+        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.replace(self.delimiter, "").strip():
+                return "skip"
+            ragged.append(f"the row {row.text[:60]!r} has {row.actual_columns} cells, not {width}")
+            return "error"
+
+        options = {
+            "read_options": pyarrow.csv.ReadOptions(
+                column_names=names,
+                skip_rows=self.skip,
+                encoding="utf8" if self.encoding == "utf-8-sig" else self.encoding,
+                block_size=min(max(1 << 21, 4096 * width), 1 << 25),
+                use_threads=False,
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        }
+        last, totals, ends_in_total = "", 0, False
+        with reading(self.path, _WHAT), open_bytes(self.path) as stream:
+            try:
+                for batch in map(_without_blank_rows, pyarrow.csv.open_csv(stream, **options)):
+                    if len(batch):
+                        last = batch[-1][-1].as_py() or ""
+                        is_total = pc.match_substring_regex(batch[0], _TOTAL)
+                        totals, ends_in_total = totals + is_total.true_count, is_total[-1].as_py()
+                        yield [batch[position] for position in positions]
+            except pa.ArrowInvalid:
+                if not ragged:
+                    raise
+                raise DataError(
+                    f"{self.path}: {ragged[0]}; mend or remove it (is the file cut off?), "
+                    "or set data.delimiter or data.skip_rows"
+                ) from None
+        if ends_in_total and totals == 1:
+            raise DataError(f"{self.path}: the last row holds totals, not data; remove it")
+        if "\n" in last and last.count(self.delimiter) >= width - 1 > 0:
+            raise DataError(f"{self.path}: the quote before {last[:40]!r} is never closed")
+
+
+def _rows(lines: list[str], delimiter: str, skipped: int) -> Iterator[_Row]:
+    # The csv module refuses very long cells, which a wrong delimiter makes of a wide row.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    start = skipped
+    try:
+        for cells in reader:
+            row = _Row(start, skipped + reader.line_num, [cell.strip() for cell in cells])
+            start = row.end
+            if row.filled:
+                yield row
+    except csv.Error:
+        return
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in reversed(rows))
+    return widths.most_common(1)[0][0] if widths else 0
+
+
+def _looks_like_data(header: _Row, body: list[_Row]) -> bool:
+    """Whether most of the supposed names are numbers, or values that occur again in their column."""
+    numbers = [float(name.replace(",", ".")) for name in header.cells if _NUMBER.fullmatch(name)]
+    words = [(i, name) for i, name in enumerate(header.cells) if name and not _NUMBER.fullmatch(name)]
+    repeated = sum(any(row.cells[i : i + 1] == [name] for row in body[:100]) for i, name in words)
+    # Years, wavelengths and pandas' 0, 1, 2 are names too: they go in even steps, or a long way in one direction.
+    steps = {later - earlier for earlier, later in pairwise(numbers)}
+    one_way = all(step > 0 for step in steps) or all(step < 0 for step in steps)
+    if not repeated and one_way and len(numbers) >= (3 if len(steps) == 1 else 8):
+        return False
+    return 2 * (len(numbers) + repeated) > header.filled
+
+
+def _holds_units(body: list[_Row]) -> bool:
+    """Whether the first row has no number, and has words above a column that is otherwise all numbers."""
+    first, *rest = (row.cells for row in body[:100])
+    if len(rest) < 5 or any(map(_NUMBER.fullmatch, first)):
+        return False
+    words = [i for i, cell in enumerate(first) if cell.lower() not in MISSING]
+    return any(all(len(row) > i and _NUMBER.fullmatch(row[i]) for row in rest) for i in words)
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    blank = pa.scalar(True)
+    for position in range(batch.num_columns):
+        blank = pc.and_(blank, pc.equal(pc.utf8_trim_whitespace(batch[position]), "").fill_null(True))
+        if not pc.any(blank).as_py():
+            return batch
+    return batch.filter(pc.invert(blank))

@@ -1,0 +1,63 @@
+"""NumPy .npz files: `x` with its outcomes, as one block of rows or with `_train`, `_val` and `_test` endings."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from msvr.datasets.files import reading
+from msvr.datasets.formats.table import TableFile
+from msvr.datasets.pixels import channels_first
+from msvr.datasets.spec import DataError, Dialect, listing
+
+_ENDINGS = {"train": ("", "_train"), "val": ("_val", "_valid"), "test": ("_test",)}
+
+
+class ArrayTable(TableFile):
+    """The arrays of one split. A matrix `x` gives columns 0, 1, …; images are kept apart, in `images`."""
+
+    named = False
+
+    def __init__(self, path: Path, dialect: Dialect, arrays: dict[str, np.ndarray], ending: str) -> None:
+        super().__init__(path, dialect)
+        x = arrays[f"x{ending}"]
+        if x.ndim not in (2, 3, 4) or x.dtype.kind not in "biuf" or not x.size:
+            raise DataError(f"{path}: x{ending} is {x.dtype} {x.shape}; save a matrix or images of numbers")
+        self.most_rows = len(x)
+        self.images = channels_first(x, path, dialect.channels) if x.ndim > 2 else None
+        self.check_size(len(x), x.shape[1])
+        self.columns = {str(i): column for i, column in enumerate(x.T)} if x.ndim == 2 else {}
+        self.classes = [str(name) for name in arrays["classes"].ravel().astype(str)] if "classes" in arrays else []
+        for key in ("y", "time", "event", "group"):
+            if (values := arrays.get(key + ending)) is None:
+                continue
+            if values.shape[:1] != (len(x),) or values.ndim > 2 or (key != "y" and values.size != len(x)):
+                raise DataError(f"{path}: {key}{ending} has shape {values.shape}, but x{ending} has {len(x):,} rows")
+            if values.dtype.kind not in "biufUS":
+                raise DataError(f"{path}: {key}{ending} holds {values.dtype}; save numbers or text")
+            columns = values.reshape(len(x), -1).T
+            names = [key] if len(columns) == 1 else [f"y{i}" for i in range(len(columns))]
+            self.columns |= zip(names, columns, strict=True)
+            if key == "y":
+                self.outcomes = names
+        self.names, self.cells = list(self.columns), list(self.columns.values())
+
+    def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
+        for start in range(0, self.most_rows, self.batch_rows):
+            columns = (self.cells[position][start : start + self.batch_rows] for position in positions)
+            yield [pa.array(column.astype(str if column.dtype.kind in "US" else float)) for column in columns]
+
+
+def read_npz(path: Path, dialect: Dialect) -> dict[str, ArrayTable]:
+    """The splits that the file holds, by name."""
+    with reading(path, "an .npz file without pickled objects", NotImplementedError), path.open("rb") as stream:
+        file = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+        stems = ("x", "y", "time", "event", "group", "classes")
+        arrays = {key.lower(): np.asarray(file[key]) for key in file if key.lower().partition("_")[0] in stems}
+        endings = [(split, end) for split, ends in _ENDINGS.items() for end in ends if f"x{end}" in arrays]
+        if not endings or len(endings) != len(dict(endings)):
+            raise DataError(
+                f"{path} holds {listing(file)}; save either x and y, or x_train, y_train, x_test and y_test"
+            )
+        return {split: ArrayTable(path, dialect, arrays, ending) for split, ending in endings}

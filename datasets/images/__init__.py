@@ -1,0 +1,1 @@
+"""The published image sets: their catalogue, downloads and file layouts."""

@@ -1,0 +1,153 @@
+"""A user's own files, from their paths to a Dataset."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msvr.datasets.assembly import assemble
+from msvr.datasets.dataset import Dataset
+from msvr.datasets.formats.arff import ArffTable
+from msvr.datasets.formats.delimited import DelimitedTable
+from msvr.datasets.formats.npz import ArrayTable, read_npz
+from msvr.datasets.formats.parquet import ParquetTable
+from msvr.datasets.formats.table import TableFile
+from msvr.datasets.spec import DataConfig, DataError, Dialect, format_of, listing
+from msvr.datasets.splitting import Outcomes, check_splits, split_rows
+from msvr.datasets.tabular import features, screening
+from msvr.datasets.tabular.columns import Categories, ColumnReader
+from msvr.datasets.tabular.outcomes import Roles, read_outcomes
+
+
+def open_tables(path: Path, dialect: Dialect) -> dict[str, TableFile]:
+    """The splits in a file. Only an .npz file can hold any but "train"."""
+    kind = dialect.format or format_of(path)
+    if kind == "npz":
+        return dict(read_npz(path, dialect))
+    if kind == "libsvm":
+        from msvr.datasets.formats.libsvm import LibsvmTable  # scikit-learn is slow to import
+
+        return {"train": LibsvmTable(path, dialect)}
+    if kind == "csv":
+        return {"train": DelimitedTable(path, dialect)}
+    return {"train": ParquetTable(path, dialect) if kind == "parquet" else ArffTable(path, dialect)}
+
+
+def load_files(path: Path, config: DataConfig) -> Dataset:
+    tables = _open_splits(path, config)
+    first = tables["train"]
+    roles = Roles.of(first, config) if not isinstance(first, ArrayTable) else _array_roles(first)
+    dropped = {*first.select("drop", config.drop), *roles.names}
+    keep = set(first.select("keep", config.keep))
+    categorical = set(first.select("categorical", config.categorical))
+    names = [name for name in first.names if name not in dropped]
+    for table in tables.values():
+        # Files of one set may differ in a row index, or in a delimiter at the end of each line.
+        names = [name for name in names if not name.startswith(("Unnamed: ", "__index_")) or name in table.names]
+    columns = ColumnReader(
+        list(tables.values()),
+        list(dict.fromkeys([*roles.names, *names])),
+        text={*categorical, *first.categorical, *roles.names} - {roles.time},
+        numeric=[roles.time] if roles.time else [],
+        case_sensitive=config.case_sensitive,
+    )
+    outcomes = _read_named_outcomes(first, columns, roles, config)
+    images = _images(list(tables.values()))
+    sizes = dict(zip(tables, columns.sizes, strict=True))
+    splits = split_rows(outcomes, sizes, config, 0.1 if images is not None and "test" in tables else 0.15)
+    notes = [note for table in tables.values() for note in table.notes] + columns.notes
+    notes += check_splits(outcomes, splits, config)
+    if path in (config.val_path, config.test_path):
+        notes.append(f"{path.name} is used for training and for scoring, so the scores will be too good")
+    dialect = config.model_dump(mode="json", include=set(Dialect.model_fields))
+    if first.notation.decimal == ",":
+        dialect["decimal"] = ","
+    preprocessing: dict[str, Any] = {"dialect": dialect}
+    if images is not None:
+        return assemble([images[rows] for rows in splits], outcomes, splits, preprocessing, notes)
+
+    values = {name: columns.values.pop(name) for name in names}
+    targets = {name: columns.values[name] for name in roles.labels or [str(roles.time), str(roles.event)]}
+    rows = np.flatnonzero(outcomes.known[: sizes["train"]])
+    useless, more = screening.useless_columns(values, rows, keep | categorical)
+    values = {name: column for name, column in values.items() if name not in useless}
+    if not values:
+        raise DataError(
+            f"{path} has no feature columns left; check data.labels, data.drop, data.keep and data.delimiter"
+        )
+    notes += screening.check_copies(values, targets, outcomes, rows, keep)
+    notes += more + screening.sibling_notes(values, roles, keep)
+    recipes = [features.fit(name, column[splits[0]]) for name, column in values.items()]
+    for recipe in recipes:
+        notes += _unseen_notes(values[recipe["name"]], recipe, splits)
+    preprocessing |= {
+        "kind": "table",
+        "columns": first.names,
+        "named": first.named,
+        "outcomes": roles.names,
+        "case_sensitive": config.case_sensitive,
+        "features": recipes,
+    }
+    return assemble(features.encode(values, recipes, splits), outcomes, splits, preprocessing, notes)
+
+
+def _open_splits(path: Path, config: DataConfig) -> dict[str, TableFile]:
+    tables = open_tables(path, config)
+    if "train" not in tables:
+        raise DataError(f"{path} has no training rows; save them as x or x_train")
+    first = tables["train"]
+    for split, other in (("val", config.val_path), ("test", config.test_path)):
+        if other is not None:
+            found = open_tables(other, config)
+            if split in tables or len(found) > 1:
+                raise DataError(f"data.{split}_path must be the only source of {split} rows, and hold no other split")
+            (tables[split],) = found.values()
+    for split, table in tables.items():
+        if not first.named and len(table.names) != len(first.names):
+            raise DataError(
+                f"{table.path}: the {split} rows have {len(table.names)} columns, features and outcomes together, "
+                f"but the training rows have {len(first.names)}"
+            )
+    return tables
+
+
+def _array_roles(table: ArrayTable) -> Roles:
+    time, event, group = (name if name in table.columns else None for name in ("time", "event", "group"))
+    if bool(table.outcomes) == bool(time) or bool(time) != bool(event):
+        raise DataError(f"{table.path} must hold, beside x, either y or both time and event")
+    return Roles(list(table.outcomes), time, event, group)
+
+
+def _read_named_outcomes(table: TableFile, columns: ColumnReader, roles: Roles, config: DataConfig) -> Outcomes:
+    """The outcomes, with the names of an .npz file's `classes` in place of their numbers."""
+    if not isinstance(table, ArrayTable) or not table.classes:
+        return read_outcomes(columns, roles, config)
+    numbers = {name: number for number, name in enumerate(table.classes)}
+    positive = [numbers.get(value, value) if isinstance(value, str) else value for value in config.positive]
+    outcomes = read_outcomes(columns, roles, config.model_copy(update={"positive": positive}))
+    names = {f"{prefix}{number}": name for number, name in enumerate(table.classes) for prefix in ("", "y")}
+    if all(task in names for task in outcomes.tasks):
+        return replace(outcomes, tasks=[names[task] for task in outcomes.tasks])
+    return outcomes
+
+
+def _images(tables: list[TableFile]) -> np.ndarray | None:
+    """The images of all tables, one after another; None if the features are columns."""
+    parts = [table.images for table in tables if isinstance(table, ArrayTable) and table.images is not None]
+    if not parts:
+        return None
+    kinds = [f"{part.dtype} {part.shape[1:]}" for part in parts]
+    if len(parts) < len(tables) or len(set(kinds)) > 1:
+        raise DataError(f"{tables[0].path}: every split must hold images of one shape and type, not {listing(kinds)}")
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _unseen_notes(column: np.ndarray | Categories, recipe: features.Recipe, splits: list[np.ndarray]) -> list[str]:
+    """Name a column whose held-out rows mostly spell their values differently from the training rows."""
+    if not isinstance(column, Categories):
+        return []
+    unseen = ~column.among(set(recipe["categories"]))
+    if all(unseen[rows].mean() <= 0.25 for rows in splits[1:]):
+        return []
+    return [f"column {recipe['name']!r}: over a quarter of the validation or test rows hold values that training lacks"]

@@ -1,0 +1,22 @@
+"""The interface between a study's driver and the place where its packs are trained."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from ..config import Study
+from .dispatcher import Dispatcher
+
+
+class Executor(Protocol):
+    """It carries orders to a `Worker` and outcomes back, and decides nothing."""
+
+    def gpu_bytes(self, should_stop: Callable[[], bool]) -> int | None:
+        """A worker's share of its GPU's memory, or None if it computes on the CPU."""
+
+    def run(self, dispatcher: Dispatcher) -> None:
+        """Train the dispatcher's orders, until it has no more or says to stop."""
+
+
+#: Makes an executor ready for a study, and gives back what it holds afterwards.
+Connect = Callable[[Study], AbstractContextManager[Executor]]

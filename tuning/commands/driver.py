@@ -1,0 +1,93 @@
+"""The life of a study: the checks before a worker starts, the run, and the final record."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from ..backends.dispatcher import Dispatcher
+from ..backends.executor import Connect, Executor
+from ..config import Study
+from ..console import say
+from ..errors import InputError, StudyError
+from ..report import write_report
+from ..search import manifest
+from ..search.proposals import make_arms
+from ..search.recorder import Recorder
+from ..search.space import Space
+from ..search.state import SearchState
+from ..signals import Signals
+from ..storage import job_files, locations
+from ..storage.folder import Folder
+from ..storage.remote_folder import RemoteFolder
+from ..training.inputs import Inputs
+from .progress import Progress
+
+
+def open_folder(out: str | Path) -> Folder:
+    path = locations.local_path(out)
+    return RemoteFolder(str(out), manifest.NAME) if path is None else Folder(path, manifest.NAME)
+
+
+def drive(study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals) -> dict[str, Any]:
+    study = job_files.with_lasting_inputs(study)
+    space = Space(study, Inputs(study))
+    arms = make_arms(space)
+    if study.search.pack not in ("auto", 1) and (reason := space.fit.why_not_packed()):
+        raise InputError(f"search.pack is {study.search.pack}, but this model cannot be packed: {reason}")
+    folder = open_folder(job_files.results_place(out))
+    try:
+        with folder:
+            manifest.write(folder, space, max(arm.budget for arm in arms), Path(folder.location.partition("?")[0]).name)
+            for note in space.inputs.notes:
+                say(f"note: {note}")
+            search = SearchState(space, arms, folder)
+            recorder, progress = Recorder(search), Progress(search, deadline)
+            resumed = f", {done} of them done" if (done := search.counts.total()) else ""
+            opening = f"{progress.trials} trials of {space.samples:,} samples{resumed}; results in {folder.location}"
+            if search.finished:
+                say(opening)
+            else:
+                with connect(study) as executor:
+                    say(opening)
+                    with signals.defer(), progress:
+                        _run(recorder, progress, executor, signals)
+            recorder.write("finished" if search.finished else "out of time", test=True)
+            write_report(folder)
+    except OSError as error:
+        raise StudyError(
+            f"cannot write to {folder.location}: {locations.shown(error.strerror or str(error))}. "
+            "The trials recorded there are safe; mend that and run the same command again"
+        ) from error
+    if recorder.summary["best_trial"] is None:
+        raise StudyError(_why_no_result(search))
+    return recorder.summary
+
+
+def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Signals) -> None:
+    """After a signal the record is written before Ray is shut down, since a kill may follow within seconds."""
+    search = recorder.search
+
+    def tick() -> bool:
+        if not signals.code:
+            recorder.update()
+            progress.update()
+        return bool(signals.code) or time.monotonic() > progress.deadline
+
+    recorder.write("running")
+    try:
+        largest = search.space.fit.largest_pack(executor.gpu_bytes(tick)) if search.study.search.pack == "auto" else 1
+        if not tick():
+            executor.run(Dispatcher(search, largest, tick))
+    except StudyError:
+        recorder.write("interrupted")
+        raise
+    if signals.code:
+        recorder.write("interrupted")
+
+
+def _why_no_result(search: SearchState) -> str:
+    if not search.finished:
+        return "no trial finished within budget.minutes; run the same command again to go on"
+    counts = ", ".join(f"{count} {state}" for state, count in search.counts.items())
+    error = next((trial.error for trial in search.trials if trial.error), None)
+    return f"no trial finished ({counts}); " + (f"the first error: {error}" if error else "lower the range of lr")

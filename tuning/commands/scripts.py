@@ -1,0 +1,40 @@
+"""A run config as a short Python script that trains with a bare `Solver`."""
+
+from pprint import pformat
+from typing import Any
+
+from ..config import RunConfig
+
+TEMPLATE = '''\
+"""Trains an exported msvr-tune config with a bare Solver."""
+
+import torch
+
+from msvr.algorithms import Solver
+from msvr.algorithms.monitor import score
+from msvr.tuning import build_problem
+
+SETTINGS = {settings}
+JOB = {job}
+
+{threads}problem = build_problem(JOB)  # or any msvr.algorithms.Problem of your own
+solver = Solver(problem, seed={seed!r}, samples={samples!r}, **SETTINGS)
+for _ in range(solver.steps):
+    solver.step()
+print(problem.metric, "val", score(problem, "val"), "test", score(problem, "test"))
+torch.save(problem.state_dict(), "problem.pt")
+'''
+
+
+def as_script(config: dict[str, Any]) -> str:
+    """Every value is written with `repr`, so a user's text stays text."""
+    run = RunConfig.model_validate(config)  # which makes a whole number of 1e6
+    settings = run.model_dump(exclude_none=True)["solver"]
+    job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads")}
+    return TEMPLATE.format(
+        settings=pformat({key: settings.get(key) for key in config["solver"]}, sort_dicts=False, width=100),
+        job=pformat(job, sort_dicts=False, width=100),
+        threads=f"torch.set_num_threads({run.threads})\n" if run.threads else "",
+        seed=run.seed,
+        samples=run.budget.samples,
+    )

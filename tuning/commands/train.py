@@ -1,0 +1,71 @@
+"""`msvr train`: one run, without Ray."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..config import config_file, transfer
+from ..console import say
+from ..errors import InputError, StudyError, describe
+from ..storage import locations
+from ..storage.folder import Folder
+
+CONFIG = "run.yaml"
+
+
+def train(
+    config: config_file.Source, out: str | Path, *, device: str = "auto", overrides: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Train a run config, write summary.json, steps.parquet and the model to `out`, and return the summary."""
+    content, run, _ = transfer.move(config_file.read(config), overrides)
+    if (path := locations.local_path(out)) is None:
+        raise InputError("msvr train writes to a local folder, not to a URI")
+
+    from ..storage import record  # these take seconds to import, so the config is checked first
+    from ..training.devices import pick_device
+    from ..training.inputs import Inputs
+    from ..training.loop import Training
+    from ..training.preflight import check_runs
+    from ..training.problems import make_problem
+    from ..training.saved_model import keep_model
+
+    where, inputs = pick_device(device), Inputs(run)
+    problem = make_problem(run, inputs, where)
+    check_runs(problem, inputs)
+    training = Training({0: run}, inputs, where, problem=problem)
+    with Folder(path, CONFIG) as folder:
+        if folder.read("model.pt") and config_file.parse(folder.read(CONFIG) or "", CONFIG) != content:
+            raise InputError(f"{path} holds the result of another config; choose another --out")
+        folder.write(CONFIG, config_file.dump(content))
+        for line in [*(f"note: {note}" for note in inputs.notes), *transfer.explain(training.packs[0].schedules[0])]:
+            say(line)
+        began, rows = time.monotonic(), []
+        while not training.finished:
+            try:
+                (evaluation,) = training.advance().values()
+            except Exception as error:
+                raise StudyError(f"the run failed: {describe(error)}") from error
+            rows += [{"trial": 0, **row} for row in evaluation.rows]
+            folder.write("steps.parquet", record.to_parquet(rows, record.STEPS))
+            say(f"{rows[-1]['samples']:>12,} samples  {training.metric} {rows[-1]['value']:.6g}")
+        sound = evaluation.value is not None
+        if sound:
+            keep_model(folder, run, inputs, training.weights(0))
+        summary = {
+            "format": record.FORMAT,
+            "state": "complete" if sound else "diverged",
+            "metric": training.metric,
+            "mode": training.mode,
+            "val": evaluation.value,
+            "test": training.test(0) if sound else None,
+            "test_metric": training.problem.metric,
+            **{name: rows[-1][name] for name in ("train_objective", "samples", "passes")},
+            "seconds": time.monotonic() - began,
+        }
+        folder.write("summary.json", record.to_json(summary))
+    if not sound:
+        raise StudyError(
+            f"the run diverged within {summary['samples']:,} samples; lower solver.lr or solver.gamma_scale"
+        )
+    return summary

@@ -1,0 +1,73 @@
+"""`msvr tune` and `msvr compare`: checks a study, runs it, and leaves its record."""
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..config import Study, config_file
+from ..signals import Signals
+
+if TYPE_CHECKING:
+    from ..backends.executor import Connect, Executor
+
+
+def default_out(study: config_file.Source | None, *, compare: bool = False) -> Path:
+    name = Path(study).stem if isinstance(study, str | Path) else "study" if study else "digits"
+    return Path("runs") / (f"{name}-compare" if compare else name)
+
+
+def tune(
+    study: config_file.Source | None = None,
+    out: str | Path | None = None,
+    *,
+    address: str | None = None,
+    overrides: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Run a study, given as a `Study`, a dict or a file, and return its summary.
+
+    `out` is a folder or a URI. If it holds this study already, the study is resumed or extended.
+    `address` names a Ray cluster, and `overrides` are texts such as "budget.trials=96".
+    """
+
+    def connect(checked: Study) -> "AbstractContextManager[Executor]":
+        from ..backends import on_ray
+
+        return on_ray.connect(address, checked)
+
+    return _run(study, out, overrides, connect)
+
+
+def run_here(study: config_file.Source, out: str | Path, workers: int = 2) -> dict[str, Any]:
+    """As `tune`, in this process and with no Ray. `pack: auto` chooses as it would for so many workers."""
+    from ..backends.in_process import InProcess
+
+    return _run(study, out, (), lambda _: nullcontext(InProcess(workers)))
+
+
+def _run(
+    study: config_file.Source | None, out: str | Path | None, overrides: Iterable[str], connect: "Connect"
+) -> dict[str, Any]:
+    began = time.monotonic()
+    with Signals() as signals:
+        checked = config_file.read_study(study, overrides)
+        with signals.defer():  # an exception in the midst of torch's import can abort the process
+            from .driver import drive  # this takes seconds to import, so the study is checked first
+
+        deadline = began + 60 * (checked.budget.minutes or math.inf)
+        return drive(checked, out or default_out(study), connect, deadline, signals)
+
+
+def compare(
+    study: config_file.Source | None = None,
+    out: str | Path | None = None,
+    *,
+    address: str | None = None,
+    overrides: Iterable[str] = (),
+) -> dict[str, Any]:
+    """As `tune`, with `budget.trials` for each rival, whose winners are then rerun on fresh seeds."""
+    content = config_file.read(study or config_file.DIGITS)
+    content["compare"] = content.get("compare") or {}
+    return tune(content, out or default_out(study, compare=True), address=address, overrides=overrides)

@@ -1,0 +1,66 @@
+"""A domain is what a setting may be in a search: a range, a list of choices, or one fixed value."""
+
+import math
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from msvr.algorithms.settings import BOUNDS
+
+from .job import Section
+from .run import BATCH
+
+
+class Range(Section):
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"low ({self.low}) is above high ({self.high})")
+        if self.log and self.low <= 0:
+            raise ValueError("a log range needs a low above 0")
+        return self
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_domain(value: Any) -> Any:
+    if value == []:
+        raise ValueError("a choice needs at least one value")
+    if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
+        raise ValueError("a range has low and high; an option is written with a dot, such as model.dropout")
+    return Range.model_validate(value) if isinstance(value, dict) else value
+
+
+def extremes(domain: Any) -> list[Any]:
+    """A range's ends, or all the values of a choice or of a fixed setting."""
+    return [domain.low, domain.high] if isinstance(domain, Range) else as_list(domain)
+
+
+def holds(domain: Any, value: Any) -> bool:
+    if isinstance(domain, Range):
+        return isinstance(value, int | float) and domain.low <= value <= domain.high
+    return value in as_list(domain)
+
+
+def varies(domain: Any) -> bool:
+    return domain.low < domain.high if isinstance(domain, Range) else len(as_list(domain)) > 1
+
+
+def is_whole(key: str, domain: Range) -> bool:
+    if key in BOUNDS:
+        return BOUNDS[key].whole
+    return isinstance(domain.low, int) and isinstance(domain.high, int) and not key.startswith("objective.")
+
+
+def middle(key: str, domain: Any) -> Any:
+    if not isinstance(domain, Range):
+        values = as_list(domain)
+        return sorted(values)[(len(values) - 1) // 2] if key in BATCH else values[0]
+    centre = math.sqrt(domain.low * domain.high) if domain.log else (domain.low + domain.high) / 2
+    return round(centre) if is_whole(key, domain) else centre

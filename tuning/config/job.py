@@ -1,0 +1,112 @@
+"""What a study and a run config have in common: the data, the model, the objective and the metric."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from msvr.algorithms.models import model_options
+from msvr.algorithms.objectives import METRICS, objective_options
+from msvr.algorithms.settings import unknown
+from msvr.datasets.spec import DataConfig
+
+DEFAULT_MODEL = "mlp"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Named(BaseModel):
+    """A name and its options, written `mlp` or `{name: mlp, hidden: [64]}`."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill(cls, given: Any) -> Any:
+        given = {"name": given} if isinstance(given, str) else given
+        if not isinstance(given, dict) or not isinstance(given.get("name"), str):
+            return given
+        options = {key: value for key, value in given.items() if key != "name"}
+        return {"name": given["name"], **cls._checked(given["name"], options)}
+
+    @staticmethod
+    def _checked(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        if ":" not in name:
+            raise ValueError(f"write your own as my_module:make_problem, not {name!r}")
+        return dict(given)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Objective(Named):
+    _checked = staticmethod(objective_options)
+
+
+class Model(Named):
+    _checked = staticmethod(model_options)
+
+
+class Metric(Section):
+    """What judges a run. "objective" is F on the training rows."""
+
+    name: str
+    max_fpr: float | None = Field(default=None, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in (*METRICS, "objective"):
+            raise ValueError(unknown("metric", name, (*METRICS, "objective")))
+        return name
+
+
+class Job(Section):
+    """What is trained, and what judges it."""
+
+    data: DataConfig | None = None
+    problem: Named | None = Field(default=None, description="my_module:make_problem, in place of a built-in objective.")
+    model: Model | None = None
+    metric: Metric | None = None
+    imports: Path | None = Field(default=None, description="The folder of your modules; default: the file's folder.")
+    seed: int = Field(default=0, ge=0, lt=2**63)
+
+    @property
+    def supervised(self) -> bool:
+        return self.problem is None and self.data is not None and self.data.name != "planted"
+
+    @property
+    def own_code(self) -> bool:
+        return self.problem is not None or (self.model is not None and ":" in self.model.name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _planted_is_implied(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("objective") in ("planted", {"name": "planted"}):
+            return given | {"objective": None}
+        return given
+
+    @model_validator(mode="after")
+    def _one_problem(self) -> Self:
+        if self.data is None and self.problem is None:
+            raise ValueError("data is missing; write, for example, data: {name: digits}")
+        judged = self.metric and self.metric.name != "objective"
+        if not self.supervised and (self.model or getattr(self, "objective", None) or judged):
+            source = "a problem of your own" if self.problem else "planted data"
+            raise ValueError(f"{source} brings its model, objective and metric; leave those keys out")
+        return self
+
+
+def default_objective(data: DataConfig | None) -> Objective:
+    return Objective(name="cox" if data and data.time is not None else "auc")

@@ -1,0 +1,53 @@
+"""The run config: one job with fixed solver settings."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from msvr.algorithms.settings import MAX_BATCH, Settings
+
+from .job import Job, Objective, Section
+
+BATCH = ("blocks_per_step", "samples_per_block")
+
+Count = Annotated[int, Field(ge=1, le=10**15)]
+Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
+
+
+class Shape(Section):
+    """A batch shape, and perhaps a budget to go with it."""
+
+    blocks_per_step: Batch
+    samples_per_block: Batch
+    samples: Count | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pair(cls, given: Any) -> Any:
+        return dict(zip(BATCH, given, strict=True)) if isinstance(given, list | tuple) and len(given) == 2 else given
+
+    @property
+    def label(self) -> str:
+        return f"{self.blocks_per_step}x{self.samples_per_block}" + (f"@{self.samples}" if self.samples else "")
+
+
+class RunBudget(Section):
+    samples: Count | None = Field(default=None, description="For each run; default: from the size of the data.")
+    evaluations: int = Field(default=8, ge=1, le=1000)
+
+
+class RunConfig(Job):
+    """One run, as `msvr train` and the trainables take it."""
+
+    objective: Objective | None = None
+    solver: Settings = Settings()
+    budget: RunBudget = RunBudget()
+    threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads; rounding depends on them.")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.solver.target and self.budget.samples:
+            raise ValueError("the budget follows from solver.target; leave budget.samples out")
+        if not self.solver.target and not self.budget.samples:
+            raise ValueError("budget.samples is missing; write, for example, budget: {samples: 100000}")
+        return self

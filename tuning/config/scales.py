@@ -1,0 +1,41 @@
+"""How the values of each metric are averaged and named. The search, the record and the report all ask here."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, geometric_mean
+
+#: Stands for 0 among values that are averaged as logarithms.
+SMALLEST = 1e-300
+
+
+@dataclass(frozen=True)
+class Scale:
+    label: str
+    #: The values are positive and differ by orders of magnitude.
+    logarithmic: bool = False
+    #: The validation and the test value differ.
+    held_out: bool = True
+
+    @property
+    def name(self) -> str:
+        return "log10" if self.logarithmic else "linear"
+
+    def apply(self, value: float) -> float:
+        """The value as means and intervals take it."""
+        return math.log10(max(value, SMALLEST)) if self.logarithmic else value
+
+    def mean(self, values: Sequence[float]) -> float:
+        if self.logarithmic and len(values) > 1:
+            return geometric_mean(max(value, SMALLEST) for value in values)
+        return fmean(values)
+
+
+SCALES = {
+    "gap": Scale("gap", logarithmic=True, held_out=False),
+    "objective": Scale("training objective", held_out=False),
+}
+
+
+def scale_of(metric: str) -> Scale:
+    return SCALES.get(metric) or Scale(f"validation {metric}")

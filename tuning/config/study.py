@@ -1,0 +1,163 @@
+"""The study file: a job, and a search over its settings."""
+
+import itertools
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from msvr.algorithms.models import model_options
+from msvr.algorithms.objectives import OBJECTIVES, fill_options, objective_options
+from msvr.algorithms.settings import Settings, check_setting, unknown
+
+from .domains import Range, as_domain, as_list, extremes
+from .job import DEFAULT_MODEL, Job, Model, Objective, Section, default_objective
+from .run import BATCH, RunBudget, Shape
+
+MAX_TRIALS = 100_000
+MAX_PACK = 1024
+#: The solver's settings that `space` may hold.
+SEARCHABLE = tuple(f.name for f in fields(Settings) if f.name not in ("method", "rule", "target", "reference"))
+#: The keys that have a list of their own in a study file.
+LISTED = {"objective": "objective", "method": "methods", "rule": "rules"}
+
+
+def _known(kind: str) -> AfterValidator:
+    def check(names: list[str]) -> list[str]:
+        for name in names:
+            check_setting(kind, name)
+        return list(dict.fromkeys(names))
+
+    return AfterValidator(check)
+
+
+Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
+Seeds = Annotated[int, Field(ge=2, le=1000)]
+
+
+class Budget(RunBudget):
+    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Default: 48, or the whole grid.")
+    minutes: float | None = Field(default=None, gt=0, description="For each start of the command.")
+
+
+class Confirm(Section):
+    top: int = Field(default=3, ge=1, le=100)
+    seeds: Seeds = 3
+
+
+class Search(Section):
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    pruner: Literal["halving", "none"] = "halving"
+    pack: Annotated[int, Field(ge=1, le=MAX_PACK)] | Literal["auto"] = "auto"
+    start: list[dict[str, Any]] = Field(default=[], description="Settings to try first.")
+    confirm: Confirm | None = Field(default=None, description="Rerun the top few on fresh seeds to name the winner.")
+
+
+class Compare(Section):
+    by: Names = ["method"]
+    seeds: Seeds = 5
+
+
+class Resources(Section):
+    cpu: float = Field(default=1, gt=0, le=1024)
+    gpu: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    workers: int | None = Field(default=None, ge=1, le=10_000, description="Packs at once; default: all that fit.")
+    wait_minutes: float = Field(default=15, gt=0, description="How long to wait for a node that can run a trial.")
+
+    @field_validator("gpu")
+    @classmethod
+    def _at_most_one(cls, gpu: float | str) -> float | str:
+        if isinstance(gpu, float) and gpu > 1:
+            raise ValueError("a trial runs on one GPU at most; more GPUs run more trials at once")
+        return gpu
+
+
+class Study(Job):
+    """A study file. Only `data` is needed."""
+
+    objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] | None = None
+    methods: Annotated[Names, _known("method")] | None = None
+    rules: Annotated[Names, _known("rule")] = ["constant", "theorem", "stagewise"]
+    budget: Budget = Budget()
+    space: dict[str, Annotated[Any, AfterValidator(as_domain)]] = {}
+    shapes: list[Shape] = Field(default=[], max_length=32, description="Score each trial across these batch shapes.")
+    search: Search = Search()
+    compare: Compare | None = None
+    resources: Resources = Resources()
+    #: What a study's folder adds to its study.yaml. It is not read, so that file can be run again.
+    record: dict[str, Any] | None = Field(default=None, exclude=True)
+
+    @property
+    def objectives(self) -> list[Objective]:
+        return self.objective or ([default_objective(self.data)] if self.supervised else [])
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = [objective.name for objective in self.objectives]
+        if len(set(names)) < len(names):
+            raise ValueError("an objective is listed twice; search its options in space, as objective.NAME")
+        if len(names) > 1 and self.metric and self.metric.name == "objective":
+            raise ValueError("several objectives cannot be judged by their own values; choose another metric")
+        if self.shapes and set(BATCH) & set(self.space):
+            raise ValueError("shapes fixes the batch sizes; take them out of space")
+        if len({shape.samples is None for shape in self.shapes}) > 1:
+            raise ValueError("give samples for every shape or for none")
+        if len({shape.label for shape in self.shapes}) < len(self.shapes):
+            raise ValueError("a shape is listed twice")
+        for key, domain in self.space.items():
+            if key in LISTED:
+                raise ValueError(f"space.{key}: list these under the top-level key {LISTED[key]}")
+            if key == "objective.max_fpr":
+                raise ValueError("space.objective.max_fpr: it sets how trials are judged; give it under metric")
+            by_objective = self.metric and self.metric.name == "objective"
+            if (
+                by_objective
+                and key.startswith("objective.")
+                and key != "objective.sampling"
+                and len(extremes(domain)) > 1
+            ):
+                raise ValueError(f"space.{key} changes the objective, so its value cannot judge the trials")
+            for value in extremes(domain):
+                self._check("space", key, value)
+            if isinstance(domain, Range) and self.search.sampler == "grid":
+                raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
+        for point in self.search.start:
+            for key, value in point.items():
+                self._check("search.start", key, value)
+        self._check_objective_corners()
+        return self
+
+    def _check_objective_corners(self) -> None:
+        """An objective's options limit one another, so they are checked together, at every corner."""
+        for objective in self.objectives:
+            ends = {}
+            for name in OBJECTIVES[objective.name].options:
+                values = extremes(self.space.get(f"objective.{name}", objective.options[name]))
+                ends[name] = min(values), max(values)
+            for corner in itertools.product(*ends.values()):
+                try:
+                    objective_options(objective.name, dict(zip(ends, corner, strict=True)))
+                except ValueError as error:
+                    raise ValueError(f"space: {error}") from None
+
+    def _check(self, section: str, key: str, value: Any) -> None:
+        owner, _, option = key.partition(".")
+        try:
+            if key in (*SEARCHABLE, "method", "rule"):
+                if value is not None or getattr(Settings, key) is not None:
+                    check_setting(key, value)
+            elif key == "objective":
+                objective_options(str(value), {})
+            elif option == "name":
+                raise ValueError(f"a study has one {owner}; run one study for each, and give them all to msvr report")
+            elif owner == "model" and option and self.supervised:
+                model = self.model or Model(name=DEFAULT_MODEL)
+                model_options(model.name, model.options | {option: value})
+            elif owner == "objective" and option and self.supervised:
+                takers = [o for o in self.objectives if option in OBJECTIVES[o.name].options]
+                for objective in takers or self.objectives:
+                    fill_options(objective.name, OBJECTIVES[objective.name].options, {option: value})
+            elif owner != "problem" or not option or self.problem is None:
+                raise ValueError(unknown("key", key, SEARCHABLE))
+        except ValueError as error:
+            raise ValueError(f"{section}.{key}: {error}") from None

@@ -1,0 +1,53 @@
+"""Moves a run config to another batch shape or budget by its rule."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from msvr.algorithms.schedule import RATES
+from msvr.algorithms.settings import Settings
+
+from . import config_file
+from .run import BATCH, RunConfig
+
+if TYPE_CHECKING:
+    from msvr.algorithms.schedule import Schedule
+
+
+def _shape(content: dict[str, Any]) -> dict[str, Any]:
+    solver, budget = (each if isinstance(each, dict) else {} for each in map(content.get, ("solver", "budget")))
+    shape = {key: solver.get(key, getattr(Settings, key)) for key in BATCH} | {"samples": budget.get("samples")}
+    return {key: value for key, value in shape.items() if value is not None}
+
+
+def move(content: dict[str, Any], assignments: Iterable[str]) -> tuple[dict[str, Any], RunConfig, bool]:
+    """Apply `--set`. Returns the config as plain values and as an object, and whether its shape has changed.
+
+    Its rates stay those of the reference shape, which is the config's own shape if it names none.
+    """
+    moved = config_file.override(content, assignments)
+    before = _shape(content)
+    changed = any(_shape(moved).get(key) != value for key, value in before.items())
+    if changed and isinstance(solver := moved.get("solver"), dict):
+        reference = solver.get("reference") or {}
+        if isinstance(reference, dict):
+            solver["reference"] = {
+                k: v for k, v in before.items() if k != "samples" or "steps" not in reference
+            } | reference
+    return moved, config_file.validate(RunConfig, moved), changed
+
+
+def explain(schedule: "Schedule") -> list[str]:
+    """The values that a run starts with, and a warning for each cap that binds at some point."""
+    settings, steps = schedule.settings, schedule.steps or 1
+    rates = ", ".join(f"{name} {value:.6g}" for name, value in zip(RATES, schedule.rates(0), strict=True))
+    lines = [
+        f"rule {settings.rule_name} at blocks_per_step {settings.blocks_per_step}, samples_per_block "
+        f"{settings.samples_per_block} and {schedule.budget:,} samples: {rates} at the start of {steps:,} steps"
+    ]
+    for index, name in enumerate(RATES):
+        for t in (0, steps - 1):
+            if name in schedule.capped(t):
+                asked, cap = schedule.uncapped(t)[index], schedule.caps[index]
+                lines.append(f"warning: the rule asks for {name} {asked:.4g}, which is capped at {cap:g}")
+                break
+    return lines

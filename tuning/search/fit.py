@@ -1,0 +1,144 @@
+"""Fits a study to its data and its budget before any trial runs, so that no proposal is refused later."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from msvr.algorithms.costs import Planner
+from msvr.algorithms.settings import SettingError, Settings, applies
+
+from ..config import BATCH, RunConfig, Shape, Study
+from ..config.domains import Range, as_list, extremes, middle
+from ..errors import UserCodeError
+from ..training import packing, preflight
+from ..training.inputs import Inputs
+from ..training.problems import make_problem
+from . import defaults
+from .points import Point, job_at
+
+CPU = torch.device("cpu")
+#: The problem is built at every corner of its options, if there are no more than this.
+CORNERS = 16
+
+
+def _corners(study: Study) -> list[Point]:
+    """The options of the model, objective and problem at which the problem is tried. The middle comes first."""
+    options = {key: domain for key, domain in study.space.items() if "." in key}
+    ends = {key: extremes(domain) for key, domain in options.items()}
+    centre = {key: middle(key, domain) for key, domain in options.items()}
+    if math.prod(map(len, ends.values())) <= CORNERS:
+        points = [dict(zip(ends, corner, strict=True)) for corner in itertools.product(*ends.values())]
+    else:  # each option in turn, and all together at either end
+        points = [centre | {key: value} for key, values in ends.items() for value in values]
+        points += [{key: values[end] for key, values in ends.items()} for end in (0, -1)]
+    return list({repr(point): point for point in (centre, *points)}.values())
+
+
+class Fit:
+    """The budget, methods, batch sizes and stages that a study can pay for. What it cannot run is refused."""
+
+    def __init__(self, study: Study, inputs: Inputs) -> None:
+        self.study, self.inputs = study, inputs
+        names = [objective.name for objective in study.objectives] or [""]
+        self._planners = {name: self._variants(name) for name in names}
+        #: The first objective's problem, at the middle of the space.
+        self.problem = self._planners[names[0]][0].problem
+        self.samples = study.budget.samples or defaults.samples(self.problem)
+        #: For each objective, the domains of B1 and B2.
+        self.batches = {name: self._fit_batches(name) for name in names}
+        self.methods = [method for method in study.methods or defaults.METHODS if self._fits(method)]
+        self.stages = {
+            (method, rule): self._fit_stages(method, rule)
+            for method in self.methods
+            for rule in study.rules
+            if applies("stages", method, rule)
+        }
+
+    def _variants(self, objective: str) -> list[Planner]:
+        planners, errors = [], []
+        for point in _corners(self.study):
+            job = job_at(self.study, point | {"objective": objective})
+            try:
+                problem = make_problem(RunConfig.model_validate(job | {"budget": {"samples": 1}}), self.inputs, CPU)
+            except UserCodeError as error:
+                errors.append(error)
+                continue
+            preflight.check_runs(problem, self.inputs)
+            planners.append(Planner(problem))
+        if not planners:
+            raise errors[0]
+        return planners
+
+    def _shapes(self, batches: Mapping[str, Any]) -> Iterator[Shape]:
+        pairs = itertools.product(*(extremes(batches[key]) for key in BATCH))
+        yield from self.study.shapes or (Shape.model_validate(pair) for pair in pairs)
+
+    def _refusal(self, objective: str, batches: Mapping[str, Any], **settings: Any) -> SettingError | None:
+        """Why some corner of the space cannot run with these settings, if so."""
+        space = self.study.space
+        others = {key: extremes(space[key]) for key in ("snapshot_every", "precision") if key in space}
+        growth = max(extremes(space.get("growth", Settings.growth)))
+        corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
+        try:
+            for planner, shape, *values in corners:
+                member = Settings(**settings, **dict(zip(others, values, strict=True)), growth=growth)
+                member = replace(member, **shape.model_dump(exclude={"samples"}))
+                planner.schedule(member, samples=shape.samples or self.samples).marks(self.study.budget.evaluations)
+        except SettingError as error:
+            return error
+        return None
+
+    def _fit_batches(self, objective: str) -> dict[str, Any]:
+        """The domains of B1 and B2. The default ones lose the sizes that the budget cannot pay for."""
+        if self.study.shapes:
+            return self.study.shapes[0].model_dump(exclude={"samples"})
+        given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
+        smallest = min(self._planners[objective], key=lambda planner: planner.problem.num_blocks)
+        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples), strict=True)) | given
+        if objective == "cross-entropy" and BATCH[0] not in given:  # as in ordinary training
+            batches[BATCH[0]] = batches[BATCH[0]][-1:]
+        for key in reversed(BATCH):
+            while key not in given and len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
+                batches[key] = batches[key][:-1]
+        return batches
+
+    def _first_refusal(self, **settings: Any) -> SettingError | None:
+        return next(filter(None, (self._refusal(name, b, **settings) for name, b in self.batches.items())), None)
+
+    def _fits(self, method: str) -> bool:
+        stages = 1 if "stages" not in self.study.space else min(extremes(self.study.space["stages"]))
+        refusals = (self._first_refusal(method=method, rule=rule, stages=stages) for rule in self.study.rules)
+        if (refusal := next(filter(None, refusals), None)) is None:
+            return True
+        if self.study.methods or method == defaults.METHODS[0]:
+            raise refusal
+        self.inputs.note(f"{method} is left out: {refusal}")
+        return False
+
+    def _fit_stages(self, method: str, rule: str) -> Any:
+        """The numbers of stages that leave every stage long enough."""
+        domain = self.study.space.get("stages", defaults.ranges(self.problem, "plain")["stages"])
+        counts = range(int(domain.low), int(domain.high) + 1) if isinstance(domain, Range) else sorted(as_list(domain))
+        fit = list(itertools.takewhile(lambda s: not self._first_refusal(method=method, rule=rule, stages=s), counts))
+        if len(fit) < len(counts) and ("stages" in self.study.space or not fit):
+            self.inputs.note(f"the budget allows {method} at most {max(fit, default=1)} of the stages of {rule}")
+        if isinstance(domain, Range) and fit:
+            return domain.model_copy(update={"high": fit[-1]})
+        return fit or 1
+
+    def why_not_packed(self) -> str | None:
+        problems = (planner.problem for planners in self._planners.values() for planner in planners)
+        return next(filter(None, map(packing.why_not_packed, problems)), None)
+
+    def largest_pack(self, gpu_bytes: int | None) -> int:
+        """The most members that pay and fit at the largest batch, with every shape in memory at once."""
+        sizes = []
+        for objective, planners in self._planners.items():
+            shapes = list(self._shapes(self.batches[objective]))
+            b1, b2 = (max(getattr(shape, key) for shape in shapes) for key in BATCH)
+            sizes += [packing.largest_pack(p.problem, b1, b2, len(self.study.shapes) or 1, gpu_bytes) for p in planners]
+        return min(sizes)

@@ -1,0 +1,137 @@
+"""The durable state of a search: an Optuna journal, written a whole transaction at a time."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from ..errors import InputError
+from ..storage.trial import Trial
+
+_STATES = {
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    # TPE ignores a failed trial, and counts a pruned one with no values as the worst.
+    "diverged": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+
+
+class _File(BaseJournalBackend):
+    """Optuna's file format, for a writer that holds the folder's lock.
+
+    Every line of a transaction but its last is marked, with a key that Optuna ignores. Opening cuts what a
+    crash left of an unfinished one, torn line and all: a line added after that would make the file unreadable.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._unread = path, []
+        self._unwritten: list[dict[str, Any]] = []
+        path.with_name(f"{path.name}.lock").unlink(missing_ok=True)  # Optuna's own, left by a killed reader
+        with path.open("a+b") as file:
+            file.seek(0)
+            whole, count, size = 0, 0, 0
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    break
+                try:
+                    self._unread.append(json.loads(line))
+                except ValueError:
+                    if file.read(1):
+                        raise InputError(f"{path} is damaged at line {number}; restore it from a copy") from None
+                    break
+                size += len(line)
+                if not self._unread[-1].get("more"):
+                    whole, count = size, number
+            del self._unread[count:]
+            file.truncate(whole)
+
+    def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
+        logs, self._unread = self._unread, []
+        return logs
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self._unread += logs
+        self._unwritten += logs
+
+    def commit(self) -> None:
+        if not self._unwritten:
+            return
+        *earlier, last = self._unwritten
+        lines = [
+            json.dumps(log, separators=(",", ":")) + "\n" for log in (*(x | {"more": True} for x in earlier), last)
+        ]
+        with self._path.open("ab") as file:
+            file.write("".join(lines).encode())
+            file.flush()
+            os.fsync(file.fileno())
+        self._unwritten = []
+
+
+class Journal:
+    """Trials, in memory and in the file. Each arm is one Optuna study, and the reruns are another."""
+
+    def __init__(self, path: Path, mode: str) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._file = _File(path)
+        self._storage = JournalStorage(self._file)
+        self._direction = StudyDirection.MAXIMIZE if mode == "max" else StudyDirection.MINIMIZE
+        names = [study.study_name for study in self._storage.get_all_studies()]
+        self._studies = {name: self._storage.get_study_id_from_name(name) for name in names}
+        trials = (
+            self._read(study, frozen)
+            for study in self._studies.values()
+            for frozen in self._storage.get_all_trials(study, deepcopy=False)
+            if "msvr" in frozen.user_attrs
+        )
+        self.trials = sorted(trials, key=lambda trial: trial.id)
+        self.commit = self._file.commit
+
+    def _read(self, study: int, frozen: FrozenTrial) -> Trial:
+        attributes, number = (
+            frozen.user_attrs,
+            self._storage.get_trial_id_from_study_id_trial_number(study, frozen.number),
+        )
+        trial = Trial(id=number, **attributes["msvr"] | attributes.get("msvr/update", {}))
+        while evaluation := attributes.get(f"msvr/{len(trial.evaluations) + 1}"):
+            trial.evaluations.append(evaluation)
+        return trial
+
+    def _study(self, name: str) -> int:
+        if name not in self._studies:
+            self._studies[name] = self._storage.create_new_study([self._direction], name)
+        return self._studies[name]
+
+    def history(self, arm: str) -> list[FrozenTrial]:
+        return self._storage.get_all_trials(self._study(arm or "msvr"), deepcopy=False)
+
+    def add(self, params: dict[str, Any], distributions: dict[str, BaseDistribution], **fields: Any) -> Trial:
+        template = optuna.trial.create_trial(
+            state=TrialState.RUNNING, params=params, distributions=distributions, user_attrs={"msvr": fields}
+        )
+        study = self._study("reruns" if fields.get("rerun") else fields["arm"] or "msvr")
+        self.trials.append(Trial(id=self._storage.create_new_trial(study, template), **fields))
+        return self.trials[-1]
+
+    def report(self, trial: Trial, evaluation: dict[str, Any]) -> None:
+        trial.evaluations.append(evaluation)
+        self._storage.set_trial_user_attr(trial.id, f"msvr/{len(trial.evaluations)}", evaluation)
+
+    def update(self, trial: Trial, **changes: Any) -> None:
+        """Move a trial to another pack, or end it by giving it a state."""
+        vars(trial).update(changes)
+        names = ("pack", "state", "error", "test", "stage_ends")
+        self._storage.set_trial_user_attr(trial.id, "msvr/update", {name: getattr(trial, name) for name in names})
+        if trial.state in ("complete", "pruned"):  # only now, since a trial that diverges must show none
+            for step, evaluation in enumerate(trial.evaluations, 1):
+                self._storage.set_trial_intermediate_value(trial.id, step, evaluation["value"])
+        if trial.state != "running":
+            values = None if trial.value is None else [trial.value]
+            self._storage.set_trial_state_values(trial.id, _STATES[trial.state], values)

@@ -1,0 +1,141 @@
+"""Decides what an arm of a study tries next. A plain study has one arm; a comparison has one for each rival."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msvr.algorithms.draws import stream_seed
+from msvr.algorithms.settings import applies, unknown
+
+from ..config import LISTED, MAX_TRIALS
+from ..config.domains import Range, as_list, holds
+from ..errors import InputError
+from ..storage.trial import Trial
+from . import defaults, samplers
+from .journal import Journal
+from .points import Point
+from .space import RATE_KEYS, Space
+
+#: `pack: auto` leaves the sampler at least so many rounds of proposals to learn from.
+ROUNDS = 4
+
+
+def _text(point: Point) -> str:
+    return json.dumps(point, sort_keys=True)
+
+
+class Arm:
+    """One search, with some settings pinned."""
+
+    def __init__(self, space: Space, pinned: Point) -> None:
+        study = space.study
+        self.space, self.pinned = space, pinned
+        self.name = ", ".join(str(value) if key in LISTED else f"{key}={value}" for key, value in pinned.items())
+        self.grid = samplers.grid(space, pinned, study.seed) if study.search.sampler == "grid" else None
+        starts = (start for start in study.search.start if all(start.get(k, v) == v for k, v in pinned.items()))
+        self.starts = [_placed(space, start | pinned) for start in starts]
+        self.budget = study.budget.trials or (defaults.TRIALS if self.grid is None else MAX_TRIALS)
+        if self.grid is not None:
+            self.budget = min(self.budget, len(self.starts) + len(self.grid))
+        # The first packs go through the objectives and methods in turn, so that each is tried.
+        keys = [key for key in ("objective", "method") if key not in pinned and space.domain(key, {})]
+        self._openings = [
+            dict(zip(keys, x, strict=True)) for x in itertools.product(*(space.domain(k, {}) for k in keys))
+        ]
+        self.trials: list[Trial] = []
+        self._waiting: dict[str, list[Point]] = defaultdict(list)
+
+    def resume(self, trials: Sequence[Trial]) -> None:
+        self.trials = list(trials)
+        study = self.space.study
+        # A sampler that began again from the same seed would propose the same settings again.
+        seed = stream_seed(study.seed, f"sampler {len(trials)}")
+        self._sampler = samplers.Sampler("random" if self.grid else study.search.sampler, self.space.mode, seed)
+        tried = {_text(trial.point) for trial in trials[len(self.starts) :]}
+        untried = [point for point in self.grid or () if _text(point) not in tried]
+        for point in untried[: max(0, self.budget - max(len(trials), len(self.starts)))]:
+            self._waiting[_text(self.space.pack_key(point))].append(point)
+        self._openings = [o for o in self._openings if not any(o.items() <= _heads(t).items() for t in trials)]
+
+    @property
+    def left(self) -> int:
+        return max(0, self.budget - len(self.trials))
+
+    def pack_size(self, largest: int, workers: float) -> int:
+        """For `pack: auto`. Smaller packs give the sampler more rounds, and more tries at what members share."""
+        if self.grid is not None:
+            return max(1, min(largest, int(self.budget / max(1, workers))))
+        branches = len(as_list(self.pinned.get("method", self.space.methods))) * max(
+            1, len(self.space.study.objectives)
+        )
+        return max(1, min(largest, int(self.budget / max(ROUNDS * max(1, workers), 2 * branches))))
+
+    def propose(self, journal: Journal, size: int, number: int) -> list[Trial]:
+        """The next pack, entered in the journal under the trial numbers from `number` on."""
+        size = min(size, self.left)
+        if len(self.trials) < len(self.starts):  # alone, so that `msvr train` repeats it exactly
+            pins = [self.starts[len(self.trials)]]
+        elif self.grid is not None:
+            key, points = next(iter(self._waiting.items()))
+            pins, rest = points[:size], self._waiting.pop(key)[size:]
+            self._waiting.update({key: rest} if rest else {})
+        elif opening := self._openings.pop(0) if self._openings else {}:
+            # TPE learns a method's rates once it has so many trials, so more would be spent blindly.
+            learns = self.space.study.search.pack == "auto" and self.space.study.search.sampler == "tpe"
+            pins = [opening] * (min(size, samplers.STARTUP) if learns else size)
+        else:
+            pins = [{}] * size
+        members: list[Trial] = []
+        for pin in pins:
+            shared = self.space.pack_key(members[0].point) if members else {}
+            history = journal.history(self.name) if self.space.study.search.sampler == "tpe" else ()
+            point, params, distributions = self._sampler.propose(self.space, pin | shared | self.pinned, history)
+            fields: dict[str, Any] = {"number": number + len(members), "arm": self.name, "point": point}
+            pack = members[0].id if members else len(journal.trials)
+            members.append(journal.add(params, distributions, **fields, pack=pack, config=self.space.run_config(point)))
+        self.trials += members
+        return members
+
+
+def _heads(trial: Trial) -> Point:
+    return {key: trial.point.get(key) for key in LISTED}
+
+
+def make_arms(space: Space) -> list[Arm]:
+    study = space.study
+    _check_pins(space, "search.start", study.search.start)
+    choices = {key: _choices(space, key) for key in study.compare.by} if study.compare else {}
+    arms = [Arm(space, dict(zip(choices, values, strict=True))) for values in itertools.product(*choices.values())]
+    _check_pins(space, "compare.by", [arm.pinned for arm in arms])
+    if study.compare and len(arms) < 2:
+        raise InputError(f"there is nothing to compare: the study has only one {' and one '.join(choices)}")
+    if sum(arm.budget for arm in arms) > MAX_TRIALS:
+        raise InputError(f"the study has more than {MAX_TRIALS:,} trials in all; lower budget.trials")
+    return arms
+
+
+def _choices(space: Space, key: str) -> list[Any]:
+    lists = [*LISTED, *(name for name, domain in space.study.space.items() if not isinstance(domain, Range))]
+    if key not in lists:
+        raise InputError(f"compare.by: {unknown('key', key, lists)}")
+    return as_list(space.domain(key, {}) if key in LISTED else space.study.space[key])
+
+
+def _check_pins(space: Space, source: str, pins: Sequence[Point]) -> None:
+    """A pinned rate may leave its range. Other settings must be ones that the study has checked."""
+    domains = defaultdict(list)
+    for key, domain in space.domains():
+        domains[key].append(domain)
+    for key, value in (item for pin in pins for item in pin.items()):
+        if key not in domains or not (key in RATE_KEYS or all(holds(d, value) for d in domains[key])):
+            home = LISTED.get(key, "space")
+            raise InputError(f"{source} has {key} {value}, which is outside the study's {home} or its budget")
+
+
+def _placed(space: Space, start: Point) -> Point:
+    """A start, with a method and a rule under which all its settings apply, unless any would do."""
+    pairs = list(itertools.product(*(as_list(start.get(key, space.domain(key, {}))) for key in ("method", "rule"))))
+    fit = [pair for pair in pairs if all(applies(key, *pair) for key in start)]
+    return start if len(fit) in (0, len(pairs)) else {"method": fit[0][0], "rule": fit[0][1]} | start

@@ -1,0 +1,162 @@
+"""Writes a study's record from its journal: Parquet, TensorBoard, the summary and the winner."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from msvr.algorithms.rules import resolve
+from msvr.algorithms.settings import BOUNDS
+
+from ..config import RunConfig, config_file
+from ..config.domains import extremes
+from ..storage import record, tensorboard
+from ..storage.trial import Trial
+from ..training.saved_model import keep_model, score_test
+from . import statistics
+from .edges import edge_warnings
+from .state import SearchState, weights_name
+
+#: Seconds between rewrites of the tables: at least the first, and the second for each of their rows, so that
+#: their share of the driver's time does not grow with the study.
+INTERVAL = 2.0
+ROW_INTERVAL = 0.002
+#: The share of its time that the driver may wait for a disk or an upload.
+WAITING_SHARE = 0.1
+
+
+def _kind(key: str, values: list[Any]) -> pa.DataType:
+    if key in BOUNDS:
+        return pa.int64() if BOUNDS[key].whole else pa.float64()
+    types = {type(value) for value in values} - {type(None)}
+    kinds: list[tuple[set[type], pa.DataType]]
+    kinds = [({bool}, pa.bool_()), ({int}, pa.int64()), ({int, float}, pa.float64())]
+    return next((kind for allowed, kind in kinds if types <= allowed), pa.string())
+
+
+def step_rows(trial: Trial) -> Iterator[dict[str, Any]]:
+    for evaluation in trial.evaluations:
+        place = {key: value for key, value in evaluation.items() if key not in ("value", "rows")}
+        yield from ({"trial": trial.number, **row, **place} for row in evaluation["rows"])
+
+
+class Recorder:
+    def __init__(self, search: SearchState) -> None:
+        self.search, self.folder, self.space = search, search.folder, search.space
+        values: dict[str, list[Any]] = {}
+        for key, domain in self.space.domains():
+            values.setdefault(key, []).extend(extremes(domain))
+        self._settings = {key: _kind(key, each) for key, each in values.items() if key not in record.TRIAL_HEAD}
+        self.summary = record.read_summary(self.folder.path)
+        self._began = time.monotonic() - self.summary.get("seconds", 0)
+        self._one_split = not self.space.problem.has_splits and self.space.metric == self.space.problem.metric
+        self._due = 0.0
+        self._kept: Trial | None = None
+
+    def _trial_row(self, trial: Trial) -> dict[str, Any]:
+        rows = list(step_rows(trial))
+        last = {row["shape"]: row for row in rows}.values()
+        point = {
+            key: json.dumps(value) if self._settings.get(key) == pa.string() and not isinstance(value, str) else value
+            for key, value in trial.point.items()
+        }
+        return {
+            **(rows[-1] | {"began": rows[0]["began"]} if rows else {}),
+            **dict.fromkeys(self._settings),
+            **point,
+            **{name: getattr(trial, name) for name in ("state", "value", "error", "arm", "pack", "stage_ends")},
+            **{name: sum(row[name] for row in last) for name in ("samples", "passes", "seconds")},
+            "trial": trial.number,
+            "resolved_rule": resolve(point["rule"], point["method"]),
+            "capped": ",".join(sorted({name for row in rows for name in row["capped"].split(",") if name})),
+            "config": json.dumps(trial.config),
+        }
+
+    def _seed_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"trial": trial.number, "seed": trial.config["seed"]}
+            | {name: getattr(trial, name) for name in ("arm", "state", "value", "test", "error")}
+            | {"train_objective": trial.evaluations[-1]["rows"][0]["train_objective"] if trial.evaluations else None}
+            for trial in self.search.journal.trials
+            if trial.rerun and trial.state != "running" and trial.config["seed"] in self.search.seeds
+        ]
+
+    def update(self) -> None:
+        """Write the record if it is out of date and enough time has passed."""
+        if self.search.changed and time.monotonic() >= self._due:
+            self.write("running")
+
+    def write(self, status: str, *, test: bool = False) -> None:
+        """With `test`, also score the winner on the test split, unless that has been done."""
+        search, folder = self.search, self.folder
+        for trial in search.changed.values():
+            events = tensorboard.event_file(trial, several_shapes=len(search.study.shapes) > 1)
+            folder.extend(tensorboard.file_name(trial), events)
+        search.changed.clear()
+        began, worked = time.monotonic(), time.thread_time()
+        steps = [row for trial in search.journal.trials for row in step_rows(trial)]
+        folder.write("steps.parquet", record.to_parquet(steps, record.STEPS))
+        if seeds := self._seed_rows():
+            folder.write("seeds.parquet", record.to_parquet(seeds, record.SEEDS))
+        ended = [self._trial_row(trial) for trial in search.trials if trial.state != "running"]
+        folder.write("trials.parquet", record.to_parquet(ended, record.TRIAL_HEAD | self._settings | record.TRIAL_TAIL))
+        self.summary = self._summarise(status, test)
+        folder.write("summary.json", record.to_json(self.summary))
+        folder.publish()
+        now = time.monotonic()
+        waited = now - began - (time.thread_time() - worked)
+        self._due = now + max(INTERVAL, ROW_INTERVAL * (len(steps) + len(ended)), waited / WAITING_SHARE)
+
+    def _weights(self, trial: Trial) -> bytes | None:
+        """None while the search has yet to make lost weights again."""
+        weights = self.folder.read(weights_name(trial))
+        if weights is None and self.search.finished:
+            raise FileNotFoundError(f"{weights_name(trial)} is missing; `msvr train` on its config makes it again")
+        return weights
+
+    def _summarise(self, status: str, test: bool) -> dict[str, Any]:
+        search, space, best = self.search, self.space, self.search.winner()
+        score = self.summary.get("test") if best and best.number == self.summary.get("best_trial") else None
+        if best and (best is not self._kept or (test and score is None)) and (weights := self._weights(best)):
+            run = RunConfig.model_validate(best.config)
+            self.folder.write("best.yaml", config_file.dump(best.config))
+            keep_model(self.folder, run, space.inputs, weights)
+            self._kept = best
+            if test and score is None:
+                score = best.value if self._one_split else score_test(run, space.inputs, weights)
+        summary = {
+            "format": record.FORMAT,
+            "status": status,
+            "metric": space.metric,
+            "mode": space.mode,
+            "best_trial": best.number if best else None,
+            "val": best.value if best else None,
+            "test": score,
+            "test_metric": space.problem.metric,
+            "trials": {state: search.counts[state] for state in record.STATES},
+            "seconds": time.monotonic() - self._began,
+            "warnings": edge_warnings(space, best.point) if best else [],
+        }
+        if search.seeds and search.finished and best:
+            summary["comparison" if search.study.compare else "confirmation"] = self._verdict()
+        return summary
+
+    def _verdict(self) -> dict[str, Any]:
+        """A comparison is judged on the test split. Confirming the top few is a choice, so it sees validation only."""
+        search, space = self.search, self.space
+        comparing = search.study.compare is not None
+        column = "test" if comparing and space.metric != "objective" and not self._one_split else "value"
+        leaders = {t.arm if comparing else f"trial {t.number}": t for best in search.leaders.values() for t in best}
+        results: dict[str, dict[int, float]] = {name: {} for name in (search.arms if comparing else leaders)}
+        for name, leader in leaders.items():
+            for seed in search.seeds:
+                value = getattr(search.reruns[leader.number][seed], column)
+                if value is not None and math.isfinite(value):
+                    results[name][seed] = space.scale.apply(value)
+        verdict = statistics.verdict(results, space.mode)
+        for arm in verdict["arms"]:
+            arm["trial"] = leaders[arm["name"]].number if arm["name"] in leaders else None
+        return {"column": column, "scale": space.scale.name, "seeds": search.seeds, **verdict}

@@ -1,0 +1,129 @@
+"""A study's search space: which settings a trial has, what each may be, and the run config that they make."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from msvr.algorithms.methods import METHODS
+from msvr.algorithms.objectives import OBJECTIVES
+from msvr.algorithms.rules import RULES, resolve
+from msvr.algorithms.settings import SHARED, applies
+
+from ..config import BATCH, Study
+from ..config.domains import Range, as_list, middle, varies
+from ..config.scales import scale_of
+from ..training.inputs import Inputs
+from ..training.problems import judge
+from . import defaults
+from .fit import Fit
+from .points import Point, job_at, with_job_filled
+
+#: A point is drawn in so many groups of settings.
+LEVELS = 5
+METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision")
+RULE_KEYS = tuple(dict.fromkeys(key for rule in RULES.values() for key in rule.settings))
+RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay")
+
+
+class Space:
+    """Building one checks the study against its data, so that no proposal can be refused later."""
+
+    def __init__(self, study: Study, inputs: Inputs) -> None:
+        self.study, self.inputs = with_job_filled(study), inputs
+        self.fit = Fit(self.study, inputs)
+        self.problem, self.samples, self.methods = self.fit.problem, self.fit.samples, self.fit.methods
+        self.metric, self.mode = judge(self.study, self.problem)
+        self.scale = scale_of(self.metric)
+        self._objectives = [objective.name for objective in study.objectives]
+        self._ranges: dict[str, dict[str, Any]] = {}
+        for key in study.space:
+            if not any(applies(key, method, rule) for method in self.methods for rule in study.rules):
+                inputs.note(f"space.{key} has no effect under these methods and rules")
+
+    def domain(self, key: str, point: Point) -> Any:
+        """What a setting may be, given those drawn before it. A key that is not searched has its default."""
+        study = self.study
+        listed = {"objective": self._objectives, "method": self.methods, "rule": study.rules}
+        if key in listed:
+            return listed[key]
+        if key in BATCH:
+            return self.fit.batches[point.get("objective", "")][key]
+        if key == "stages":
+            return self.fit.stages[point["method"], point["rule"]]
+        if key in study.space:
+            return study.space[key]
+        return defaults.updates(self.problem) if key == "update" else self._default_ranges(point["update"])[key]
+
+    def _default_ranges(self, update: str) -> dict[str, Any]:
+        if update not in self._ranges:
+            self._ranges[update] = defaults.ranges(self.problem, update)
+        return self._ranges[update]
+
+    def group(self, level: int, point: Point) -> tuple[str, list[str]]:
+        """Settings that are drawn together once `point` has the levels before, and their prefix in Optuna.
+
+        So the settings of a method or a rule are drawn only when it is chosen, and each method learns its own.
+        """
+        space = self.study.space
+        if level == 0:
+            options = [key for key in space if key.startswith(("model.", "problem."))]
+            return "", [*(["objective"] if self._objectives else []), "method", "rule", "update", *options]
+        objective, method, rule = point.get("objective", ""), point["method"], point["rule"]
+        branch = f"{objective}/" if len(self._objectives) > 1 else ""
+        if level == 1:
+            own = [f"objective.{name}" for name in OBJECTIVES[objective].options] if objective else []
+            return branch, [*BATCH, *(key for key in own if key in space)]
+        update = f"{point['update']}/" if varies(self.domain("update", point)) else ""
+        suffix, keys = [("", METHOD_KEYS), (update, RATE_KEYS), (f"{resolve(rule, method)}/", RULE_KEYS)][level - 2]
+        ranged = self._default_ranges(point["update"]).keys() - ({"gamma_scale"} if "gamma" in space else set())
+        return f"{branch}{method}/{suffix}", [
+            k for k in keys if (k in space or k in ranged) and applies(k, method, rule)
+        ]
+
+    def pack_key(self, point: Point) -> Point:
+        """The settings that the members of a pack have in common."""
+        shared = {key: value for key, value in point.items() if key in (*SHARED, "objective") or "." in key}
+        if self._restarts(point["method"], point["rule"]):  # its stages set the snapshots
+            shared |= {key: point[key] for key in ("rule", "stages")}
+        elif any(self._restarts(point["method"], rule) for rule in self.study.rules):
+            shared["rule"] = point["rule"]
+        return shared
+
+    @staticmethod
+    def _restarts(method: str, rule: str) -> bool:
+        return METHODS[method].snapshots and resolve(rule, method) == "pl-v3"
+
+    def run_config(self, point: Point) -> dict[str, Any]:
+        """The point as a run config. All trials share one reference shape, the middle of the space."""
+        study = self.study
+        samples = (study.shapes[0].samples if study.shapes else None) or self.samples
+        reference = {key: middle(key, self.domain(key, point)) for key in BATCH} | {"samples": samples}
+        solver = {key: value for key, value in point.items() if "." not in key and key != "objective"}
+        return job_at(study, point) | {
+            "solver": solver | {"reference": reference},
+            "budget": {"samples": samples, "evaluations": study.budget.evaluations},
+            "threads": max(1, int(study.resources.cpu)),
+        }
+
+    def domains(self) -> Iterator[tuple[str, Any]]:
+        """Every setting with its domain, once for each branch of the space."""
+        heads = ["objective"] * bool(self._objectives) + ["method", "rule", "update"]
+        for values in itertools.product(*(as_list(self.domain(key, {})) for key in heads)):
+            point = dict(zip(heads, values, strict=True))
+            for level in range(LEVELS):
+                yield from ((key, self.domain(key, point)) for key in self.group(level, point)[1])
+
+    def filled(self, trials: int) -> Study:
+        """The study with its defaults written out, but for ranges that differ between branches."""
+        found: dict[str, dict[str, Any]] = {}
+        for key, domain in self.domains():
+            found.setdefault(key, {})[json.dumps(domain, default=dict)] = domain
+        skipped = ("objective", "method", "rule", *(BATCH if self.study.shapes else ()))
+        grid = self.study.search.sampler == "grid"
+        common = {key: next(iter(each.values())) for key, each in found.items() if len(each) == 1}
+        space = {k: d for k, d in common.items() if k not in skipped and not (grid and isinstance(d, Range))}
+        budget = self.study.budget.model_copy(update={"samples": self.samples, "trials": trials})
+        return self.study.model_copy(
+            update={"methods": self.methods, "budget": budget, "space": space | self.study.space}
+        )

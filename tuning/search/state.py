@@ -1,0 +1,222 @@
+"""The state of a running study: what to train next, and what each outcome means."""
+
+import math
+from bisect import insort
+from collections import Counter, defaultdict
+from typing import Any
+
+from msvr.algorithms.rules import resolve
+
+from ..storage.folder import Folder
+from ..storage.trial import Trial
+from ..training.worker import Outcome
+from .journal import Journal
+from .proposals import Arm
+from .pruning import Halving
+from .space import Space
+
+JOURNAL = "optuna.journal"
+#: The sections of a run config that hold paths.
+PLACED = ("data", "model", "imports")
+
+
+def checkpoint_name(pack: int) -> str:
+    return f"checkpoints/pack-{pack}.pt"
+
+
+def weights_name(trial: Trial) -> str:
+    return f"weights/trial-{trial.number}.pt"
+
+
+class SearchState:
+    """Files are written in an order that is safe at every moment: weights before the journal names their trial
+    complete, a checkpoint after the journal has the rows that it covers, and deletions last."""
+
+    def __init__(self, space: Space, arms: list[Arm], folder: Folder) -> None:
+        self.space, self.study, self.folder = space, space.study, folder
+        self.arms = {arm.name: arm for arm in arms}
+        self.journal = Journal(folder.path / JOURNAL, space.mode)
+        self._halving = {arm.name: Halving(self.study.budget.evaluations) for arm in arms}
+        #: For each arm, its best complete trials, whose weights are kept.
+        self.leaders: dict[str, list[Trial]] = {arm.name: [] for arm in arms}
+        self.packs: dict[int, list[Trial]] = defaultdict(list)
+        self.reruns: dict[int, dict[int, Trial]] = defaultdict(dict)
+        self.counts: Counter[str] = Counter()
+        #: Trials whose files are out of date, by id.
+        self.changed = {trial.id: trial for trial in self.journal.trials}
+        for trial in self.journal.trials:
+            self._recall(trial)
+        for arm in arms:
+            arm.resume([trial for trial in self.trials if trial.arm == arm.name])
+        needed = {*map(checkpoint_name, self.packs), *(weights_name(t) for best in self.leaders.values() for t in best)}
+        for name in {*folder.names("checkpoints"), *folder.names("weights")} - needed:
+            folder.remove(name)
+
+    def _commit(self) -> None:
+        self.journal.commit()
+        self.folder.touch(JOURNAL)
+
+    def _recall(self, trial: Trial) -> None:
+        now = self.space.run_config(trial.point)  # files may have moved since the trial was proposed
+        trial.config = {key: now[key] if key in PLACED else value for key, value in trial.config.items() if key in now}
+        for done in range(1, len(trial.evaluations) + 1):
+            self._rank(trial, done)
+        if trial.rerun:
+            self.reruns[trial.number][trial.config["seed"]] = trial
+        if trial.state == "running":
+            self.packs[trial.pack].append(trial)
+        elif not trial.rerun:
+            self.counts[trial.state] += 1
+            self._place(trial)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for trial in self.journal.trials if not trial.rerun]
+
+    def loss(self, value: float | None) -> float:
+        return math.inf if value is None else -value if self.space.mode == "max" else value
+
+    def _standing(self, trial: Trial, done: int) -> tuple[str, Any, int, float]:
+        point = trial.point
+        method = point.get("objective"), point["method"]
+        return resolve(point["rule"], point["method"]), method, done, self.loss(trial.evaluations[done - 1]["value"])
+
+    def _rank(self, trial: Trial, done: int) -> None:
+        if not trial.rerun and trial.evaluations[done - 1]["value"] is not None:
+            self._halving[trial.arm].report(*self._standing(trial, done))
+
+    def _place(self, trial: Trial) -> Trial | None:
+        """Enter a trial among its arm's leaders if it is complete. Returns the one for which there is no room."""
+        if trial.state != "complete":
+            return trial
+        leaders, confirm = self.leaders[trial.arm], self.study.search.confirm
+        insort(leaders, trial, key=lambda each: (self.loss(each.value), each.number))
+        return leaders.pop() if len(leaders) > (confirm.top if confirm and not self.study.compare else 1) else None
+
+    @property
+    def seeds(self) -> list[int]:
+        """The fresh seeds on which the leaders are rerun."""
+        reruns = self.study.compare or self.study.search.confirm
+        return [self.study.seed + 1 + i for i in range(reruns.seeds if reruns else 0)]
+
+    def _missing_reruns(self) -> list[tuple[Trial, int]]:
+        searching = {members[0].arm for members in self.packs.values() if not members[0].rerun}
+        ready = [name for name, arm in self.arms.items() if not arm.left and name not in searching]
+        leaders = [trial for name in ready for trial in self.leaders[name]]
+        missing = [(trial, seed) for trial in leaders for seed in self.seeds if seed not in self.reruns[trial.number]]
+        return missing + [(trial, self.study.seed) for trial in leaders if self._needs_weights(trial)]
+
+    def _needs_weights(self, trial: Trial) -> bool:
+        """A trial that joins the leaders when `search.confirm` is widened has lost them, and repeats its run."""
+        repeat = self.reruns[trial.number].get(self.study.seed)
+        return (not repeat or repeat.state == "complete") and not (self.folder.path / weights_name(trial)).exists()
+
+    @property
+    def finished(self) -> bool:
+        return not (self.packs or any(arm.left for arm in self.arms.values()) or self._missing_reruns())
+
+    def new_pack(self, largest: int, workers: int, limit: float = math.inf) -> int | None:
+        """Propose trials, or else a rerun, and return the pack's id. `largest` bounds `pack: auto`, `limit` any."""
+        arm = max(self.arms.values(), key=lambda each: each.left / each.budget)
+        if arm.left:
+            pack = self.study.search.pack
+            size = arm.pack_size(largest, workers / len(self.arms)) if pack == "auto" else pack
+            number = sum(len(each.trials) for each in self.arms.values())
+            members = arm.propose(self.journal, int(min(size, limit)), number)
+        elif missing := self._missing_reruns():
+            trial, seed = missing[0]
+            fields = {name: getattr(trial, name) for name in ("number", "arm", "point")}
+            config, pack = trial.config | {"seed": seed}, len(self.journal.trials)
+            members = [self.journal.add({}, {}, **fields, config=config, pack=pack, rerun=True)]
+            self.reruns[trial.number][seed] = members[0]
+        else:
+            return None
+        self._commit()
+        self.packs[members[0].pack] = members
+        return members[0].pack
+
+    def record(self, pack: int, outcome: Outcome) -> list[Trial]:
+        """Enter an outcome, prune, and return the members that go on."""
+        members, done = self.packs[pack], outcome.evaluation
+        # After a resume, a pack may repeat evaluations that the journal has already.
+        fresh = [trial for trial in members if len(trial.evaluations) < done or outcome.members[trial.id].value is None]
+        place = {name: getattr(outcome, name) for name in ("node", "gpu", "began", "ended")} | {"pack": pack}
+        for trial in fresh:
+            if len(trial.evaluations) < done:
+                evaluation = outcome.members[trial.id]
+                self.journal.report(trial, {"value": evaluation.value, "rows": evaluation.rows, **place})
+                self._rank(trial, done)
+            self.changed[trial.id] = trial
+        outdone = []
+        for trial in fresh:
+            if state := self._verdict(trial, outcome):
+                ends, test = outcome.members[trial.id].stage_ends, outcome.tests.get(trial.id)
+                outdone.append(self._end(trial, state=state, stage_ends=ends, test=test))
+        for trial in fresh:
+            leads = any(trial.number == leader.number for leader in self.leaders[trial.arm])
+            if leads and trial.state == "complete" and trial.config["seed"] == self.study.seed:
+                self.folder.write(weights_name(trial), outcome.weights[trial.id])
+        self._commit()
+        for loser in filter(None, outdone):
+            self.folder.remove(weights_name(loser))
+        going_on = self._regroup(pack)
+        if going_on and outcome.checkpoint:
+            self.folder.write(checkpoint_name(pack), outcome.checkpoint)
+        return going_on
+
+    def _verdict(self, trial: Trial, outcome: Outcome) -> str | None:
+        if outcome.members[trial.id].value is None:
+            return "diverged"
+        if outcome.finished:
+            return "complete"
+        halving = self.study.search.pruner == "halving" and not trial.rerun
+        return (
+            "pruned"
+            if halving and self._halving[trial.arm].prunes(*self._standing(trial, outcome.evaluation))
+            else None
+        )
+
+    def _end(self, trial: Trial, **result: Any) -> Trial | None:
+        self.journal.update(trial, **result)
+        self.changed[trial.id] = trial
+        if trial.rerun:
+            return None
+        self.counts[trial.state] += 1
+        return self._place(trial)
+
+    def _regroup(self, pack: int) -> list[Trial]:
+        self.packs[pack] = [trial for trial in self.packs[pack] if trial.state == "running" and trial.pack == pack]
+        if self.packs[pack]:
+            return self.packs[pack]
+        self.folder.remove(checkpoint_name(pack))
+        return self.packs.pop(pack)
+
+    def fail(self, pack: int, error: str) -> None:
+        for trial in self.packs[pack]:
+            self._end(trial, state="failed", error=error)
+        self._commit()
+        self._regroup(pack)
+
+    def split(self, pack: int) -> int:
+        """Move the second half of a pack's members, with its checkpoint, to a new pack. Returns that."""
+        second = self.packs[pack][len(self.packs[pack]) // 2 :]
+        if checkpoint := self.folder.read(checkpoint_name(pack)):
+            self.folder.write(checkpoint_name(second[0].id), checkpoint)
+        for trial in second:
+            self.journal.update(trial, pack=second[0].id)
+        self.packs[second[0].id] = second
+        self._commit()
+        self._regroup(pack)
+        return second[0].id
+
+    def winner(self) -> Trial | None:
+        """The best complete trial; or, once the leaders have been rerun, the best of them on the fresh seeds."""
+        leaders = [trial for best in self.leaders.values() for trial in best]
+        if not (self.seeds and self.finished):
+            return min(leaders, key=lambda trial: (self.loss(trial.value), trial.number), default=None)
+
+        def standing(trial: Trial) -> tuple[int, float]:
+            values = [value for seed in self.seeds if (value := self.reruns[trial.number][seed].value) is not None]
+            return -len(values), self.loss(self.space.scale.mean(values) if values else trial.value)
+
+        return min(leaders, key=standing, default=None)

@@ -1,0 +1,87 @@
+"""A local folder of results that one process writes. Every file is replaced whole or appended to."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError
+
+LOCK = ".lock"
+PARTIAL = ".partial"
+#: What file managers and file systems leave in a folder that is otherwise empty.
+LITTER = {LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """After a crash or on a full disk, the path holds either its old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Folder:
+    """Entering takes the lock. The folder must be new, empty, or hold the file `marker`."""
+
+    def __init__(self, path: Path, marker: str) -> None:
+        self.path, self.location, self._marker = path, str(path), marker
+        self._lock = FileLock(path / LOCK, timeout=0)
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.check_contents([entry.name for entry in self.path.iterdir()])
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{self.location} is in use by another msvr command; wait, or choose another --out"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.location}: {error.strerror}") from None
+        for partial in self.path.rglob(f".*{PARTIAL}"):
+            partial.unlink()
+        return self
+
+    def check_contents(self, names: list[str]) -> None:
+        others = sorted(name for name in names if name not in LITTER and not name.endswith(PARTIAL))
+        if others and self._marker not in others:
+            raise InputError(
+                f"{self.location} holds other files, such as {others[0]}; choose an empty folder for --out"
+            )
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+    def read(self, name: str) -> bytes | None:
+        return (self.path / name).read_bytes() if (self.path / name).is_file() else None
+
+    def names(self, folder: str) -> list[str]:
+        return [f"{folder}/{file.name}" for file in (self.path / folder).glob("*")]
+
+    def write(self, name: str, content: bytes | str) -> None:
+        replace_file(self.path / name, content.encode() if isinstance(content, str) else content)
+        self.touch(name)
+
+    def extend(self, name: str, content: bytes) -> None:
+        """Append to a file whatever it lacks of `content`, which begins with all that the file has."""
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self.path / name).open("ab") as file:
+            if file.write(content[file.tell() :]):
+                self.touch(name)
+
+    def touch(self, name: str) -> None:
+        """Note that a file has changed, for `publish`."""
+
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
+    def publish(self) -> None:
+        """Bring the lasting copy up to date. For a local folder, this is that copy."""

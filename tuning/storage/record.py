@@ -1,0 +1,127 @@
+"""The format of a study's record, and how to read it. docs/record.md describes every column."""
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..config import config_file
+from ..errors import InputError
+from . import locations
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+STATES = ("complete", "pruned", "diverged", "failed")
+
+
+def _columns(**kinds: str) -> dict[str, pa.DataType]:
+    return {name: getattr(pa, kind)() for name, kind in kinds.items()}
+
+
+_COSTS = _columns(samples="int64", passes="int64", seconds="float64")
+_PLACE = _columns(pack="int64", node="string", gpu="string", began="float64", ended="float64")
+#: The searched settings stand between these two parts.
+TRIAL_HEAD = _columns(trial="int64", state="string", value="float64", method="string", rule="string")
+TRIAL_TAIL = {
+    **_COSTS,
+    **_columns(error="string", arm="string", resolved_rule="string", capped="string"),
+    "stage_ends": pa.list_(pa.int64()),
+    **_PLACE,
+    "config": pa.string(),
+}
+STEPS = {
+    **_columns(trial="int64", shape="string", seed="int64", step="int64", evaluation="int64", stage="int64"),
+    **_COSTS,
+    **_columns(lr="float64", alpha="float64", beta="float64", capped="string"),
+    **_columns(train_objective="float64", tracker_error="float64", value="float64"),
+    **_PLACE,
+}
+SEEDS = {
+    **_columns(trial="int64", arm="string", seed="int64", state="string"),
+    **_columns(value="float64", test="float64", train_objective="float64", error="string"),
+}
+
+
+def to_parquet(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> bytes:
+    schema = pa.schema(columns, metadata={"msvr.format": str(FORMAT)})
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(list(rows), schema), file, compression="zstd")
+    return file.getvalue()
+
+
+def to_json(content: Any) -> str:
+    """Strict JSON: what is not finite becomes null."""
+    plain = json.loads(json.dumps(content), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2, ensure_ascii=False) + "\n"
+
+
+def check_format(version: Any, name: str) -> None:
+    if str(version) != str(FORMAT):
+        raise InputError(f"{name} has format {version}, and this msvr-tune reads format {FORMAT}; upgrade it")
+
+
+class NoStudy(InputError):
+    """A location that holds no study's folder."""
+
+
+def read_manifest(location: str | Path) -> dict[str, Any]:
+    """The content of a folder's study.yaml."""
+    text = locations.read(location, "study.yaml")
+    study = config_file.parse(text, f"study.yaml in {locations.shown(location)}") if text else None
+    if not isinstance(study, dict) or not isinstance(study.get("record"), dict):
+        raise NoStudy(f"{locations.shown(location)} holds no study; give the folder that `msvr tune --out` wrote")
+    check_format(study["record"].get("format"), locations.shown(location))
+    return study
+
+
+def _from_parquet(content: bytes) -> pa.Table:
+    """In this thread alone. One of pyarrow's that lets go of Python's bytes while Python exits aborts the process."""
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
+
+
+def read_table(location: str | Path, name: str, columns: Mapping[str, pa.DataType]) -> pa.Table:
+    """A table, which is empty if it has not been written yet."""
+    content = locations.read(location, name)
+    try:
+        table = pa.schema(columns).empty_table() if content is None else _from_parquet(content)
+    except (pa.ArrowException, OSError):
+        raise InputError(
+            f"{name} in {locations.shown(location)} is damaged; run the study again to rebuild it"
+        ) from None
+    check_format((table.schema.metadata or {}).get(b"msvr.format", b"%d" % FORMAT).decode(), name)
+    return table
+
+
+def read_summary(location: str | Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(locations.read(location, "summary.json") or "{}"))
+    except (ValueError, TypeError):
+        raise InputError(f"summary.json in {locations.shown(location)} is damaged; run the study again") from None
+
+
+@dataclass(frozen=True)
+class Record:
+    """A study's folder in memory."""
+
+    name: str
+    study: dict[str, Any]
+    summary: dict[str, Any]
+    trials: "pd.DataFrame"
+    steps: "pd.DataFrame"
+    #: Reruns on fresh seeds; empty if there were none.
+    seeds: "pd.DataFrame"
+
+
+def load(location: str | Path) -> Record:
+    """A study's tables as data frames, from a folder or a URI. The study may still be running."""
+    study, summary = read_manifest(location), read_summary(location)
+    tables = {"trials": TRIAL_HEAD | TRIAL_TAIL, "steps": STEPS, "seeds": SEEDS}
+    frames = {name: read_table(location, f"{name}.parquet", columns).to_pandas() for name, columns in tables.items()}
+    return Record(study["record"]["name"], study, summary, **frames)

@@ -1,0 +1,192 @@
+"""The one training loop. It knows nothing of Ray: the trainables and `msvr train` both call it."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from msvr.algorithms.monitor import measure, score
+from msvr.algorithms.pack import Pack
+from msvr.algorithms.problem import Problem
+from msvr.algorithms.schedule import RATES
+
+from ..config import RunConfig, Shape
+from ..config.scales import scale_of
+from ..console import say
+from ..errors import InputError, describe
+from ..storage.tensors import from_bytes, to_bytes
+from .inputs import Inputs
+from .problems import judge, kept_module, make_problem
+
+CHECKPOINT_VERSION = 1
+#: Weights are looked at once in so many steps, since a look waits for the GPU.
+LOOK_EVERY = 100
+#: An objective beyond this has diverged, although it is finite.
+HUGE = 1e30
+
+
+@dataclass
+class Evaluation:
+    """One member at one evaluation. `value` is None if it has diverged."""
+
+    value: float | None = None
+    #: A row of steps.parquet for each shape.
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    #: The samples at which its stages end, at the first shape.
+    stage_ends: list[int] = field(default_factory=list)
+
+
+def test_score(problem: Problem) -> float | None:
+    """A user's problem may have no test split, which must not cost them the result."""
+    try:
+        return score(problem, "test")
+    except Exception as error:
+        say(f"warning: there is no test score: {describe(error)}")
+        return None
+
+
+class Training:
+    """Members, by their trial numbers, whose run configs differ only in what a pack lets differ.
+
+    With `shapes`, every member runs once at each shape and its value is their mean. `problem` is the first
+    shape's, if the caller has built it already.
+    """
+
+    def __init__(
+        self,
+        runs: Mapping[int, RunConfig],
+        inputs: Inputs,
+        device: torch.device,
+        shapes: Sequence[Shape] = (),
+        problem: Problem | None = None,
+    ) -> None:
+        self.members, self.run = list(runs), next(iter(runs.values()))
+        solver = self.run.solver
+        self.shapes = shapes or [Shape.model_validate([solver.blocks_per_step, solver.samples_per_block])]
+        self.packs: list[Pack] = []
+        for shape in self.shapes:
+            batch = shape.model_dump(exclude={"samples"})
+            settings = [replace(run.solver, **batch) for run in runs.values()]
+            if self.packs or problem is None:
+                problem = make_problem(self.run, inputs, device)
+            self.packs.append(
+                Pack(problem, settings, seed=self.run.seed, samples=shape.samples or self.run.budget.samples)
+            )
+        self.problem = self.packs[0].problem
+        self.metric, self.mode = judge(self.run, self.problem)
+        self.evaluations = min(self.run.budget.evaluations, *(pack.schedules[0].steps or 1 for pack in self.packs))
+        self._marks = [pack.schedules[0].marks(self.evaluations) for pack in self.packs]
+        #: For each shape, one member's share of the time spent in steps.
+        self._seconds = [0.0] * len(self.packs)
+        self.done = 0
+
+    @property
+    def finished(self) -> bool:
+        return self.done == self.evaluations or not self.members
+
+    def keep(self, members: Sequence[int]) -> None:
+        places = [place for place, member in enumerate(self.members) if member in members]
+        if len(places) < len(self.members):
+            self.members = [self.members[place] for place in places]
+            for pack in self.packs:
+                pack.keep(places)
+
+    def advance(self) -> dict[int, Evaluation]:
+        """Train up to the next evaluation. Members that diverge on the way leave the pack at once."""
+        results = {member: Evaluation() for member in self.members}
+        with self._arithmetic():
+            for index, pack in enumerate(self.packs):
+                while self.members and pack.t < self._marks[index][self.done]:
+                    self._steps(index, min(self._marks[index][self.done] - pack.t, LOOK_EVERY), results)
+            self.done += 1
+            for index, pack in enumerate(self.packs if self.members else ()):
+                for place, reading in enumerate(measure(pack, validate=self.metric != "objective")):
+                    results[self.members[place]].rows.append(self._row(index, place) | reading._asdict())
+        for member, schedule in zip(self.members, self.packs[0].schedules, strict=True):
+            rows = results[member].rows
+            results[member].stage_ends = [schedule.samples_after(end) for end in schedule.ends]
+            if all(abs(row["train_objective"]) < HUGE and abs(row["value"]) < HUGE for row in rows):
+                results[member].value = scale_of(self.metric).mean([row["value"] for row in rows])
+        self.keep([member for member in self.members if results[member].value is not None])
+        return results
+
+    @contextmanager
+    def _arithmetic(self) -> Iterator[None]:
+        """The run's threads; and no denormal numbers, into which z decays and on which many CPUs are slow."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self.run.threads or threads)
+        torch.set_flush_denormal(True)
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)
+            torch.set_num_threads(threads)
+
+    def _steps(self, index: int, count: int, results: dict[int, Evaluation]) -> None:
+        pack, began = self.packs[index], time.perf_counter()
+        for _ in range(count):
+            pack.step()
+        finite = pack.weights.now.sum(1).isfinite().tolist()
+        self._seconds[index] += (time.perf_counter() - began) / len(pack)
+        for place, member in enumerate(self.members):
+            if not finite[place]:
+                lost = dict.fromkeys(("train_objective", "tracker_error", "value"), math.nan)
+                results[member].rows.append(self._row(index, place) | lost | {"evaluation": self.done + 1})
+        self.keep([member for member, sound in zip(self.members, finite, strict=True) if sound])
+
+    def _row(self, index: int, place: int) -> dict[str, Any]:
+        pack = self.packs[index]
+        schedule, last = pack.schedules[place], pack.t - 1
+        return {
+            "shape": self.shapes[index].label,
+            "seed": self.run.seed,
+            "step": pack.t,
+            "evaluation": self.done,
+            "stage": schedule.stage(last),
+            "samples": pack.samples,
+            "passes": pack.passes,
+            "seconds": self._seconds[index],
+            **dict(zip(RATES, schedule.rates(last), strict=True)),
+            "capped": ",".join(schedule.capped(last)),
+        }
+
+    def _load(self, member: int) -> None:
+        """Put a member's weights, at the first shape, into the problem."""
+        pack, place = self.packs[0], self.members.index(member)
+        for parameter, value in zip(
+            pack.points.parameters, pack.points.split(pack.weights.now[place : place + 1]), strict=True
+        ):
+            parameter.detach().copy_(value.detach())
+
+    def weights(self, member: int) -> bytes:
+        self._load(member)
+        return to_bytes({name: tensor.cpu() for name, tensor in kept_module(self.problem).state_dict().items()})
+
+    def test(self, member: int) -> float | None:
+        self._load(member)
+        with self._arithmetic():
+            return test_score(self.problem)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(tensor.nbytes for pack in self.packs for tensor in vars(pack.state).values())
+
+    def checkpoint(self) -> bytes:
+        packs = [pack.state_dict() for pack in self.packs]
+        saved = {"members": self.members, "done": self.done, "seconds": self._seconds, "packs": packs}
+        return to_bytes({"version": CHECKPOINT_VERSION, **saved})
+
+    def restore(self, checkpoint: bytes) -> None:
+        """Go on from a checkpoint. It may hold members that have been dropped since."""
+        saved = from_bytes(checkpoint, "the checkpoint")
+        if saved["version"] != CHECKPOINT_VERSION:
+            raise InputError(f"the checkpoint has format {saved['version']}; install a newer msvr-tune")
+        places = [saved["members"].index(member) for member in self.members]
+        for pack, state in zip(self.packs, saved["packs"], strict=True):
+            tensors = {name: tensor[places] for name, tensor in state["tensors"].items()}
+            pack.load_state_dict(state | {"members": len(places), "tensors": tensors})
+        self.done, self._seconds = saved["done"], saved["seconds"]

@@ -1,0 +1,62 @@
+"""Whether a problem's members can step as one computation, and how many of them should."""
+
+import torch
+from torch import Tensor
+
+from msvr.algorithms.objectives.supervised import convolves
+from msvr.algorithms.points import Draw, Points
+from msvr.algorithms.problem import Problem
+
+from ..errors import describe
+from .preflight import one_batch
+
+MOST_ON_CPU, MOST_ON_GPU = 32, 64
+CPU_BYTES = 2**30
+#: On a CPU a pack pays while its weights stay in the cache.
+CPU_WEIGHTS = 2**18
+#: The copies of its weights that a member may need: the state, the gradients and a checkpoint.
+COPIES = 20
+
+
+def why_not_packed(problem: Problem) -> str | None:
+    """The reason why members of this problem cannot run as one batched computation, if there is one."""
+    points = Points(problem)
+    if any(norm.training for norm in points.norms):
+        return "it has BatchNorm"
+    own = points.flatten()
+    members = own + 0.01 * torch.randn(3, own.shape[1], generator=torch.Generator().manual_seed(0)).to(own)
+    results = []
+    try:
+        with points.own_randomness():
+            draw = Draw(*one_batch(problem, 2, 4), masks=0)
+            for point in (members, members[-1:]):
+                results.append([part[-1] for part in points.gradient(point, draw, torch.ones_like)])
+    except Exception as error:
+        return f"it does not run under torch.vmap ({describe(error)[:200]})"
+    if any((packed - lone).norm() > 1e-3 * lone.norm() + 1e-6 for packed, lone in zip(*results, strict=True)):
+        return "it gives other numbers under torch.vmap, as when a parameter is reached through a plain list"
+    return None
+
+
+def largest_pack(problem: Problem, b1: int, b2: int, shapes: int, gpu_bytes: int | None) -> int:
+    """The most members that pay and fit, on a worker with so much GPU memory or with none."""
+    if why_not_packed(problem):
+        return 1
+    weights = [p for p in problem.parameters() if p.requires_grad]
+    held = 0
+
+    def count(tensor: Tensor) -> Tensor:
+        nonlocal held
+        held += tensor.nbytes
+        return tensor
+
+    blocks, batch = one_batch(problem, b1, b2)
+    with Points(problem).own_randomness(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        inner = problem.inner(blocks, batch)
+    tracker = problem.num_blocks * inner[0].nbytes
+    member = 3 * held + shapes * COPIES * (sum(p.nbytes for p in weights) + tracker)
+    if gpu_bytes:
+        return max(1, min(MOST_ON_GPU, gpu_bytes // 2 // member))
+    if convolves(problem):
+        return 1  # a convolution already keeps a CPU busy
+    return max(1, min(MOST_ON_CPU, CPU_BYTES // member, CPU_WEIGHTS // sum(p.numel() for p in weights)))

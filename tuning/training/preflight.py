@@ -1,0 +1,41 @@
+"""Tries a problem before a run or a study begins."""
+
+import torch
+from torch import Tensor
+
+from msvr.algorithms.checker import find_faults
+from msvr.algorithms.costs import device_of
+from msvr.algorithms.objectives.planted import Planted
+from msvr.algorithms.objectives.supervised import Supervised
+from msvr.algorithms.points import evaluating
+from msvr.algorithms.problem import Problem, has_exact_pass, overrides
+from msvr.algorithms.settings import SettingError
+
+from ..errors import InputError, describe
+from .inputs import Inputs
+
+
+def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, object]:
+    blocks = torch.arange(min(b1, problem.num_blocks), device=device_of(problem))
+    return blocks, problem.sample(blocks, b2, torch.Generator())
+
+
+def check_runs(problem: Problem, inputs: Inputs) -> None:
+    """Refuse a problem whose shapes are wrong. What its own code raises is left to fail a trial."""
+    if isinstance(problem, Supervised):
+        try:
+            with evaluating(problem):
+                problem.inner(*one_batch(problem, 2, 2))
+        except SettingError:
+            raise
+        except Exception as error:
+            inputs.note(f"the model raised on a first batch: {describe(error)}")
+    elif not isinstance(problem, Planted):
+        for fault in find_faults(problem, draws=0):
+            if fault.fatal:
+                raise InputError(f"{type(problem).__name__}: {fault.text}")
+            inputs.note(f"{type(problem).__name__}: {fault.text}")
+        if has_exact_pass(problem) and not (
+            problem.items_per_block or problem.rows_per_pass or overrides(problem, "rows")
+        ):
+            inputs.note(f"{type(problem).__name__} has no items_per_block, so a snapshot is charged too few samples")

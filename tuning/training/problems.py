@@ -1,0 +1,71 @@
+"""Builds the `Problem` that a config describes."""
+
+import torch
+from torch import nn
+
+from msvr.algorithms.draws import stream_seed
+from msvr.algorithms.models.images import Augment, image_shape
+from msvr.algorithms.objectives import OBJECTIVES
+from msvr.algorithms.objectives.planted import Planted
+from msvr.algorithms.objectives.supervised import Supervised
+from msvr.algorithms.problem import Problem, overrides
+from msvr.datasets.dataset import Dataset
+
+from ..config import DEFAULT_MODEL, Job, Model, RunConfig, config_file, default_objective
+from . import user_code
+from .devices import pick_device
+from .inputs import Inputs
+from .networks import starting_network
+
+
+def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Problem:
+    """The problem at its starting weights, which depend on `run.seed` alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stream_seed(run.seed, "weights"))
+        problem: Problem
+        if run.problem:
+            data = {"data": inputs.dataset} if inputs.dataset else {}
+            problem = user_code.call(run.problem.name, run.imports, Problem, **run.problem.options, **data)
+            if not overrides(problem, "evaluate"):
+                problem.metric, problem.mode = Problem.metric, Problem.mode
+            elif problem.metric == Problem.metric:  # that name stands for F
+                problem.metric = "value"
+        elif inputs.dataset:
+            problem = _supervised(run, inputs, inputs.dataset, device)
+        else:
+            assert run.data
+            problem = Planted(run.data.blocks, run.data.items, run.data.dim, run.data.split_seed)
+    return problem.to(device)
+
+
+def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
+    """The problem of a run config, with its data read, ready for a `Solver`. The config needs no budget."""
+    run = config_file.validate(RunConfig, config_file.read(config) | {"solver": {}, "budget": {"samples": 1}})
+    return make_problem(run, Inputs(run), pick_device(device))
+
+
+def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device) -> Supervised:
+    objective, model = run.objective or default_objective(run.data), run.model or Model(name=DEFAULT_MODEL)
+    network = starting_network(model, inputs, run.imports)
+    if model.options["augment"]:
+        image_shape(dataset.train.x.shape[1:], "model.augment")
+    judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
+    problem: Supervised = OBJECTIVES[objective.name].load()(
+        network,
+        inputs.rows("train", device),
+        held_out={split: inputs.rows(split, device) for split in ("val", "test")},
+        augment=Augment() if model.options["augment"] else None,
+        metric=judged.pop("name", None),
+        **objective.options | judged,
+    )
+    return problem.to(next(network.parameters()).dtype)
+
+
+def kept_module(problem: Problem) -> nn.Module:
+    """The part whose weights are the result: the network alone, or all of a problem that has none."""
+    return problem.model if isinstance(problem, Supervised) else problem
+
+
+def judge(job: Job, problem: Problem) -> tuple[str, str]:
+    """The name of the value that runs report, and whether "min" or "max" is better."""
+    return ("objective", "min") if job.metric and job.metric.name == "objective" else (problem.metric, problem.mode)

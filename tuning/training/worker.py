@@ -1,0 +1,98 @@
+"""Trains one pack, an evaluation at a time, and hands all that it makes to its caller. Every executor uses it.
+
+Only the driver writes results, so workers need no shared disk.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..config import RunConfig, Shape
+from ..errors import InputError, describe, is_out_of_memory
+from .inputs import Inputs
+from .loop import Evaluation, Training
+
+#: A checkpoint is taken at an evaluation, once this much work would be lost without it...
+CHECKPOINT_SECONDS = 1.0
+#: ...and no more often than keeps a worker's traffic below this many bytes a second.
+CHECKPOINT_RATE = 4e6
+
+
+@dataclass(repr=False)
+class Order:
+    """A pack to train."""
+
+    pack: int
+    runs: dict[int, dict[str, Any]]
+    shapes: list[Shape]
+    checkpoint: bytes | None = None
+    #: Score the test split at the end. Otherwise send the weights.
+    test: bool = False
+
+
+@dataclass(repr=False)
+class Outcome:
+    """What a pack gave on its way to an evaluation."""
+
+    node: str
+    gpu: str
+    began: float = field(default_factory=time.time)
+    ended: float = 0.0
+    evaluation: int = 0
+    members: dict[int, Evaluation] = field(default_factory=dict)
+    finished: bool = False
+    checkpoint: bytes | None = None
+    weights: dict[int, bytes] = field(default_factory=dict)
+    tests: dict[int, float | None] = field(default_factory=dict)
+    error: str | None = None
+    out_of_memory: bool = False
+
+
+class Worker:
+    """Reports an exception as an outcome and does not raise it, so that its process lives on for the next pack."""
+
+    def __init__(self, order: Order, inputs: Inputs, device: torch.device, node: str = "local", gpu: str = "") -> None:
+        self._order, self._inputs, self._device, self._place = order, inputs, device, (node, gpu)
+        self._training: Training | None = None
+        self._saved_at = time.monotonic()
+
+    def advance(self) -> Outcome:
+        """Train up to the next evaluation. The last one brings the test scores, or else the weights."""
+        outcome = Outcome(*self._place)
+        try:
+            self._training = self._training or self._begin()
+            self._fill(outcome, self._training)
+        except Exception as error:
+            outcome.error, outcome.out_of_memory = describe(error), is_out_of_memory(error)
+            self._training = None
+        if outcome.out_of_memory:
+            torch.cuda.empty_cache()
+        outcome.ended = time.time()
+        return outcome
+
+    def keep(self, members: list[int]) -> None:
+        assert self._training
+        self._training.keep(members)
+
+    def _begin(self) -> Training:
+        order = self._order
+        runs = {number: RunConfig.model_validate(run) for number, run in order.runs.items()}
+        training = Training(runs, self._inputs, self._device, order.shapes)
+        with suppress(InputError):  # without a readable checkpoint, the run repeats itself from its start
+            if order.checkpoint:
+                training.restore(order.checkpoint)
+        order.checkpoint = None
+        return training
+
+    def _fill(self, outcome: Outcome, training: Training) -> None:
+        outcome.members = training.advance()
+        outcome.evaluation, outcome.finished = training.done, training.finished
+        if training.finished and self._order.test:
+            outcome.tests = {member: training.test(member) for member in training.members}
+        elif training.finished:
+            outcome.weights = {member: training.weights(member) for member in training.members}
+        elif time.monotonic() > self._saved_at + max(CHECKPOINT_SECONDS, training.state_bytes / CHECKPOINT_RATE):
+            outcome.checkpoint, self._saved_at = training.checkpoint(), time.monotonic()
