@@ -1,5 +1,7 @@
 """What the parts of a run cost on a given problem, in samples."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,11 @@ def batch_rows(problem: Problem, blocks: Tensor, batch: object, size: int) -> in
 def start_chunk(problem: Problem, b1: int, b2: int) -> int:
     """How many blocks share a batch in the start."""
     return min(problem.num_blocks, max(b1, problem.rows_per_chunk // b2))
+
+
+def starts_lazily(problem: Problem, settings: Settings) -> bool:
+    possible = not settings.parts.snapshots and settings.iterate == "last"
+    return possible and (settings.start or problem.default_start) == "lazy"
 
 
 def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Costs:
@@ -80,4 +87,6 @@ class Planner:
         own = self.costs(b1, b2, snapshots)
         drawn_there = min(reference.blocks_per_step or b1, self.problem.num_blocks)  # it may come from other data
         there = self.costs(drawn_there, reference.samples_per_block or b2, snapshots)
+        if starts_lazily(self.problem, settings):
+            own, there = replace(own, start=0), replace(there, start=0)
         return Schedule(settings, own, there, samples=samples, steps=steps)

@@ -9,6 +9,8 @@ from .part import Part
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from .updates import Rate
+
 
 class Momentum(Part):
     """z ← (1−α) z + α target"""
@@ -24,7 +26,7 @@ class Momentum(Part):
     def begin(self, z: Tensor) -> None:
         self.state["z"] = z
 
-    def move(self, target: Tensor, change: Tensor | None, alpha: Tensor | float) -> None:
+    def move(self, target: Tensor, change: Tensor | None, alpha: Rate) -> None:
         self.z.lerp_(target, alpha)
 
 
@@ -33,6 +35,6 @@ class CorrectedMomentum(Momentum):
 
     corrects = True
 
-    def move(self, target: Tensor, change: Tensor | None, alpha: Tensor | float) -> None:
+    def move(self, target: Tensor, change: Tensor | None, alpha: Rate) -> None:
         assert change is not None
         self.z.add_(change).lerp_(target, alpha)

@@ -5,6 +5,7 @@ rounds large values into ties. It is the mean over the tasks that have both clas
 """
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,22 @@ from torch.nn.functional import pad
 
 #: The most scores that are sorted at once.
 CHUNK = 2**19
+
+
+class OwnMetric(NamedTuple):
+    """A user's `function(outputs, outcomes)`. Both are float tensors on the CPU, with a row for each row of data."""
+
+    name: str
+    mode: str
+    function: Callable[[Tensor, Tensor], Any]
+
+    def judge(self, scores: Tensor, outcomes: Tensor) -> Tensor:
+        """A value for each member. One that has diverged gets NaN, and the function never sees it."""
+        values = [
+            float(self.function(h.T.contiguous(), outcomes.to(h, copy=True))) if h.isfinite().all() else torch.nan
+            for h in scores.cpu().reshape(-1, *scores.shape[-2:])
+        ]
+        return torch.tensor(values, dtype=torch.float64).view(scores.shape[:-2])
 
 
 def _task_chunks(scores: Tensor) -> list[slice]:

@@ -20,7 +20,7 @@ SAMPLE_CHUNKS = 8
 
 class Reading(NamedTuple):
     train_objective: float
-    #: The mean over blocks of ‖u − g(w)‖².
+    #: The mean over visited blocks of ‖u − g(w)‖².
     tracker_error: float
     value: float
 
@@ -30,15 +30,18 @@ def measure(pack: Pack, *, validate: bool = True) -> list[Reading]:
     problem = pack.problem
     blocks = _watched_blocks(problem)
 
-    def read(values: Sequence[Tensor], u: Tensor) -> list[Tensor]:
+    def read(values: Sequence[Tensor], u: Tensor, visited: Tensor) -> list[Tensor]:
         pack.points.reseed(0)
         g, objective = _objective(problem, blocks)
         value = _metric(problem, "val") if validate and overrides(problem, "evaluate") else objective
-        return [objective, (u - g).double().square().sum(-1).mean(-1), value]
+        errors = (u - g).where(visited, 0).double().square().sum(-1)
+        return [objective, errors.mean(-1) / visited.double().mean((-2, -1)), value]
 
     pack.start()
     with evaluating(problem), pack.points.own_randomness():
-        columns = pack.points.each(pack.weights.now, read, pack.tracked(blocks))
+        u, visited = pack.tracked(blocks), pack.tracker.visited(blocks)
+        visited = torch.ones_like(u[..., :1], dtype=torch.bool) if visited is None else visited
+        columns = pack.points.each(pack.weights.now, read, u, visited)
     return [Reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 

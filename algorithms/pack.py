@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .costs import Planner, batch_rows, start_chunk
+from .costs import Planner, batch_rows, start_chunk, starts_lazily
 from .draws import Draws, stream_seed
 from .iterates import RandomIterate
 from .part import Weights
-from .points import Draw, Points, without_tf32
+from .points import Draw, Points
+from .precision import without_tf32
 from .problem import Outer, Problem, saved_buffers
 from .rates import Rates, RateTable
 from .schedule import Schedule
@@ -49,9 +50,10 @@ class Pack:
         _check_members(self.schedules, self.points)
         self.t = self.samples = self.passes = 0
         self.draws = Draws(self.points, self.shared, seed)
+        self._lazy, order = starts_lazily(problem, self.shared), self.shared.order or problem.default_order
 
         self.weights = Weights({"w": self.points.flatten().repeat(len(members), 1)})
-        self.tracker = self.method.tracker(Outer(problem), lagged=self.method.estimate.corrects)
+        self.tracker = self.method.tracker(Outer(problem), order, looks_back=self.method.estimate.corrects)
         self.estimate = self.method.estimate()
         self.updater = UPDATES[self.shared.update]()
         self.snapshot, self.random_iterate = Snapshot(self.points), RandomIterate()
@@ -63,10 +65,13 @@ class Pack:
 
     def step(self, blocks: Tensor | None = None, batch: Any = None) -> None:
         """Take one step, on the given blocks and batch or on ones drawn here."""
-        self.start()
+        if not self._lazy:
+            self.start()
         with self._working():
             own = blocks is None and batch is None
             draw = self.draws.next(self.t) if own else self.draws.given(self.t, blocks, batch)
+            if not self.tracker.state:
+                self._empty_start(draw)
             if self.schedules[0].snapshot_before(self.t):
                 with self.points.still_statistics():
                     self._take_snapshot(self.tracked(self.all_blocks()))
@@ -81,15 +86,15 @@ class Pack:
         """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
         points, weights, tracker, estimate = self.points, self.weights, self.tracker, self.estimate
         single_point = tracker.corrects and self.shared.correction == "single-point"
-        visit = Visit(tracker, draw.blocks, rates, share=1 / len(draw.blocks))
+        visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks))
 
         with points.still_statistics():
             if self.method.snapshots:
-                then = self.snapshot.on_batch(draw, visit)  # G(w_τ, u_τ)
-            if estimate.corrects:
-                _, before = points.gradient(weights.before, draw, visit.at_weights_before)  # G(w_{t−1}, u_{t−2})
+                then = self.snapshot.on_batch(points.spare(draw), visit)  # G(w_τ, u_τ)
+            if estimate.corrects:  # G(w_{t−1}, u_{t−2})
+                _, before = points.gradient(weights.before, points.spare(draw), visit.at_weights_before)
             elif tracker.corrects and not single_point:
-                visit.g_before = points.value(weights.before, draw)
+                visit.g_before = points.value(weights.before, points.spare(draw))
         if single_point:
             now = points.gradient_along(weights.now, weights.now - weights.before, draw, visit.at_weights_now)
         else:
@@ -98,23 +103,42 @@ class Pack:
 
         change = torch.sub(now, before, out=before) if estimate.corrects else None
         target = now.sub_(then).add_(self.snapshot.z) if self.method.snapshots else now
-        estimate.move(target, change, rates.alpha)
+        if self._lazy and self.t == 0:
+            self._begin_estimate(target.clone())
+        estimate.move(target, change, self.updater.momentum(rates.alpha))
 
         weights.remember()
-        self.updater.apply(weights.now, estimate.z, rates.lr)
+        self.updater.apply(weights.now, estimate.z, target, rates.lr)
 
     def start(self) -> None:
         """Fill u and z from one batch of every block, or from an exact pass. The first step calls this."""
-        if self.estimate.state:
+        if self.tracker.state:
             return
-        with self._working(), self.points.still_statistics():
-            u, z = self._exact_start() if self.method.snapshots else self._sampled_start()
+        with self._working():
+            if self._lazy:  # nothing is drawn from the run's streams
+                blocks = self.all_blocks()[: self.draws.count]
+                self._empty_start(Draw(blocks, self.problem.sample(blocks, self.draws.size, torch.Generator())))
+            else:
+                with self.points.still_statistics():
+                    self._begin(*self._exact_start() if self.method.snapshots else self._sampled_start())
+
+    def _begin(self, u: Tensor, z: Tensor, visited: Tensor | None = None) -> None:
         self.weights.begin(looks_back=self.method.looks_back)
-        self.tracker.begin(u)
-        self.estimate.begin(z)
-        self.updater.begin(self.weights.now, z)
+        self.tracker.begin(u, visited)
+        self._begin_estimate(z)
         if self.shared.iterate == "random":
             self.random_iterate.begin(self.weights.now, z, u)
+
+    def _begin_estimate(self, z: Tensor) -> None:
+        self.estimate.begin(z)
+        self.updater.begin(self.weights.now, z, zero=z.new_zeros(len(z), 1))
+
+    def _empty_start(self, draw: Draw) -> None:
+        """The lazy start. The batch only shows the size and dtype of g."""
+        with self.points.still_statistics():
+            g = self.points.value(self.weights.now, self.points.spare(draw))
+        u = g.new_zeros(len(self), self.problem.num_blocks, g.shape[-1])
+        self._begin(u, torch.zeros_like(self.weights.now), u.new_zeros((*u.shape[:2], 1), dtype=torch.bool))
 
     def _sampled_start(self) -> tuple[Tensor, Tensor]:
         problem, outer, size = self.problem, self.tracker.outer, self.draws.size
@@ -158,11 +182,22 @@ class Pack:
     def _working(self) -> Iterator[None]:
         exact = self.points.device.type == "cuda" and self.method.takes_differences
         with torch.no_grad(), self.points.own_randomness(), without_tf32() if exact else nullcontext():
-            yield
+            try:
+                yield
+            finally:
+                torch.clear_autocast_cache()  # under the caller's autocast, it would hold the weights of before
 
     def _count(self, rows: int, passes: int) -> None:
         self.samples += rows
         self.passes += rows * passes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Settings.__dataclass_fields__ and (name != "method" or "method" in vars(self)):
+            raise SettingError(
+                f"a solver's {name} is fixed when it is built; use a rule, or msvr.algorithms.optim.MSVR, "
+                "which takes torch's schedulers"
+            )
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         return len(self.schedules)
@@ -232,6 +267,9 @@ class Pack:
         device, dtype = self.points.device, self.weights.now.dtype
         if saved["tensors"]["w"].dtype != dtype:
             raise SettingError(f"this state was saved in {saved['tensors']['w'].dtype}, but the problem is in {dtype}")
+        kept = saved["tensors"].keys()
+        if "u" in kept and ("visited" in kept, "u_before" in kept) != (self._lazy, self.tracker.lagged):
+            raise SettingError("this state was saved with another order or start")
         self.seed, (self.t, self.samples, self.passes) = saved["seed"], saved["counts"]
         self._load_tensors(saved["tensors"], lambda tensor: tensor.to(device, copy=True))
         self._load_buffers(saved["buffers"])

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from .copies import Copies
 from .problem import Problem
 from .settings import SettingError
 
@@ -45,6 +46,7 @@ class Points:
         ]
         self._sizes = [p.numel() for p in self.parameters]
         self._cached: dict[int, tuple[Tensor, list[Tensor]]] = {}
+        self._copies = Copies()
         self._generators = [torch.default_generator]
         if self.device.type == "cuda":
             self._generators.append(torch.cuda.default_generators[self.device.index])
@@ -119,11 +121,18 @@ class Points:
                 norm.track_running_stats = True
 
     def _call(self, blocks: Tensor, batch: Any) -> Tensor:
-        if not self.bf16:
+        kind = self.device.type
+        if not (self.bf16 or torch.is_autocast_enabled(kind)):
             return self.problem.inner(blocks, batch)
-        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+        # Autocast remembers each parameter's cast, and would give every point the weights of the first.
+        torch.clear_autocast_cache()
+        with torch.autocast(kind, torch.bfloat16 if self.bf16 else None, cache_enabled=False):
             inner = self.problem.inner(blocks, batch)
         return inner.to(torch.promote_types(inner.dtype, torch.float32))
+
+    def spare(self, draw: Draw) -> Draw:
+        """The draw for a pass that is not its last. A problem that changes its batch in place gets a copy."""
+        return draw._replace(batch=self._copies.of(draw.batch))
 
     def _inner(self, values: Sequence[Tensor], members: int, draw: Draw) -> Tensor:
         blocks, batch, masks = draw
@@ -177,6 +186,7 @@ class Points:
             group = point[first : first + size]
             lone = len(group) == 1
             parts = [argument[first] if lone else argument[first : first + size] for argument in arguments]
+            torch.clear_autocast_cache()
             with self._at(self.split(group), len(group)) as values:
                 results.append([result[None] if lone else result for result in function(values, *parts)])
         return [torch.cat(column) for column in zip(*results, strict=True)]
@@ -215,17 +225,3 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """Keep CUDA's float32 at full precision. By default its convolutions round their inputs to 10 bits."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    for backend in backends:
-        backend.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision

@@ -32,6 +32,9 @@ class Problem(nn.Module):
     #: result that axis. A pack of such a problem skips `vmap`, and takes `members_per_pass` through an exact pass.
     broadcasts: bool = False
     members_per_pass: int = 1
+    #: What the settings `order` and `start` are if a run leaves them out.
+    default_order: str = "before"
+    default_start: str = "pass"
     #: So many steps' batches are drawn early, and given to `prefetch`.
     steps_ahead: int = 0
 

@@ -9,19 +9,34 @@ from torch import Tensor
 
 from .problem import upload
 from .schedule import Schedule
+from .settings import Settings
 
 WINDOW = 128
 #: Stands for log(1−β) at β = 1: its exponential is 0, and a sum of it stays finite.
 LOG_ZERO = -800.0
 
 
+class TrackerRates(NamedTuple):
+    beta: Tensor  # (members, 1, 1), in the tracker's dtype
+    gamma: Tensor
+    log_keep: Tensor  # log(1−β), in float64
+    steps_per_visit: float  # m/B1
+
+
 class Rates(NamedTuple):
     lr: Tensor  # (members, 1), in the weights' dtype
     alpha: Tensor
-    beta: Tensor  # (members, 1, 1), in the tracker's dtype
-    gamma: Tensor
-    log_keep: Tensor  # log(1−β): (members, 1, 1) float64
-    steps_per_visit: float  # m/B1
+    tracker: TrackerRates
+
+
+def tracker_numbers(settings: Settings, beta: float, m: int, b1: int) -> tuple[float, float, float]:
+    """β, γ and log(1−β)."""
+    gamma = settings.gamma
+    if gamma is None and beta < 1:
+        # The paper's γ has a pole at β = 1, where `anneal` begins. There it is taken no nearer than the lemmas' ½.
+        keep = max(1 - beta, 0.5) if settings.coupling.anneals else 1 - beta
+        gamma = settings.gamma_scale * ((m - b1) / (b1 * keep) + 1 - beta)
+    return beta, gamma or 0, LOG_ZERO if beta == 1 else math.log1p(-beta)
 
 
 class RateTable:
@@ -41,19 +56,15 @@ def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> 
     """The rates of the WINDOW steps from `first` on."""
     table = torch.stack([_member_window(schedule, first) for schedule in schedules], -1)
     lr, alpha, beta, gamma, log_keep = upload(table, w.device).unsqueeze(-1)
-    columns = (lr.to(w), alpha.to(w), beta[..., None].to(u), gamma[..., None].to(u), log_keep[..., None])
     shape = schedules[0].shape
-    return [Rates._make((*row, shape.m / shape.b1)) for row in zip(*columns, strict=True)]
+    columns = (beta[..., None].to(u), gamma[..., None].to(u), log_keep[..., None])
+    trackers = (TrackerRates._make((*row, shape.m / shape.b1)) for row in zip(*columns, strict=True))
+    return [Rates(*row) for row in zip(lr.to(w), alpha.to(w), trackers, strict=True)]
 
 
 def _member_window(schedule: Schedule, first: int) -> Tensor:
-    settings, (m, _, b1, _, _) = schedule.settings, schedule.shape
-    steady = not schedule.rule.varies and schedule.stage(first) == schedule.stage(first + WINDOW - 1)
     rows = []
-    for t in range(first, first + (1 if steady else WINDOW)):
+    for t in range(first, first + (1 if schedule.steady(first, first + WINDOW - 1) else WINDOW)):
         lr, alpha, beta = schedule.rates(t)
-        gamma = settings.gamma
-        if gamma is None:
-            gamma = 0 if beta == 1 else settings.gamma_scale * ((m - b1) / (b1 * (1 - beta)) + 1 - beta)
-        rows.append((lr, alpha, beta, gamma, LOG_ZERO if beta == 1 else math.log1p(-beta)))
+        rows.append((lr, alpha, *tracker_numbers(schedule.settings, beta, schedule.shape.m, schedule.shape.b1)))
     return torch.tensor(rows, dtype=torch.float64).T.expand(-1, WINDOW)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .problem import upload
 from .settings import SettingError
-from .sources import Inputs, Pending, Source, each_tensor, loaded
+from .sources import ModelInput, Pending, Source, each_tensor, loaded
 
 
 class Rows(nn.Module):
@@ -20,7 +20,8 @@ class Rows(nn.Module):
 
     x: Tensor  # (rows, ...); for a source, no row but its dtype and device
     y: Tensor  # (rows, tasks) bool
-    time: Tensor
+    time: Tensor  # ranks
+    given_time: Tensor
     event: Tensor
     group: Tensor
     mean: Tensor | None
@@ -42,6 +43,7 @@ class Rows(nn.Module):
             "y": None if y is None else y.reshape(len(y), -1).bool(),
             # Only the order of times matters, and a rank survives a cast of the problem to float32.
             "time": None if time is None else _column("time", time).unique(return_inverse=True)[1],
+            "given_time": None if time is None else _column("time", time).double(),
             "event": None if event is None else _column("event", event).bool(),
             "group": None if group is None else _column("group", group).long(),
         }
@@ -57,7 +59,11 @@ class Rows(nn.Module):
     def __len__(self) -> int:
         return len(self.x if self.source is None else self.source)
 
-    def request(self, index: Tensor | slice) -> Inputs | Pending:
+    def __getitem__(self, row: int) -> ModelInput:
+        """One row's inputs, as a torch `Dataset` gives them."""
+        return each_tensor(lambda x: x[0], self.features(torch.tensor([range(len(self))[row]], device=self.x.device)))
+
+    def request(self, index: Tensor | slice) -> ModelInput | Pending:
         """The inputs of these rows for a batch. Those of a source are not loaded yet."""
         if self.source is not None:
             indices = list(range(len(self))[index]) if isinstance(index, slice) else index.tolist()
@@ -65,13 +71,13 @@ class Rows(nn.Module):
         # A slice is copied too: how a matrix product rounds can depend on where in memory its input begins.
         return self._standardised(self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index))
 
-    def features(self, index: Tensor | slice) -> Inputs:
+    def features(self, index: Tensor | slice) -> ModelInput:
         return loaded(self.request(index))
 
     def _standardised(self, x: Tensor) -> Tensor:
         return x if self.mean is None else x.to(self.mean.dtype).sub_(self.mean).div_(self.std)
 
-    def _from_source(self, fetched: Any) -> Inputs:
+    def _from_source(self, fetched: Any) -> ModelInput:
         def prepare(value: Any) -> Tensor:
             x = upload(torch.asarray(value, copy=True), self.x.device)  # a source may hand out its own memory
             return self._standardised(x.to(self.x.dtype) if x.is_floating_point() else x)
@@ -83,7 +89,7 @@ class Rows(nn.Module):
         count = -(-len(self) // size)
         return [slice(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
 
-    def in_chunks(self, size: int) -> Iterator[tuple[slice, Inputs]]:
+    def in_chunks(self, size: int) -> Iterator[tuple[slice, ModelInput]]:
         """All rows in order. A source loads the next chunk while this one is used."""
         parts = self.chunks(size)
         coming = self.request(parts[0])

@@ -89,6 +89,8 @@ class Rule:
     varies: bool = False
     #: The lemmas need β ≤ ½; the paper's experiments go up to 1.
     beta_cap: float = 0.5
+    #: β falls from 1 to `beta`, in step with η.
+    anneals: bool = False
 
     @property
     def staged(self) -> bool:
@@ -100,6 +102,7 @@ EXPONENTS = tuple(f"{rate}_{letter}" for rate in ("lr", "alpha", "beta") for let
 RULES = {
     "constant": Rule(constant, beta_cap=1.0),
     "cosine": Rule(cosine, varies=True, beta_cap=1.0),
+    "anneal": Rule(cosine, varies=True, beta_cap=1.0, anneals=True),
     "sqrt": Rule(sqrt),
     "linear": Rule(linear),
     "theorem-v1": Rule(theorem_v1, ("offset",), varies=True),

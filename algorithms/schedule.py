@@ -59,6 +59,7 @@ class Schedule:
         self.ends = list(accumulate(self._stage_lengths(samples, steps)))
         self.steps = self.ends[-1] if self.ends else None
         self.budget = samples or (self.samples_after(self.steps) if self.steps else None)
+        self.warmup_steps = settings.warmup * (self.steps or 0)
 
     def _check_length(self, samples: int | None, steps: int | None) -> None:
         settings, given = self.settings, {"samples": samples, "steps": steps}
@@ -67,10 +68,13 @@ class Schedule:
             COUNT.check(name, value)
         if len(lengths) + bool(settings.target) > 1:
             raise SettingError("give only one of a budget in samples, a number of steps and a target")
-        needs_end = self.rule.varies or self.rule.staged or settings.iterate == "random"
-        if needs_end and not (lengths or settings.target):
-            cause = "the random iterate" if settings.iterate == "random" else f"the rule {settings.rule}"
-            raise SettingError(f"{cause} needs the run's length; give samples or steps")
+        need_end = {
+            "the random iterate": settings.iterate == "random",
+            f"the rule {settings.rule}": self.rule.varies or self.rule.staged,
+            "warmup": settings.warmup > 0,
+        }
+        if (cause := next(filter(need_end.get, need_end), None)) and not (lengths or settings.target):
+            raise SettingError(f"{cause} needs the run's length; give steps or, to a Solver, samples")
         if samples is not None and samples < self.costs.start + self.costs.step:
             start = "one snapshot" if settings.parts.snapshots else "the start"
             raise SettingError(
@@ -141,7 +145,8 @@ class Schedule:
 
     def _scaled(self, t: int, knobs: Knobs) -> Scales:
         lr, alpha, beta = self.rule.scales(self.shape, t, knobs)
-        return lr * self._units[0], alpha * self._units[1], beta * self._units[2]
+        beta *= self._units[2]
+        return lr * self._units[0], alpha * self._units[1], 1 - (1 - beta) * (1 - lr) if self.rule.anneals else beta
 
     def _capped(self, rates: Scales) -> Scales:
         lr, alpha, beta = map(min, rates, self.caps)
@@ -152,7 +157,12 @@ class Schedule:
 
     def rates(self, t: int) -> Scales:
         """(η, α, β) of the step that follows `t` done steps."""
-        return self._capped(self.uncapped(t))
+        lr, alpha, beta = self._capped(self.uncapped(t))
+        return lr * (t + 1) / self.warmup_steps if t + 1 < self.warmup_steps else lr, alpha, beta
+
+    def steady(self, first: int, last: int) -> bool:
+        """Whether the rates are the same from one step to the other."""
+        return not self.rule.varies and self.stage(first) == self.stage(last) and first + 1 >= self.warmup_steps
 
     def capped(self, t: int) -> list[str]:
         """The rates that a cap holds down at that step."""

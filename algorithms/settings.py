@@ -55,12 +55,15 @@ BOUNDS = {
     **dict.fromkeys(("snapshot_every", "samples", "steps"), COUNT),
     **dict.fromkeys(("shrink", "growth"), Bounds(1, 100, closed=True)),
     **dict.fromkeys(EXPONENTS, Bounds(-4, 4, closed=True)),
+    "warmup": Bounds(high=1, closed=True),
     "stages": Bounds(1, MAX_STAGES, closed=True, whole=True),
 }
 CHOICES = {
     "method": tuple(METHODS),
     "rule": RULE_NAMES,
-    "update": ("plain", "normalised", "adam", "amsgrad"),
+    "update": ("plain", "normalised", "adam", "amsgrad", "adamw"),
+    "order": ("before", "after"),
+    "start": ("pass", "lazy"),
     "correction": ("two-point", "single-point"),
     "iterate": ("last", "random"),
     "precision": ("full", "bf16"),
@@ -161,6 +164,10 @@ class Settings(_Checked):
     beta_a: float = 0.0
     beta_b: float = 0.0
     beta_c: float = 0.0
+    warmup: float = 0.0
+    # These two default to the problem's own choice.
+    order: str | None = None
+    start: str | None = None
     target: Target | None = None
     reference: Reference | None = None
 
@@ -171,6 +178,8 @@ class Settings(_Checked):
         super().__post_init__()
         if self.target and not self.coupling.staged:
             raise SettingError(f"a target needs a stage-wise rule, not {self.rule!r}; set rule to stagewise")
+        if self.start == "lazy" and self.iterate == "random":
+            raise SettingError("the random iterate needs a whole tracker to return to; use start pass")
         if self.precision == "bf16" and self.parts.snapshots:
             raise SettingError(
                 f"bf16's rounding would swamp the small tracker error of {self.method}; use precision full"
@@ -199,6 +208,8 @@ SHARED = (
     "snapshot_every",
     "iterate",
     "precision",
+    "order",
+    "start",
 )
 
 
@@ -209,6 +220,8 @@ def applies(name: str, method: str, rule: str) -> bool:
         return name in RULES[resolve(rule, method)].settings
     return {
         "beta": parts.tracker is not Latest,
+        "order": parts.tracker is not Latest,
+        "start": not parts.snapshots,
         "gamma": parts.tracker is CorrectedAverage,
         "gamma_scale": parts.tracker is CorrectedAverage,
         "correction": parts.tracker.corrects,

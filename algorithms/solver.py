@@ -29,6 +29,7 @@ class Solver(Pack):
         **settings: Any,
     ) -> None:
         super().__init__(problem, [Settings(method=method, **settings)], seed=seed, samples=samples, steps=steps)
+        self._trained = [(parameter, parameter.requires_grad) for parameter in problem.parameters()]
         self._bind(adopt=False)
 
     def _bind(self, *, adopt: bool) -> None:
@@ -42,8 +43,18 @@ class Solver(Pack):
                 parameter.data = view
 
     def start(self) -> None:
-        self._bind(adopt=True)
+        if not self.tracker.state:
+            self._bind(adopt=True)
         super().start()
+
+    def step(self, blocks: Tensor | None = None, batch: Any = None) -> None:
+        if any(parameter.requires_grad != trained for parameter, trained in self._trained):
+            raise SettingError(
+                "a parameter was frozen or unfrozen after its solver was built; build a new solver, or use "
+                "msvr.algorithms.optim.MSVR, which allows that"
+            )
+        self._bind(adopt=True)
+        super().step(blocks, batch)
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         super().load_state_dict(saved)

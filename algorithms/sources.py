@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 #: What a model is called with. A dict is passed as one argument.
-Inputs = Tensor | dict[str, Tensor]
+ModelInput = Tensor | dict[str, Tensor]
 
 
 class Source(Protocol):
@@ -23,20 +23,20 @@ class Source(Protocol):
         """These rows, as an array, a tensor or a dict of them. It runs in a thread, so it must not draw at random."""
 
 
-def each_tensor(function: Callable[[Any], Tensor], inputs: Any) -> Inputs:
+def each_tensor(function: Callable[[Any], Tensor], inputs: Any) -> ModelInput:
     if isinstance(inputs, Mapping):
         return {name: function(value) for name, value in inputs.items()}
     return function(inputs)
 
 
-def count_rows(inputs: "Inputs | Pending") -> int:
+def count_rows(inputs: "ModelInput | Pending") -> int:
     return len(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
 
 
 class Pending:
     """Rows that have been drawn. They are loaded once: when they are first needed, or from `prefetch` on."""
 
-    def __init__(self, source: Source, indices: list[int], prepare: Callable[[Any], Inputs]) -> None:
+    def __init__(self, source: Source, indices: list[int], prepare: Callable[[Any], ModelInput]) -> None:
         self._source, self._indices, self._prepare = source, indices, prepare
         self._loading: Future[Any] | None = None
 
@@ -49,9 +49,9 @@ class Pending:
         thread.shutdown(wait=False)
 
     @cached_property
-    def inputs(self) -> Inputs:
+    def inputs(self) -> ModelInput:
         return self._prepare(self._loading.result() if self._loading else self._source.fetch(self._indices))
 
 
-def loaded(inputs: Inputs | Pending) -> Inputs:
+def loaded(inputs: ModelInput | Pending) -> ModelInput:
     return inputs.inputs if isinstance(inputs, Pending) else inputs

@@ -13,30 +13,36 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from .problem import Outer
-    from .rates import Rates
+    from .rates import TrackerRates
 
 
 class Tracker(Part):
-    """Keeps `u` for all blocks. A lagged one also keeps `u_before`, the same one step earlier."""
+    """Keeps `u` for all blocks. A lazy one also keeps which blocks it has `visited`; the others' rows mean nothing.
 
-    keeps: tuple[str, ...] = ("u", "u_before")
+    With `order` "after", the gradient is weighted at this step's rows, and not at those from before it. For a
+    gradient estimate that `looks_back` in the order "before", all is also kept as it was one step earlier.
+    """
+
+    keeps: tuple[str, ...] = ("u", "u_before", "visited", "visited_before")
     #: Whether `move` needs `change`, which is g(w_t) − g(w_{t−1}) on one batch.
     corrects = False
-    #: Whether the gradient is weighted at this step's rows, and not at those from before it.
-    immediate = False
+    remembers = True
 
-    def __init__(self, outer: Outer, *, lagged: bool = False, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, outer: Outer, order: str, *, looks_back: bool, state: dict[str, Any] | None = None) -> None:
         super().__init__(state)
-        self.outer, self.lagged = outer, lagged
+        self.outer, self.immediate = outer, order == "after" or not self.remembers
+        self.lagged = looks_back and not self.immediate
         #: The only rows in which `u_before` differs from `u`. Copying just these keeps a step's work apart from m.
         self.last_blocks: Tensor | None = None
 
-    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
         """The new rows, before they are projected."""
         raise NotImplementedError
 
-    def begin(self, u: Tensor) -> None:
+    def begin(self, u: Tensor, visited: Tensor | None = None) -> None:
         self._begin("u", u)
+        if visited is not None:
+            self._begin("visited", visited)
 
     def _begin(self, name: str, tensor: Tensor) -> None:
         self.state[name] = tensor
@@ -47,8 +53,15 @@ class Tracker(Part):
         """The rows as of the last step, or of the one before it."""
         return self.state["u_before" if before else "u"].index_select(1, blocks)
 
-    def write(self, blocks: Tensor, rows: Tensor, rates: Rates) -> None:
+    def visited(self, blocks: Tensor, *, before: bool = False) -> Tensor | None:
+        """Which of these rows hold a value: (members, blocks, 1). None if all do."""
+        flags = self.state.get("visited_before" if before else "visited")
+        return None if flags is None else flags.index_select(1, blocks)
+
+    def write(self, blocks: Tensor, rows: Tensor, rates: TrackerRates) -> None:
         self._write("u", blocks, rows)
+        if "visited" in self.state:
+            self._write("visited", blocks, self.state["visited"].new_ones((*rows.shape[:2], 1)))
         self.last_blocks = blocks
 
     def _write(self, name: str, blocks: Tensor, rows: Tensor) -> None:
@@ -66,16 +79,16 @@ class Tracker(Part):
 class Latest(Tracker):
     """u ← fresh"""
 
-    immediate = True
+    remembers = False
 
-    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
         return fresh
 
 
 class Average(Tracker):
     """u ← (1−β) u + β fresh"""
 
-    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
         return u.lerp(fresh, rates.beta)
 
 
@@ -84,7 +97,7 @@ class CorrectedAverage(Tracker):
 
     corrects = True
 
-    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
         return u.lerp(fresh, rates.beta).addcmul_(change, rates.gamma)
 
 
@@ -97,11 +110,11 @@ class Storm(Tracker):
     keeps = (*Tracker.keeps, "clock", "clock_before", "stamp", "stamp_before")
     corrects = True
 
-    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: Rates) -> Tensor:
+    def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
         return (u * (1 - rates.beta)).add_(change.lerp(fresh, rates.beta), alpha=rates.steps_per_visit)
 
-    def begin(self, u: Tensor) -> None:
-        super().begin(u)
+    def begin(self, u: Tensor, visited: Tensor | None = None) -> None:
+        super().begin(u, visited)
         self._begin("clock", u.new_zeros((len(u), 1, 1)).double())
         self._begin("stamp", u.new_zeros((*u.shape[:2], 1)).double())
 
@@ -110,7 +123,7 @@ class Storm(Tracker):
         rows = super().read(blocks, before=before).mul_((clock - stamp.index_select(1, blocks)).exp_())
         return self.outer.project(blocks, rows)
 
-    def write(self, blocks: Tensor, rows: Tensor, rates: Rates) -> None:
+    def write(self, blocks: Tensor, rows: Tensor, rates: TrackerRates) -> None:
         clock = self.state["clock"]
         if self.lagged:
             self.state["clock_before"].copy_(clock)

@@ -28,6 +28,7 @@ def real_sets(folder: Path) -> dict[str, dict[str, Any]]:
         },
         "mammography": {"path": folder / "mammography/mammography.csv", "labels": [6], **bare},
         "gbsg2": {"path": folder / "gbsg2/GBSG2.arff", "time": "time", "event": "cens"},
+        "support": {"path": folder / "support/support.csv.gz", "time": "duration", "event": "event"},
         "fashion-mnist": {"name": "fashion-mnist", "root": folder / "fashion_mnist"},
         "usps": {"name": "usps", "root": folder / "usps"},
         "cifar-100": {"path": folder / "cifar100/cifar100_12k.npz"},

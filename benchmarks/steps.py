@@ -18,7 +18,7 @@ from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.objectives.auc import AUC
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.points import without_tf32
+from msvr.algorithms.precision import without_tf32
 from msvr.algorithms.rows import Rows
 
 HEADER = ("work", "against", "ours", "theirs", "ratio", "target", "holds")

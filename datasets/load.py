@@ -3,6 +3,7 @@
 Each source is imported when it is needed, so that reading idx files does not wait for pyarrow or scikit-learn.
 """
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,11 @@ from msvr.datasets.spec import DataConfig, DataError, Dialect
 
 def load_dataset(config: DataConfig) -> Dataset:
     """Read, check, split and encode the data. Bad input raises a one-line DataError."""
+    if config.table is not None:
+        from msvr.datasets.frames import as_file
+
+        with as_file(config.table, "data.table") as path:
+            return load_dataset(config.model_copy(update={"table": None, "path": path}))
     if config.path is not None:
         from msvr.datasets.tabular.training_rows import load_files
 
@@ -29,8 +35,8 @@ def load_dataset(config: DataConfig) -> Dataset:
     return load_digits(config) if config.name == "digits" else load_image_set(config.name, config)
 
 
-def load_features(path: Path, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> np.ndarray:
-    """One row of features for each data row of a file, in order, by a Dataset's `preprocessing`.
+def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> np.ndarray:
+    """One row of features for each data row of a file or a data frame, in order, by a Dataset's `preprocessing`.
 
     `options` holds keys of `Dialect`, such as `encoding` or `decimal`, for a file that needs them.
     """
@@ -42,4 +48,9 @@ def load_features(path: Path, preprocessing: dict[str, Any], options: dict[str, 
         first = error.errors()[0]
         key = ".".join(["data", *map(str, first["loc"][:1])])
         raise DataError(f"{key}: {first['msg']}; new rows take {', '.join(Dialect.model_fields)}") from None
+    if not isinstance(path, str | PathLike):
+        from msvr.datasets.frames import as_file
+
+        with as_file(path, "the table") as file:
+            return read_new_rows(file, preprocessing, options or {})
     return read_new_rows(Path(path), preprocessing, options or {})

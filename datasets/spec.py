@@ -110,6 +110,7 @@ class DataConfig(Dialect):
     name: str | None = Field(default=None, description="A built-in set: digits, planted or an image set.")
     root: Path | None = Field(default=None, description="The folder with an image set's files; default: download.")
     path: Path | None = Field(default=None, description="A table or an .npz file.")
+    table: Any = Field(default=None, exclude=True, repr=False, description="From Python: a data frame.")
     val_path: Path | None = Field(default=None, description="The validation rows; default: held out from path.")
     test_path: Path | None = Field(default=None, description="The test rows; default: held out from path.")
 
@@ -147,9 +148,10 @@ class DataConfig(Dialect):
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
-        if (self.name is None) == (self.path is None):
-            raise ValueError("give either name or path")
-        given = {key for key, field in type(self).model_fields.items() if getattr(self, key) != field.default}
+        if sum(source is not None for source in (self.name, self.path, self.table)) != 1:
+            raise ValueError("give either name or path, or from Python a table")
+        fields = {key: field for key, field in type(self).model_fields.items() if key != "table"}
+        given = {key for key, field in fields.items() if getattr(self, key) != field.default}
         source, allowed = self._source()
         if stray := sorted(given - allowed - {"name", "split_seed"}):
             raise ValueError(f"{', '.join(stray)} cannot be used with {source}")
@@ -185,4 +187,6 @@ class DataConfig(Dialect):
             "npz": _ARRAY_KEYS | {"channels", "case_sensitive", "drop", "keep", "categorical", "missing"},
         }
         formats = [self.format or format_of(path) for path in (self.path, self.val_path, self.test_path) if path]
+        if self.table is not None:
+            return "a data frame", set().union(*(keys[each] for each in ("parquet", *formats))) - {"format"}
         return f"{formats[0]} files", set().union(*(keys[each] for each in formats))

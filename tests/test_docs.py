@@ -1,7 +1,12 @@
 import re
 from pathlib import Path
+from textwrap import indent
 
 import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+from msvr.algorithms.metrics import roc_auc
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,3 +27,28 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def loops():
+    """Both sides of each diff on the page about own loops, and the README's loop."""
+    for diff in re.findall(r"```diff\n(.*?)```", (ROOT / "docs/own-loop.md").read_text(), re.DOTALL):
+        for other in "+-":
+            yield "\n".join(line[1:] for line in diff.splitlines() if not line.startswith(other))
+    (loop,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    yield "from msvr.algorithms.losses import APLoss, Indexed\nfor epoch in range(10):\n" + indent(loop, "    ")
+
+
+@pytest.mark.parametrize("code", list(loops()), ids=range(7))
+def test_each_loop_trains(code):
+    torch.manual_seed(0)
+    x, model = (
+        torch.randn(1280, 8),
+        torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.ReLU(), torch.nn.Linear(16, 1)),
+    )
+    y = (x[:, :1] + x[:, 1:2] > 1).float()
+    dataset = TensorDataset(x, y)
+    given = {"model": model, "dataset": dataset, "train_labels": y, "DataLoader": DataLoader}
+    given |= {"loader": DataLoader(dataset, 64, shuffle=True), "optimizer": torch.optim.AdamW(model.parameters())}
+    assert roc_auc(model(x).T, y.T.bool()) < 0.8
+    exec(code, given)
+    assert roc_auc(model(x).T, y.T.bool()) > 0.95

@@ -29,7 +29,7 @@ LAYERS = {
     ],
     "datasets": [
         ("spec", "dataset"),
-        ("files", "splitting", "pixels"),
+        ("files", "splitting", "pixels", "frames"),
         ("formats", "assembly"),
         ("images",),
         ("tabular",),

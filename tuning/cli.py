@@ -37,6 +37,7 @@ class Format(StrEnum):
     yaml = "yaml"
     json = "json"
     python = "python"
+    loop = "loop"
 
 
 @app.command()
@@ -135,7 +136,9 @@ def train(
 @app.command()
 def export(
     results: Results,
-    form: Annotated[Format, Option("--format", help="python gives a script for a bare Solver.")] = Format.yaml,
+    form: Annotated[
+        Format, Option("--format", help="python: a script for a bare Solver. loop: a plain torch loop.")
+    ] = Format.yaml,
     top: Annotated[int | None, Option(min=1, metavar="K", help="Print a list of the best K.")] = None,
     method: Annotated[str | None, Option(help="Only trials of this method.")] = None,
     sets: Sets = None,
@@ -146,8 +149,13 @@ def export(
     from .config.config_file import dump
     from .storage.record import to_json
 
-    if form is Format.python and (top or 1) > 1:
+    if form in (Format.python, Format.loop) and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
+    if form is Format.loop:
+        from .commands.loops import export_loop
+
+        print(export_loop(results, method=method, overrides=sets or ()), end="")
+        return
     configs = export(results, top=top or 1, method=method, overrides=sets or ())
     content = configs if top else configs[0]
     print(
@@ -179,7 +187,8 @@ def predict(
     ] = None,
     device: Device = "auto",
     sets: Annotated[
-        list[str] | None, Option("--set", metavar="data.KEY=VALUE", help="How the file is written.")
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="data.KEY: how the file is written. imports, model: your code."),
     ] = None,
 ) -> None:
     """Score new rows with the kept model and the preprocessing that it was trained with."""
@@ -187,12 +196,19 @@ def predict(
     from .storage.score_file import check_target, write_scores
 
     options = override({}, sets or ())
-    if set(options) - {"data"} or not isinstance(options.get("data", {}), dict):
-        raise InputError("predict takes only keys of data that say how the file is written, such as data.decimal")
+    if (
+        set(options) - {"data", "imports", "model"}
+        or not isinstance(options.get("model", ""), str)
+        or not isinstance(options.get("data", {}), dict)
+    ):
+        raise InputError(
+            "predict takes only imports, model=module:function, and keys of data that say how the file is written"
+        )
     check_target(out, table)
     from .commands.predict import predict
 
-    write_scores(predict(results, table, device=device, options=options.get("data")), out)
+    code = {key: options.get(key) for key in ("model", "imports")}
+    write_scores(predict(results, table, device=device, options=options.get("data"), **code), out)
 
 
 def main() -> None:

@@ -1,5 +1,8 @@
 """The ways in which a command can end badly."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """Bad input, found before any work is lost. Exit code 2."""
@@ -19,6 +22,15 @@ class Interrupted(BaseException):
     def __init__(self, code: int) -> None:
         super().__init__("interrupted; run the same command again to go on")
         self.code = code
+
+
+@contextmanager
+def exit_is_failure() -> Iterator[None]:
+    """For work that runs the user's code, whose `sys.exit(0)` must not pass for success."""
+    try:
+        yield
+    except SystemExit as error:
+        raise StudyError(f"your own code called sys.exit({error.code!r}), so there is no result") from error
 
 
 def describe(error: BaseException) -> str:

@@ -41,6 +41,9 @@ class MSVRTrainable(Trainable):
                 raise InputError(f"{type(self).__name__} runs {key} {value}, not {solver[key]}; use MSVRTrainable")
         run = config_file.validate(RunConfig, content)
         self.check(run)
+        if run.data and run.data.table is not None:
+            self.begin({0: run}, Inputs(run))
+            return
         source = RunConfig.model_validate({"data": run.data, "problem": run.problem, "budget": {"samples": 1}})
         self.begin({0: run}, _inputs(source.model_dump_json()))
 

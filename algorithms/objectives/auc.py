@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..rows import Rows
 from ..settings import SettingError
-from ..sources import Inputs, Pending
+from ..sources import ModelInput, Pending
 from .labels import Labels
 from .supervised import Supervised
 
@@ -20,7 +20,7 @@ from .supervised import Supervised
 class TaskBatch(NamedTuple):
     """Rows, and for each drawn task their labels and the weights that make sums over a class its mean."""
 
-    x: Inputs | Pending
+    x: ModelInput | Pending
     positive: Tensor  # 1 or 0
     sign: Tensor  # 1 or −1
     weight: Tensor
@@ -61,7 +61,7 @@ class AUC(Supervised):
         return TaskBatch(x, positive, 2 * positive - 1, 1 / (size - half + (2 * half - size) * positive), separate=True)
 
     def _weighted(
-        self, blocks: Tensor, x: Inputs | Pending, y: Tensor, weight: Tensor, share: float = 1.0
+        self, blocks: Tensor, x: ModelInput | Pending, y: Tensor, weight: Tensor, share: float = 1.0
     ) -> TaskBatch:
         positive = y.t().index_select(0, blocks)
         negatives, excess = self.counts.index_select(1, blocks).unbind()

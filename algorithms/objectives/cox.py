@@ -42,8 +42,11 @@ class Cox(Coupled):
         return Batch(x, blocks.new_empty(0), blocks.new_empty(0))
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
+        """Each block's own row is followed by its rows at risk, whose weights are equal if the batch has none."""
         h = h[..., 0, :].double().unflatten(-1, (len(blocks), -1))
-        return torch.stack([h[..., 1:].exp().mean(-1), h[..., 0]], -1)
+        others = h[..., 1:].exp()
+        mean = (others * batch.weight).sum(-1) if batch.weight.numel() else others.mean(-1)
+        return torch.stack([mean, h[..., 0]], -1)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         h = scores.double()

@@ -9,7 +9,7 @@ from torch.nn.functional import softplus
 
 from ..problem import upload
 from ..rows import Rows
-from ..sources import Inputs, Pending
+from ..sources import ModelInput, Pending
 from .supervised import Batch, Supervised
 
 
@@ -24,7 +24,7 @@ class CrossEntropy(Supervised):
         super().__init__(model, train, **common)
         self.num_blocks = self.tasks
 
-    def _batch(self, blocks: Tensor, index: Tensor | slice, x: Inputs | Pending, count: int) -> Batch:
+    def _batch(self, blocks: Tensor, index: Tensor | slice, x: ModelInput | Pending, count: int) -> Batch:
         return Batch(x, self.data.y[index].T.index_select(0, blocks), torch.tensor(1 / count, dtype=torch.float64))
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:

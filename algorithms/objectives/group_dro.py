@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from ..rows import Rows
 from ..settings import SettingError
-from ..sources import Inputs, Pending
+from ..sources import ModelInput, Pending
 from .cross_entropy import binary_loss
 from .supervised import Supervised
 
 
 class GroupBatch(NamedTuple):
-    x: Inputs | Pending
+    x: ModelInput | Pending
     labels: Tensor  # (tasks, rows)
     block: Tensor  # (rows,): each row's place among the blocks
     counts: Tensor  # (blocks,): what each block's sum is divided by
@@ -70,6 +70,10 @@ class GroupDRO(Supervised):
             loss = -(h.log_softmax(-2) * batch.labels).sum(-2).double()
         else:
             loss = binary_loss(h, batch.labels).mean(-2).double()
+        return self.from_losses(blocks, batch, loss)
+
+    def from_losses(self, blocks: Tensor, batch: GroupBatch, loss: Tensor) -> Tensor:
+        """g from each row's loss: (..., rows)."""
         means = loss.new_zeros((*loss.shape[:-1], len(blocks))).index_add(-1, batch.block, loss) / batch.counts
         nu = (self.nu.double() * batch.share).expand_as(means)
         return torch.stack([means - nu, nu], -1)

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics
+from ..metrics import OwnMetric
+from ..outputs import scores_in
 from ..points import evaluating
 from ..problem import Problem, add_piece, upload
 from ..rows import Rows
 from ..settings import SettingError
-from ..sources import Inputs, Pending, count_rows, loaded
+from ..sources import ModelInput, Pending, count_rows, loaded
 from . import METRICS
 
 #: An exact pass holds about this many activations at once, over all its members.
@@ -39,7 +41,7 @@ def rows_per_chunk(model: nn.Module, rows: Rows) -> int:
 class Batch(NamedTuple):
     """Rows, their labels for the drawn tasks, and weights whose sums are unbiased means."""
 
-    x: Inputs | Pending
+    x: ModelInput | Pending
     labels: Tensor
     weight: Tensor
 
@@ -60,11 +62,15 @@ class Supervised(Problem):
         metric: str | None = None,
         max_fpr: float = 0.1,
         augment: nn.Module | None = None,
+        own_metric: OwnMetric | None = None,
     ) -> None:
         super().__init__()
         self.model, self.data, self.held_out, self.augment = model, train, nn.ModuleDict(held_out), augment
         self.metric, self.max_fpr = metric or self.metric, max_fpr
-        for name in (*self.needs, *METRICS[self.metric][1]):
+        self.own_metric = own_metric
+        if own_metric:
+            self.metric, self.mode = own_metric.name, own_metric.mode
+        for name in (*self.needs, *(() if own_metric else METRICS[self.metric][1])):
             if getattr(train, name) is None:
                 key = "labels" if name == "y" else name
                 raise SettingError(f"{type(self).__name__}, judged by {self.metric}, needs data.{key}")
@@ -92,12 +98,12 @@ class Supervised(Problem):
         if isinstance(batch.x, Pending):
             batch.x.prefetch()
 
-    def scores(self, x: Inputs | Pending) -> Tensor:
+    def scores(self, x: ModelInput | Pending) -> Tensor:
         """The model's output h: (..., tasks, rows), in full precision even if it was computed in less."""
         x = loaded(x)
-        h: Tensor = self.model(x if self.augment is None else self.augment(x))
-        if h.dim() == 1:
-            h = h[:, None]
+        h = scores_in(self.model(x if self.augment is None else self.augment(x)))
+        if h.dim() < 2:  # as after squeeze()
+            h = h.reshape((1, -1) if count_rows(x) == 1 else (-1, 1))
         if h.shape[-2:] != (count := count_rows(x), self.tasks):
             raise SettingError(f"the model must return shape ({count}, {self.tasks}) here, not {tuple(h.shape)}")
         if isinstance(x, Tensor) and x.is_floating_point():
@@ -124,6 +130,10 @@ class Supervised(Problem):
         assert isinstance(rows, Rows)
         with evaluating(self):
             scores = self.all_scores(rows)
+        if self.own_metric:
+            return self.own_metric.judge(
+                scores, rows.y if "y" in self.needs else torch.stack([rows.given_time, rows.event], 1)
+            )
         match self.metric:
             case "auc":
                 return metrics.roc_auc(scores, rows.y.T)

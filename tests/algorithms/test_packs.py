@@ -52,7 +52,15 @@ def test_other_models_are_packed_through_vmap(form):
 
 @pytest.mark.parametrize("make", [Toy, lambda: Planted(10, 4, 3)], ids=["vmap", "broadcast"])
 @pytest.mark.parametrize(
-    "shared", [{"correction": "single-point"}, {"iterate": "random"}, {"update": "normalised"}, {"update": "amsgrad"}]
+    "shared",
+    [
+        {"correction": "single-point"},
+        {"iterate": "random"},
+        {"update": "normalised"},
+        {"update": "amsgrad"},
+        {"update": "adamw", "warmup": 0.5},
+        {"start": "lazy", "order": "after"},
+    ],
 )
 def test_options_hold_for_each_member(make, shared):
     assert_pack_equals_lone_runs(make, members("variant-v2", **shared))

@@ -12,7 +12,7 @@ from msvr.algorithms.models.images import Augment
 from msvr.algorithms.models.pretrained import freeze
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.points import without_tf32
+from msvr.algorithms.precision import without_tf32
 from msvr.algorithms.settings import CHOICES
 
 SMALL = {"lr": 0.05, "alpha": 0.3, "beta": 0.2, "blocks_per_step": 2, "samples_per_block": 4}
@@ -204,11 +204,62 @@ def test_bf16_trains_sox_and_keeps_the_state_in_float32():
     assert low.u.dtype == low.z.dtype == torch.float32
 
 
-def test_tf32_is_switched_off_and_back():
-    before = torch.backends.cudnn.conv.fp32_precision
-    with without_tf32():
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
-    assert torch.backends.cudnn.conv.fp32_precision == before != "ieee"
+@pytest.mark.parametrize("correction", CHOICES["correction"])
+def test_under_the_callers_autocast_a_run_is_that_of_precision_bf16(correction):
+    own, callers = (
+        Solver(make_objective("auc", dtype=torch.float32), precision=p, correction=correction, **SMALL)
+        for p in ("bf16", "full")
+    )
+    x = own.problem.data.x
+    with torch.autocast("cpu", torch.bfloat16):
+        for _ in range(5):
+            callers.problem.model(x)
+            callers.step()
+        output = callers.problem.model(x)
+    assert torch.equal(flat(callers.problem), flat(run(own, 5).problem))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(output, own.problem.model(x))
+
+
+def test_a_setting_or_a_frozen_layer_cannot_be_changed_unnoticed():
+    problem = noisy_network()
+    freeze(problem.model, ["0"])
+    solver = run(Solver(problem, **SMALL), 1)
+    for name in ("lr", "method", "samples_per_block"):
+        with pytest.raises(SettingError, match=f"{name} is fixed"):
+            setattr(solver, name, 0)
+    problem.model[0].requires_grad_()
+    with pytest.raises(SettingError, match="frozen or unfrozen"):
+        solver.step()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_problem_may_change_its_batch_in_place(method):
+    class InPlace(Toy):
+        def sample(self, blocks, size, generator):
+            return {"items": [super().sample(blocks, size, generator) - 1]}
+
+        def inner(self, blocks, batch):
+            return super().inner(blocks, batch["items"][0].add_(1) if isinstance(batch, dict) else batch)
+
+    changed, plain = (run(Solver(kind(), method, **SMALL), 5) for kind in (InPlace, Toy))
+    assert torch.equal(changed.problem.w, plain.problem.w)
+
+
+@pytest.mark.parametrize("matmul", ["highest", "high"])
+def test_tf32_is_switched_off_and_back_and_the_old_flags_still_work(matmul):
+    backends = torch.backends
+    torch.set_float32_matmul_precision(matmul)
+    try:
+        with without_tf32():
+            assert backends.cudnn.conv.fp32_precision == backends.cuda.matmul.fp32_precision == "ieee"
+            assert (backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32) == (False, False)
+            with backends.cudnn.flags(enabled=False):
+                assert not backends.cudnn.enabled
+        assert (backends.cudnn.conv.fp32_precision, backends.cudnn.allow_tf32) == ("tf32", True)
+        assert torch.get_float32_matmul_precision() == matmul
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 @pytest.mark.parametrize(

@@ -62,3 +62,7 @@ def sized(blocks, fewer=0):
     problem = NoSnapshots()
     problem.num_blocks = blocks - fewer
     return problem
+
+
+def on_data(data):
+    return Toy()

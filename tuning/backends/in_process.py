@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 
+from ..errors import describe
 from ..training.worker import Worker
 from .dispatcher import Dispatcher
 
@@ -20,9 +21,10 @@ class InProcess:
     def run(self, dispatcher: Dispatcher) -> None:
         while order := dispatcher.next_order(self.workers):
             worker = Worker(order, dispatcher.search.space.inputs, torch.device("cpu"))
-            while going_on := dispatcher.report(order.pack, worker.advance()):
-                if dispatcher.should_stop():
-                    return
-                worker.keep(going_on)
+            try:
+                while (going_on := dispatcher.report(order.pack, worker.advance())) and not dispatcher.should_stop():
+                    worker.keep(going_on)
+            except SystemExit as error:  # a worker with a process of its own would have died of it
+                dispatcher.worker_died(order.pack, describe(error))
             if dispatcher.should_stop():
                 return

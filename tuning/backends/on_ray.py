@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from ..config import Study
+from ..errors import InputError, describe
 from ..training import user_code
 from . import cluster
 from .dispatcher import Dispatcher
 
 
 class OnRay:
-    """`sources` are the user's modules, which travel to the workers."""
+    """The user's code travels to the workers: `sources` are modules, and `functions` those of a notebook, pickled."""
 
-    def __init__(self, ray_cluster: cluster.Cluster, sources: Mapping[str, bytes]) -> None:
-        self.cluster, self.sources = ray_cluster, sources
+    def __init__(self, ray_cluster: cluster.Cluster, sources: Mapping[str, bytes], functions: bytes) -> None:
+        self.cluster, self.code = ray_cluster, {"sources": sources, "functions": functions}
 
     def gpu_bytes(self, should_stop: Callable[[], bool]) -> int | None:
         return self.cluster.gpu_bytes(should_stop)
@@ -21,11 +22,25 @@ class OnRay:
     def run(self, dispatcher: Dispatcher) -> None:
         from . import ray_tune
 
-        ray_tune.run(dispatcher, self.cluster, self.sources)
+        ray_tune.run(dispatcher, self.cluster, self.code)
+
+
+def _pickled(study: Study) -> bytes:
+    cluster.prepare_environment()
+    from ray import cloudpickle
+
+    functions = user_code.in_memory(study)
+    try:
+        return bytes(cloudpickle.dumps(functions))
+    except Exception as error:
+        raise InputError(
+            f"{' or '.join(functions)} uses something that cannot be sent to a worker ({describe(error)}); "
+            "create that inside the function, or save the function in a module"
+        ) from None
 
 
 @contextmanager
 def connect(address: str | None, study: Study) -> Iterator[OnRay]:
-    sources = user_code.gather(study)
+    sources, functions = user_code.gather(study), _pickled(study)
     with cluster.connect(address, study.resources) as ray_cluster:
-        yield OnRay(ray_cluster, sources)
+        yield OnRay(ray_cluster, sources, functions)

@@ -163,10 +163,10 @@ def _quiet_tune() -> Iterator[None]:
             os.environ.pop(name) if value is None else os.environ.update({name: value})
 
 
-def run(dispatcher: Dispatcher, cluster: Cluster, sources: Mapping[str, bytes]) -> None:
+def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> None:
     searcher = _Searcher(dispatcher, cluster)
     # Ray's object store brings the inputs to each node once, and its workers share that copy.
-    shared = {"inputs": dispatcher.search.space.inputs, "sources": sources, "version": version("msvr-tune")}
+    shared = {"inputs": dispatcher.search.space.inputs, "version": version("msvr-tune"), **code}
     failure = None
     with (
         _quiet_tune(),

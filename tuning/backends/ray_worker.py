@@ -7,8 +7,10 @@ from typing import Any
 
 import ray
 import torch
+from ray import cloudpickle
 from ray.tune import Trainable
 
+from ..config import functions
 from ..training import user_code
 from ..training.devices import pick_device
 from ..training.worker import Outcome, Worker
@@ -39,6 +41,7 @@ class PackTrainable(Trainable):
             raise RuntimeError(f"the node has msvr-tune {here}, and the driver has {shared['version']}")
         self.inputs = shared["inputs"]
         user_code.install(shared["sources"], Path(self.logdir) / "code")
+        functions.registered.update(cloudpickle.loads(shared["functions"]))  # they may use those modules
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """The life of a study: the checks before a worker starts, the run, and the final record."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from ..console import say
 from ..errors import InputError, StudyError
 from ..report import write_report
 from ..search import manifest
+from ..search.callbacks import Callback, Callbacks
 from ..search.proposals import make_arms
 from ..search.recorder import Recorder
 from ..search.space import Space
 from ..search.state import SearchState
 from ..signals import Signals
-from ..storage import job_files, locations
+from ..storage import job_files, locations, saved_table
 from ..storage.folder import Folder
 from ..storage.remote_folder import RemoteFolder
 from ..training.inputs import Inputs
@@ -28,19 +30,25 @@ def open_folder(out: str | Path) -> Folder:
     return RemoteFolder(str(out), manifest.NAME) if path is None else Folder(path, manifest.NAME)
 
 
-def drive(study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals) -> dict[str, Any]:
+def drive(
+    study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals, callbacks: Sequence[Callback]
+) -> dict[str, Any]:
     study = job_files.with_lasting_inputs(study)
-    space = Space(study, Inputs(study))
+    listeners, inputs, out = Callbacks(callbacks), Inputs(study), job_files.results_place(out)
+    study, table = saved_table.detached(study, out)
+    space = Space(study, inputs)
     arms = make_arms(space)
     if study.search.pack not in ("auto", 1) and (reason := space.fit.why_not_packed()):
         raise InputError(f"search.pack is {study.search.pack}, but this model cannot be packed: {reason}")
-    folder = open_folder(job_files.results_place(out))
+    folder = open_folder(out)
     try:
         with folder:
             manifest.write(folder, space, max(arm.budget for arm in arms), Path(folder.location.partition("?")[0]).name)
+            if table:
+                folder.write(saved_table.NAME, table)
             for note in space.inputs.notes:
                 say(f"note: {note}")
-            search = SearchState(space, arms, folder)
+            search = SearchState(space, arms, folder, listeners)
             recorder, progress = Recorder(search), Progress(search, deadline)
             resumed = f", {done} of them done" if (done := search.counts.total()) else ""
             opening = f"{progress.trials} trials of {space.samples:,} samples{resumed}; results in {folder.location}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msvr.algorithms.settings import check_setting
 
-from ..config import transfer
+from ..config import functions, transfer
 from ..console import say
 from ..errors import InputError
 from ..storage import locations, record
@@ -20,6 +20,30 @@ def export(
     location: str | Path, *, top: int = 1, method: str | None = None, overrides: Iterable[str] = ()
 ) -> list[dict[str, Any]]:
     """The run configs of the best complete trials, the winner first. The study may still be running."""
+    configs, overrides = [], list(overrides)
+    moved = []
+    for config in ranked_configs(location, method)[:top]:
+        content, run, changed = transfer.move(json.loads(config), overrides)
+        configs.append(content)
+        moved += [run] * changed
+    if moved:
+        _explain(moved)
+    if configs:
+        note_functions(run)
+    return configs
+
+
+def note_functions(run: "RunConfig") -> None:
+    for name in run.own_names:
+        if name.startswith(f"{functions.MAIN}:"):
+            say(
+                f"note: the export holds only the name of {name}, which lives in a notebook or script; to use it "
+                "elsewhere, save it in a module and put module:function in its place"
+            )
+
+
+def ranked_configs(location: str | Path, method: str | None) -> list[str]:
+    """The complete trials' run configs as JSON, the winner first."""
     mode = record.read_manifest(location)["record"]["mode"]
     if method is not None:
         check_setting("method", method)
@@ -33,15 +57,7 @@ def export(
     if not trials:
         raise InputError(f"{locations.shown(location)} has no complete trial{f' of {method}' if method else ''}")
     trials.sort(key=lambda t: (t["trial"] != winner, -t["value"] if mode == "max" else t["value"], t["trial"]))
-    configs, overrides = [], list(overrides)
-    moved = []
-    for trial in trials[:top]:
-        content, run, changed = transfer.move(json.loads(trial["config"]), overrides)
-        configs.append(content)
-        moved += [run] * changed
-    if moved:
-        _explain(moved)
-    return configs
+    return [trial["config"] for trial in trials]
 
 
 def _explain(runs: "list[RunConfig]") -> None:

@@ -7,13 +7,14 @@ from typing import Any
 
 from ..config import config_file, transfer
 from ..console import say
-from ..errors import InputError, StudyError, describe
-from ..storage import locations
+from ..errors import InputError, StudyError, describe, exit_is_failure
+from ..storage import locations, saved_table
 from ..storage.folder import Folder
 
 CONFIG = "run.yaml"
 
 
+@exit_is_failure()
 def train(
     config: config_file.Source, out: str | Path, *, device: str = "auto", overrides: Iterable[str] = ()
 ) -> dict[str, Any]:
@@ -31,12 +32,19 @@ def train(
     from ..training.saved_model import keep_model
 
     where, inputs = pick_device(device), Inputs(run)
+    run, table = saved_table.detached(run, path)
+    if table and run.data:
+        content["data"] = run.data.model_dump(mode="json", exclude_defaults=True)
     problem = make_problem(run, inputs, where)
     check_runs(problem, inputs)
     training = Training({0: run}, inputs, where, problem=problem)
     with Folder(path, CONFIG) as folder:
         if folder.read("model.pt") and config_file.parse(folder.read(CONFIG) or "", CONFIG) != content:
             raise InputError(f"{path} holds the result of another config; choose another --out")
+        if table and folder.read("model.pt") and folder.read(saved_table.NAME) != table:
+            raise InputError(f"{path} holds the result of another table; choose another --out")
+        if table:
+            folder.write(saved_table.NAME, table)
         folder.write(CONFIG, config_file.dump(content))
         for line in [*(f"note: {note}" for note in inputs.notes), *transfer.explain(training.packs[0].schedules[0])]:
             say(line)

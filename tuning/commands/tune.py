@@ -2,12 +2,14 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..config import Study, config_file
+from ..errors import exit_is_failure
+from ..search.callbacks import Callback
 from ..signals import Signals
 
 if TYPE_CHECKING:
@@ -25,11 +27,13 @@ def tune(
     *,
     address: str | None = None,
     overrides: Iterable[str] = (),
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """Run a study, given as a `Study`, a dict or a file, and return its summary.
 
     `out` is a folder or a URI. If it holds this study already, the study is resumed or extended.
     `address` names a Ray cluster, and `overrides` are texts such as "budget.trials=96".
+    Each of `callbacks` is called in this process with a dict, at each evaluation and at each trial's end.
     """
 
     def connect(checked: Study) -> "AbstractContextManager[Executor]":
@@ -37,27 +41,33 @@ def tune(
 
         return on_ray.connect(address, checked)
 
-    return _run(study, out, overrides, connect)
+    return _run(study, out, overrides, connect, callbacks)
 
 
-def run_here(study: config_file.Source, out: str | Path, workers: int = 2) -> dict[str, Any]:
+def run_here(
+    study: config_file.Source, out: str | Path, workers: int = 2, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any]:
     """As `tune`, in this process and with no Ray. `pack: auto` chooses as it would for so many workers."""
     from ..backends.in_process import InProcess
 
-    return _run(study, out, (), lambda _: nullcontext(InProcess(workers)))
+    return _run(study, out, (), lambda _: nullcontext(InProcess(workers)), callbacks)
 
 
 def _run(
-    study: config_file.Source | None, out: str | Path | None, overrides: Iterable[str], connect: "Connect"
+    study: config_file.Source | None,
+    out: str | Path | None,
+    overrides: Iterable[str],
+    connect: "Connect",
+    callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
     began = time.monotonic()
-    with Signals() as signals:
+    with Signals() as signals, exit_is_failure():
         checked = config_file.read_study(study, overrides)
         with signals.defer():  # an exception in the midst of torch's import can abort the process
             from .driver import drive  # this takes seconds to import, so the study is checked first
 
         deadline = began + 60 * (checked.budget.minutes or math.inf)
-        return drive(checked, out or default_out(study), connect, deadline, signals)
+        return drive(checked, out or default_out(study), connect, deadline, signals, callbacks)
 
 
 def compare(
@@ -66,8 +76,11 @@ def compare(
     *,
     address: str | None = None,
     overrides: Iterable[str] = (),
+    callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
     """As `tune`, with `budget.trials` for each rival, whose winners are then rerun on fresh seeds."""
     content = config_file.read(study or config_file.DIGITS)
     content["compare"] = content.get("compare") or {}
-    return tune(content, out or default_out(study, compare=True), address=address, overrides=overrides)
+    return tune(
+        content, out or default_out(study, compare=True), address=address, overrides=overrides, callbacks=callbacks
+    )

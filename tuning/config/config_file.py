@@ -1,6 +1,5 @@
 """Reads and writes configs as YAML, applies `--set`, and turns whatever is wrong into one line."""
 
-import copy
 import dataclasses
 import json
 import re
@@ -15,6 +14,7 @@ from msvr.algorithms.settings import unknown
 from msvr.datasets.spec import PATH_KEYS
 
 from ..errors import InputError
+from . import functions
 from .domains import as_list
 from .job import DEFAULT_MODEL, Job
 from .study import Study
@@ -90,8 +90,10 @@ def read(source: Source) -> dict[str, Any]:
     folder = Path.cwd()
     if isinstance(source, Job):
         content = source.model_dump(mode="json", exclude_unset=True)
+        if source.data and source.data.table is not None:
+            content["data"]["table"] = source.data.table
     elif isinstance(source, Mapping):
-        content = copy.deepcopy(dict(source))
+        content = _copied(functions.with_names(source))
     else:
         try:
             with Path(source).open("rb") as file:
@@ -106,6 +108,13 @@ def read(source: Source) -> dict[str, Any]:
     return _anchored(content, folder)
 
 
+def _copied(content: Any) -> Any:
+    """Its dicts and lists are new. All else, such as a data frame, is shared."""
+    if isinstance(content, Mapping):
+        return {key: _copied(value) for key, value in content.items()}
+    return [_copied(item) for item in content] if isinstance(content, list) else content
+
+
 def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(path: Any) -> Any:
         return str((folder / Path(path).expanduser()).resolve()) if isinstance(path, str | Path) else path
@@ -114,7 +123,7 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
         holder = content.get(sections[0]) if sections else content
         if isinstance(holder, dict) and key in holder:
             holder[key] = [*map(absolute, holder[key])] if isinstance(holder[key], list) else absolute(holder[key])
-    names = [each.get("name") if isinstance(each, dict) else each for each in map(content.get, ("model", "problem"))]
+    names = [each.get("name") if isinstance(each, dict) else each for each in map(content.get, functions.KEYS)]
     if content.get("imports") is None and any(":" in str(name) for name in names):
         content["imports"] = str(folder.resolve())
     return content
@@ -122,7 +131,7 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]:
     """Apply `key.path=value` texts. Relative paths in them start at the working directory."""
-    content = copy.deepcopy(content)
+    content = _copied(content)
     for assignment in assignments:
         path, equals, text = assignment.partition("=")
         keys = path.strip().split(".")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -10,6 +10,8 @@ from msvr.algorithms.models import model_options
 from msvr.algorithms.objectives import METRICS, objective_options
 from msvr.algorithms.settings import unknown
 from msvr.datasets.spec import DataConfig
+
+from . import functions
 
 DEFAULT_MODEL = "mlp"
 
@@ -54,10 +56,11 @@ class Model(Named):
 
 
 class Metric(Section):
-    """What judges a run. "objective" is F on the training rows."""
+    """What judges a run. "objective" is F on the training rows, and "module:function" the user's own."""
 
     name: str
     max_fpr: float | None = Field(default=None, gt=0, le=1)
+    mode: Literal["min", "max"] | None = Field(default=None, description="For your own metric; default: max.")
 
     @model_validator(mode="before")
     @classmethod
@@ -67,9 +70,15 @@ class Metric(Section):
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
-        if name not in (*METRICS, "objective"):
+        if name not in (*METRICS, "objective") and ":" not in name:
             raise ValueError(unknown("metric", name, (*METRICS, "objective")))
         return name
+
+    @model_validator(mode="after")
+    def _mode_is_for_own(self) -> Self:
+        if self.mode and ":" not in self.name:
+            raise ValueError(f"mode is for a metric of your own, my_module:function; {self.name} has its own")
+        return self
 
 
 class Job(Section):
@@ -88,7 +97,17 @@ class Job(Section):
 
     @property
     def own_code(self) -> bool:
-        return self.problem is not None or (self.model is not None and ":" in self.model.name)
+        return bool(self.own_names)
+
+    @property
+    def own_names(self) -> list[str]:
+        """Each "module:function" that the job names."""
+        return [each.name for each in (self.model, self.problem, self.metric) if each and ":" in each.name]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _functions_get_names(cls, given: Any) -> Any:
+        return functions.with_names(given) if isinstance(given, dict) else given
 
     @model_validator(mode="before")
     @classmethod

@@ -46,7 +46,7 @@ def batches(planner: Planner, budget: int) -> tuple[list[int], list[int]]:
 
 def ranges(problem: Problem, update: str) -> dict[str, Any]:
     supervised = isinstance(problem, Supervised)
-    if update in ("adam", "amsgrad"):
+    if update in ("adam", "amsgrad", "adamw"):
         large = sum(p.numel() for p in problem.parameters() if p.requires_grad) >= LARGE
         lr = (1e-4, 1e-2) if large else (3e-4, 3e-2) if supervised else (1e-4, 1e-1)
     elif update == "plain" and supervised:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from msvr.algorithms.costs import Planner
+from msvr.algorithms.methods import METHODS
 from msvr.algorithms.settings import SettingError, Settings, applies
 
 from ..config import BATCH, RunConfig, Shape, Study
@@ -23,6 +24,8 @@ from .points import Point, job_at
 CPU = torch.device("cpu")
 #: The problem is built at every corner of its options, if there are no more than this.
 CORNERS = 16
+#: A start that takes more than this share of the budget gets a note.
+COSTLY_START = 0.2
 
 
 def _corners(study: Study) -> list[Point]:
@@ -57,6 +60,7 @@ class Fit:
             for rule in study.rules
             if applies("stages", method, rule)
         }
+        self._note_costly_start()
 
     def _variants(self, objective: str) -> list[Planner]:
         planners, errors = [], []
@@ -80,7 +84,9 @@ class Fit:
     def _refusal(self, objective: str, batches: Mapping[str, Any], **settings: Any) -> SettingError | None:
         """Why some corner of the space cannot run with these settings, if so."""
         space = self.study.space
-        others = {key: extremes(space[key]) for key in ("snapshot_every", "precision") if key in space}
+        others = {
+            key: extremes(space[key]) for key in ("snapshot_every", "precision", "start", "iterate") if key in space
+        }
         growth = max(extremes(space.get("growth", Settings.growth)))
         corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
         try:
@@ -129,6 +135,21 @@ class Fit:
         if isinstance(domain, Range) and fit:
             return domain.model_copy(update={"high": fit[-1]})
         return fit or 1
+
+    def _note_costly_start(self) -> None:
+        starts = extremes(self.study.space.get("start"))
+        if all(METHODS[method].snapshots for method in self.methods):
+            return
+        for objective, (planner, *_) in self._planners.items():
+            for shape, start in itertools.product(self._shapes(self.batches[objective]), starts):
+                settings = Settings(method="sox", start=start, **shape.model_dump(exclude={"samples"}))
+                plan = planner.schedule(settings, samples=shape.samples or self.samples)
+                if (share := plan.costs.start / (plan.budget or 1)) > COSTLY_START:
+                    self.inputs.note(
+                        f"at the batch shape {shape.label}, the start takes {share:.0%} of budget.samples and leaves "
+                        f"{plan.steps:,} steps; set space.start to lazy, or raise budget.samples"
+                    )
+                    return
 
     def why_not_packed(self) -> str | None:
         problems = (planner.problem for planners in self._planners.values() for planner in planners)

@@ -21,9 +21,9 @@ from .points import Point, job_at, with_job_filled
 
 #: A point is drawn in so many groups of settings.
 LEVELS = 5
-METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision")
+METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start")
 RULE_KEYS = tuple(dict.fromkeys(key for rule in RULES.values() for key in rule.settings))
-RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay")
+RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup")
 
 
 class Space:

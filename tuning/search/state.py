@@ -10,6 +10,7 @@ from msvr.algorithms.rules import resolve
 from ..storage.folder import Folder
 from ..storage.trial import Trial
 from ..training.worker import Outcome
+from .callbacks import Callbacks
 from .journal import Journal
 from .proposals import Arm
 from .pruning import Halving
@@ -32,7 +33,8 @@ class SearchState:
     """Files are written in an order that is safe at every moment: weights before the journal names their trial
     complete, a checkpoint after the journal has the rows that it covers, and deletions last."""
 
-    def __init__(self, space: Space, arms: list[Arm], folder: Folder) -> None:
+    def __init__(self, space: Space, arms: list[Arm], folder: Folder, callbacks: Callbacks | None = None) -> None:
+        self._callbacks = callbacks or Callbacks()
         self.space, self.study, self.folder = space, space.study, folder
         self.arms = {arm.name: arm for arm in arms}
         self.journal = Journal(folder.path / JOURNAL, space.mode)
@@ -55,6 +57,7 @@ class SearchState:
     def _commit(self) -> None:
         self.journal.commit()
         self.folder.touch(JOURNAL)
+        self._callbacks.call()
 
     def _recall(self, trial: Trial) -> None:
         now = self.space.run_config(trial.point)  # files may have moved since the trial was proposed
@@ -145,6 +148,7 @@ class SearchState:
             if len(trial.evaluations) < done:
                 evaluation = outcome.members[trial.id]
                 self.journal.report(trial, {"value": evaluation.value, "rows": evaluation.rows, **place})
+                self._callbacks.evaluated(trial)
                 self._rank(trial, done)
             self.changed[trial.id] = trial
         outdone = []
@@ -178,6 +182,7 @@ class SearchState:
 
     def _end(self, trial: Trial, **result: Any) -> Trial | None:
         self.journal.update(trial, **result)
+        self._callbacks.ended(trial)
         self.changed[trial.id] = trial
         if trial.rerun:
             return None

@@ -30,7 +30,7 @@ def why_not_packed(problem: Problem) -> str | None:
         with points.own_randomness():
             draw = Draw(*one_batch(problem, 2, 4), masks=0)
             for point in (members, members[-1:]):
-                results.append([part[-1] for part in points.gradient(point, draw, torch.ones_like)])
+                results.append([part[-1] for part in points.gradient(point, points.spare(draw), torch.ones_like)])
     except Exception as error:
         return f"it does not run under torch.vmap ({describe(error)[:200]})"
     if any((packed - lone).norm() > 1e-3 * lone.norm() + 1e-6 for packed, lone in zip(*results, strict=True)):

@@ -1,5 +1,8 @@
 """Tries a problem before a run or a study begins."""
 
+from contextlib import suppress
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,7 +10,7 @@ from msvr.algorithms.checker import find_faults
 from msvr.algorithms.costs import device_of
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
-from msvr.algorithms.points import evaluating
+from msvr.algorithms.points import Points, evaluating
 from msvr.algorithms.problem import Problem, has_exact_pass, overrides
 from msvr.algorithms.settings import SettingError
 
@@ -15,9 +18,34 @@ from ..errors import InputError, describe
 from .inputs import Inputs
 
 
-def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, object]:
+def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
     blocks = torch.arange(min(b1, problem.num_blocks), device=device_of(problem))
     return blocks, problem.sample(blocks, b2, torch.Generator())
+
+
+def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
+    points, (_, batch) = Points(problem), one_batch(problem, 2, 16)
+    own = points.flatten()
+    far = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
+
+    def largest(point: Tensor) -> float:
+        return float(points.each(point, lambda _: [problem.scores(batch.x).abs().max()])[0])
+
+    with evaluating(problem), points.own_randomness():
+        # Raw scores grow with the weights. A model may raise on such weights, which shows nothing.
+        with suppress(Exception):
+            if largest(far) <= 1 and largest(-far) <= 1:
+                inputs.note(
+                    "the model's output looks squashed, as by a sigmoid or softmax; the objectives need raw scores, "
+                    "so leave that last layer out"
+                )
+        if problem.own_metric:
+            try:
+                problem.evaluate("val")
+            except Exception as error:
+                raise InputError(
+                    f"{problem.metric}(outputs, outcomes) must return one number, but gave {describe(error)}"
+                ) from error
 
 
 def check_runs(problem: Problem, inputs: Inputs) -> None:
@@ -30,6 +58,8 @@ def check_runs(problem: Problem, inputs: Inputs) -> None:
             raise
         except Exception as error:
             inputs.note(f"the model raised on a first batch: {describe(error)}")
+        else:
+            _check_outputs(problem, inputs)
     elif not isinstance(problem, Planted):
         for fault in find_faults(problem, draws=0):
             if fault.fatal:

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from msvr.algorithms.draws import stream_seed
+from msvr.algorithms.metrics import OwnMetric
 from msvr.algorithms.models.images import Augment, image_shape
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
@@ -50,6 +51,11 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
     if model.options["augment"]:
         image_shape(dataset.train.x.shape[1:], "model.augment")
     judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
+    if ":" in judged.get("name", ""):
+        name = judged["name"]
+        judged = {"own_metric": OwnMetric(name, judged.get("mode", "max"), user_code.find(name, run.imports))}
+        if run.metric and not run.metric.mode:
+            inputs.note(f"a higher {name} is taken to be better; set metric.mode to min or max")
     problem: Supervised = OBJECTIVES[objective.name].load()(
         network,
         inputs.rows("train", device),

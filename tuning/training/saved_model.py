@@ -8,10 +8,12 @@ import torch
 from torch import nn
 
 from ..config import DEFAULT_MODEL, Model, RunConfig, config_file
-from ..errors import InputError
+from ..console import say
+from ..errors import InputError, exit_is_failure
 from ..storage import locations, record
 from ..storage.folder import Folder
 from ..storage.tensors import from_bytes
+from . import user_code
 from .inputs import Inputs, count_outputs
 from .loop import test_score
 from .networks import make_network
@@ -34,35 +36,59 @@ def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> float | None:
     return test_score(problem)
 
 
-def read_model(location: str | Path) -> tuple[nn.Module, dict[str, Any]]:
-    """The model, and the content of its model.json."""
-    text, weights = locations.read(location, "model.json"), locations.read(location, "model.pt")
-    if text is None or weights is None:
-        raise InputError(
-            f"{locations.shown(location)} holds no model; give the folder of a study or run that has a result"
-        )
+def read_card(location: str | Path) -> dict[str, Any]:
+    """The content of model.json."""
     try:
-        card = json.loads(text)
+        card: dict[str, Any] = json.loads(_read(location, "model.json"))
         record.check_format(card["format"], "model.json")
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         raise InputError(f"model.json in {locations.shown(location)} is damaged") from None
-    run = config_file.validate(RunConfig, card["config"])
+    return card
+
+
+def _read(location: str | Path, name: str) -> bytes:
+    if (content := locations.read(location, name)) is None:
+        raise InputError(
+            f"{locations.shown(location)} holds no model; give the folder of a study or run that has a result"
+        )
+    return content
+
+
+def _with_code_found(
+    content: dict[str, Any], location: str | Path, model: Any, imports: str | Path | None
+) -> RunConfig:
+    """The config, with the user's code where it is now. The metric is not needed, so its code may be gone."""
+    content = {key: value for key, value in content.items() if key != "metric"}
+    if model is not None:
+        key = "problem" if content.get("problem") else "model"
+        content |= {key: {**(content.get(key) or {}), "name": model}, "imports": None}
+    run = config_file.validate(RunConfig, config_file.read(content | ({"imports": imports} if imports else {})))
+    if imports or run.imports is None:
+        return run
+    near = (locations.local_path(location) or Path.cwd()).parents[:2]
+    found = user_code.folder_with(run.own_names, [run.imports, Path.cwd(), *near])
+    if found and found != run.imports:
+        say(f"note: {run.imports} no longer has your module, so the one in {found} is used; imports names another")
+    return run.model_copy(update={"imports": found or run.imports})
+
+
+@exit_is_failure()
+def load_model(location: str | Path, *, model: Any = None, imports: str | Path | None = None) -> nn.Module:
+    """The winner of a study, or the result of `msvr train`, on the CPU and in eval mode.
+
+    A network takes rows that are already encoded and scaled; `predict` does that for a file. If your own code has
+    moved, `imports` is its folder, and `model` the function or its "module:function".
+    """
+    card, weights = read_card(location), _read(location, "model.pt")
+    run = _with_code_found(card["config"], location, model, imports)
     with torch.random.fork_rng(devices=[]):
         if run.supervised:
-            model = run.model or Model(name=DEFAULT_MODEL)
-            module = make_network(model, card["input_shape"], card["outputs"], run.imports)
+            network = run.model or Model(name=DEFAULT_MODEL)
+            module = make_network(network, card["input_shape"], card["outputs"], run.imports)
         else:
             module = make_problem(run, Inputs(run), torch.device("cpu"))
     try:
         module.load_state_dict(from_bytes(weights, f"model.pt in {locations.shown(location)}"))
     except (RuntimeError, TypeError) as error:
         raise InputError(f"model.pt does not fit the model of model.json: {error}") from None
-    return module.eval(), card
-
-
-def load_model(location: str | Path) -> nn.Module:
-    """The winner of a study, or the result of `msvr train`, on the CPU and in eval mode.
-
-    A network takes rows that are already encoded and scaled; `predict` does that for a file.
-    """
-    return read_model(location)[0]
+    return module.eval()

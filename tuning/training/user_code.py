@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..config import Job
+from ..config import Job, functions
 from ..errors import InputError, UserCodeError, describe, is_out_of_memory
 
 MAX_SOURCE_BYTES = 20 * 2**20
@@ -23,7 +23,7 @@ class _Folders:
         self._current: Path | None = None
         self._set_aside: dict[Path, dict[str, ModuleType]] = {}
 
-    def enter(self, folder: Path, wanted: str) -> None:
+    def enter(self, folder: Path, wanted: str = "") -> None:
         """Put the folder first on the path, and the modules of the folder before it aside."""
         if folder != self._current:
             if self._current is not None:
@@ -34,7 +34,7 @@ class _Folders:
             sys.path.insert(0, str(folder))
             self._current = folder
         importlib.invalidate_caches()
-        if _provides(folder, wanted) and not _lies_in(wanted, folder):  # the program itself imported a namesake
+        if wanted and _provides(folder, wanted) and not _lies_in(wanted, folder):  # the program imported a namesake
             _take_modules(lambda top: top == wanted)
 
 
@@ -61,6 +61,8 @@ _folders = _Folders()
 def find(name: str, folder: Path | None) -> Callable[..., Any]:
     """The function that "module:function" names. The module lies in `folder`, or is installed."""
     module, _, function = name.partition(":")
+    if module == functions.MAIN:
+        return _in_memory(name)
     if place := _folders.installed or folder:
         _folders.enter(place, module.partition(".")[0])
     try:
@@ -68,6 +70,27 @@ def find(name: str, folder: Path | None) -> Callable[..., Any]:
     except Exception as error:
         raise InputError(f"cannot load {name} (looked in {folder} and installed packages): {describe(error)}") from None
     return found
+
+
+def _in_memory(name: str) -> Callable[..., Any]:
+    found = functions.registered.get(name) or getattr(sys.modules[functions.MAIN], name.partition(":")[2], None)
+    if found is None:
+        raise InputError(
+            f"{name} lived only in the notebook or script that ran the study. Define it here again, or save it in "
+            "a module and name that, as in --set model=my_module:make_model"
+        )
+    return found
+
+
+def in_memory(job: Job) -> dict[str, Callable[..., Any]]:
+    """The job's functions that no worker could import."""
+    return {name: _in_memory(name) for name in job.own_names if name.startswith(f"{functions.MAIN}:")}
+
+
+def folder_with(names: list[str], candidates: list[Path]) -> Path | None:
+    """The first of these folders that has one of the named functions' modules."""
+    tops = [name.partition(":")[0].partition(".")[0] for name in names]
+    return next((folder for folder in candidates if any(_provides(folder, top) for top in tops)), None)
 
 
 def call(name: str, imports: Path | None, kind: type, /, *arguments: Any, **options: Any) -> Any:
@@ -89,7 +112,8 @@ def gather(job: Job) -> dict[str, bytes]:
     """The Python files of the job's `imports` folder: those at its top, its packages, and the named module's."""
     if job.imports is None or not job.own_code:
         return {}
-    named = {each.name.partition(":")[0].split(".")[0] for each in (job.model, job.problem) if each}
+    modules = [*(name.partition(":")[0] for name in job.own_names), *map(functions.module_of, in_memory(job).values())]
+    named = {module.partition(".")[0] for module in modules} - {functions.MAIN}
     if not any((job.imports / name).is_dir() or _provides(job.imports, name) for name in named):
         return {}  # an installed package, which the workers must have too
     sources, size = {}, 0
@@ -117,3 +141,4 @@ def install(sources: Mapping[str, bytes], folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(source)
     _folders.installed = folder
+    _folders.enter(folder)

@@ -1,0 +1,100 @@
+"""Average precision and partial AUC as losses. A block is a positive row of a task."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ..objectives import objective_options
+from ..objectives.ranking import AveragePrecision, PartialAUC, Ranking
+from ..objectives.supervised import Batch
+from ..rows import Rows
+from ..settings import SettingError
+from .arguments import batch_column, batch_labels, batch_outputs, distinct_rows, training_labels
+from .tracked import Estimate, TrackedLoss, outcomes_only
+
+
+class RankingLoss(TrackedLoss):
+    #: How many of a task's positives a batch must hold.
+    least_positives: ClassVar[int]
+
+    objective: Ranking
+    block_keys: Tensor  # (m,): task · rows + row, which is sorted
+
+    def __init__(self, kind: type[Ranking], labels: Any, width: int, beta: float, order: str, **options: Any) -> None:
+        y = training_labels(labels)
+        objective = kind(nn.Identity(), outcomes_only(len(y), y), **options)
+        super().__init__(objective, objective.labels.task, width, beta, order)
+        self._options = options
+        self.register_buffer("block_keys", objective.labels.task * len(y) + objective.labels.row, persistent=False)
+
+    def forward(self, output: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:
+        """`index` has each row's position among the training labels. Validation needs none."""
+        h = batch_outputs(output, self.objective.tasks)
+        if not self.tracks:
+            return self.compute(h, batch_labels(y, h))
+        if index is None:
+            raise SettingError(f"{type(self).__name__} needs each row's index; wrap the dataset in Indexed")
+        return self.compute(h, batch_labels(y, h), batch_column("index", index, h))
+
+    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+        (y, index), labels, rows = columns, self.objective.labels, len(self.objective.data)
+        if (distinct := distinct_rows(index, rows)) is not None:
+            output, y, index = output[distinct], y[distinct], index[distinct]
+        if not torch.equal(y, self.objective.data.y.index_select(0, index)):
+            raise SettingError(
+                "the batch's labels differ from the training labels at its index; build the loss from the labels of "
+                "the dataset that Indexed wraps, and validate under torch.no_grad()"
+            )
+        positive = y.T
+        positives = positive.sum(1, keepdim=True)
+        usable = (positives >= labels.positives[:, None].clamp(max=self.least_positives)) & (positives < len(y))
+        tasks, own = (positive & usable).nonzero().unbind(1)
+        if len(own) == 0:
+            return None
+        blocks = torch.searchsorted(self.block_keys, index.index_select(0, own).add_(tasks, alpha=rows))
+
+        # A block's own row is in its batch for certain, so it stands for itself alone.
+        for_positive = (labels.positives[:, None] - 1).double() / (positives - 1).clamp_(min=1)
+        for_negative = labels.negatives[:, None].double() / (len(y) - positives)
+        weight = torch.where(positive, for_positive, for_negative).index_select(0, tasks).scatter_(1, own[:, None], 1)
+        h = torch.cat([output.index_select(0, own), output]).T
+        return Estimate(
+            blocks, self.objective.from_outputs(blocks, Batch(h, positive.index_select(0, tasks), weight), h)
+        )
+
+    def batch_objective(self, output: Tensor, *columns: Tensor) -> Tensor | None:
+        usable = columns[0].any(0) & ~columns[0].all(0)
+        if not usable.any():
+            return None
+        rows = Rows(output[:, usable], columns[0][:, usable])
+        return type(self.objective)(nn.Identity(), rows, **self._options).exact_objective()
+
+
+class APLoss(RankingLoss):
+    """Maximises average precision, over the positives of all tasks. Its value is minus a smooth form of that.
+
+    >>> loss_fn = APLoss(train_labels)
+    >>> loss_fn(model(x), y, index).backward()
+    """
+
+    gamma_scale = 0.01
+    least_positives = 2
+    needs = "two positive rows and a negative one"
+
+    def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.5, order: str = "before") -> None:
+        super().__init__(AveragePrecision, labels, 2, beta, order, **objective_options("ap", {"margin": margin}))
+
+
+class PartialAUCLoss(RankingLoss):
+    """Maximises the AUC at low false-positive rates. The lower the `temperature`, the fewer negatives count."""
+
+    gamma_scale = 0.01
+    least_positives = 1
+    needs = "a positive and a negative row"
+
+    def __init__(
+        self, labels: Any, *, margin: float = 1.0, temperature: float = 1.0, beta: float = 0.5, order: str = "before"
+    ) -> None:
+        options = objective_options("pauc", {"margin": margin, "temperature": temperature})
+        super().__init__(PartialAUC, labels, 1, beta, order, **options)

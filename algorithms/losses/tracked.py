@@ -1,0 +1,137 @@
+"""What all the losses have in common: a tracker in their `state_dict`, and a gradient that is G."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..objectives.supervised import Supervised
+from ..problem import mean_outer
+from ..rows import Rows
+from ..settings import Settings
+from .processes import joined, process_count
+from .tracking import Tracking
+
+#: A warning comes if so many batches have passed and none could be used.
+PATIENCE = 100
+
+
+class Estimate(NamedTuple):
+    """The blocks that a batch can estimate, and their g."""
+
+    blocks: Tensor
+    g: Tensor
+
+
+def outcomes_only(count: int, y: Tensor | None = None, **outcomes: Any) -> Rows:
+    """Rows for an objective whose outputs come from the user's own model."""
+    return Rows(torch.empty(count, 0), y, **outcomes)
+
+
+class TrackedLoss(nn.Module):
+    """In training, each call moves the tracker and returns an estimate of F whose gradient is G.
+
+    In eval mode or without gradients it returns F on the batch alone, and no state moves.
+    """
+
+    #: The `gamma_scale` of an `MSVR` optimiser that is given none.
+    gamma_scale: ClassVar[float] = 1.0
+    #: What a batch must hold to be of use.
+    needs: ClassVar[str] = "a row"
+
+    u: Tensor  # (1, m, p)
+    visited: Tensor  # (1, m, 1)
+    value: Tensor  # the latest estimate of F
+    batches: Tensor  # how many there have been
+    seen: Tensor  # (kinds,): how many of them held a block of each kind
+    kind: Tensor  # (m,)
+    portion: Tensor  # (kinds,): each kind's share of the blocks
+
+    def __init__(self, objective: Supervised, kind: Tensor, width: int, beta: float, order: str) -> None:
+        """`kind` groups the blocks that are equally likely to be in a batch, as are a task's. `width` is p."""
+        super().__init__()
+        self.objective, self.beta, self.order = objective, beta, order
+        m, sizes = objective.num_blocks, kind.bincount()
+        self.register_buffer("u", torch.zeros(1, m, width, dtype=torch.float64))
+        self.register_buffer("visited", torch.zeros(1, m, 1, dtype=torch.bool))
+        self.register_buffer("value", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("batches", torch.zeros((), dtype=torch.long))
+        self.register_buffer("seen", torch.zeros_like(sizes))
+        self.register_buffer("kind", kind, persistent=False)
+        self.register_buffer("portion", sizes.double() / m, persistent=False)
+        self.tracking = Tracking(objective, Settings(method="sox", beta=beta, order=order))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A cast of the module leaves the tracker in float64, where its exponentials fit."""
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, buffer in before.items():
+            setattr(self, name, buffer.to(getattr(self, name).device))
+        return self
+
+    @property
+    def tracks(self) -> bool:
+        return self.training and torch.is_grad_enabled()
+
+    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+        """g without bias, from a batch of training rows. None if it can estimate no block."""
+        raise NotImplementedError
+
+    def batch_objective(self, output: Tensor, *columns: Tensor) -> Tensor | None:
+        """F as if the batch were all the data. Its rows need not be training rows."""
+        found = self.estimate(output, *columns)
+        return None if found is None else mean_outer(self.objective, *found)
+
+    def compute(self, output: Tensor, *columns: Tensor) -> Tensor:
+        """What `forward` returns, once it has given its arguments their shapes."""
+        if self.u.device != output.device:
+            self.to(output.device)
+        output = output.to(torch.promote_types(output.dtype, torch.float32))
+        if self.tracks and process_count() > 1:
+            output, *rest = joined(output, *columns)
+            columns = tuple(rest)
+        loss = self._tracked(output, *columns) if self.tracks else self.batch_objective(output, *columns)
+        if loss is None:  # every parameter still gets a gradient, as DistributedDataParallel expects
+            loss = self.value + 0 * sum((p.sum() for p in self.parameters()), output.sum())
+        return self.tracking.watched(loss.to(output.dtype)) if self.tracks else loss.to(output.dtype)
+
+    def _tracked(self, output: Tensor, *columns: Tensor) -> Tensor | None:
+        found, tracking = self.estimate(output, *columns), self.tracking
+        blocks = None if found is None else found.blocks
+        visit = tracking.visit(blocks, self.u, self.visited, self._shares)
+        if found is None or visit is None:
+            return None
+        g = found.g.detach().double()[None]
+        if tracking.at_weights_before:
+            slope = visit.at_weights_before(g)
+        else:
+            slope = visit.at_weights_now(g)
+            value = self.objective.outer(found.blocks, visit.rows[0]).mean()
+            if not value.isfinite():  # as when float16 overflows: a scaler skips the step, and so does the tracker
+                return found.g.sum() * torch.nan
+            tracking.finish(visit)
+            self.value.copy_(value)
+        weighted = (found.g * slope[0]).sum()
+        return weighted - weighted.detach() + self.value
+
+    def _shares(self, blocks: Tensor | None) -> Tensor | None:
+        """Count a batch, and give each block its weight in G: (blocks, 1).
+
+        With one kind of block, and no batch that lacks it, that is 1/B1. Otherwise a kind's mean is divided by how
+        often batches have held it, so that a rare task or group counts as much in the long run as it does in F.
+        """
+        self.batches.add_(1)
+        if blocks is None:
+            if self.batches == PATIENCE and not self.seen.any():
+                warnings.warn(
+                    f"{type(self).__name__} has learnt nothing from {PATIENCE} batches, since it needs {self.needs} "
+                    "in one; shuffle, use larger batches, or oversample the rare class",
+                    stacklevel=2,
+                )
+            return None
+        kinds = self.kind.index_select(0, blocks)
+        counts = kinds.bincount(minlength=len(self.seen))
+        self.seen.add_(counts.sign())
+        return (self.portion * self.batches / (counts * self.seen)).index_select(0, kinds)[:, None]

@@ -1,0 +1,207 @@
+"""The MSVR methods as a torch optimiser, from the same trackers, estimates and updates as a `Pack`."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, ParamsT
+
+from .losses.tracked import TrackedLoss
+from .losses.tracking import Tracking
+from .replay import rehearsal, weights_replaced
+from .rules import RULES
+from .schedule import Costs, Schedule
+from .settings import Reference, SettingError, Settings, check_setting, unknown
+from .updates import DELTA, UPDATES, clip_factor
+
+STATE_VERSION = 1
+#: The settings that `MSVR` takes beside those that it names.
+FURTHER = (
+    *("beta", "gamma", "gamma_scale", "order", "clip", "warmup", "blocks_per_step", "samples_per_block", "reference"),
+    *dict.fromkeys(name for rule in RULES.values() for name in rule.settings),
+)
+
+
+class MSVR(Optimizer):
+    """Trains with one of `msvr.algorithms.losses`, whose own parameters must be among `params`.
+
+    >>> optimizer = MSVR([*model.parameters(), *loss_fn.parameters()], loss_fn, method="msvr-v2", lr=1e-3)
+    >>> optimizer.step(closure)
+
+    `msvr-v1` and `-v2` call the closure twice, first at the weights of the step before. `sox` and `bsgd` need none.
+    A group may have its own `lr`, `alpha` and `weight_decay`. A `rule` that changes over time needs `steps`, and
+    multiplies whatever a torch scheduler sets. `beta`, `order` and `gamma_scale` default to the loss's. With no
+    `loss`, any plain mean over rows can be trained. docs/methods.md explains the settings.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        loss: TrackedLoss | None = None,
+        method: str = Settings.method,
+        *,
+        lr: float = 1e-3,
+        alpha: float = Settings.alpha,
+        weight_decay: float = 0.0,
+        update: str = "adamw",
+        rule: str = "constant",
+        steps: int | None = None,
+        **further: Any,
+    ) -> None:
+        if not isinstance(loss, TrackedLoss | None):
+            raise SettingError(f"MSVR takes one of msvr.algorithms.losses, or no loss, not {type(loss).__name__}")
+        rates = {"lr": lr, "alpha": alpha, "weight_decay": weight_decay}
+        self.settings = _settings(loss, method=method, update=update, rule=rule, **rates, **further)
+        self.schedule = _schedule(self.settings, loss.objective.num_blocks if loss else 1, steps)
+        # Schedulers such as OneCycleLR set `momentum`, which then stands for 1 − alpha.
+        super().__init__(params, rates | {"momentum": None})
+        self.t, self.tracking = 0, None
+        if loss:
+            given = {id(p) for group in self.param_groups for p in group["params"]}
+            if any(p.requires_grad and id(p) not in given for p in loss.parameters()):
+                raise SettingError(
+                    f"{type(loss).__name__} has parameters to train; pass [*model.parameters(), *loss_fn.parameters()]"
+                )
+            self.tracking = loss.tracking = Tracking(loss.objective, self.settings)
+        self._set_beta()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if shared := [
+            name for name in param_group if name in Settings.__dataclass_fields__ and name not in self.defaults
+        ]:
+            raise SettingError(f"a group may set lr, alpha and weight_decay; give {shared[0]} to MSVR itself")
+        for name in ("alpha", "weight_decay"):
+            check_setting(name, param_group.get(name, self.defaults[name]))
+        super().add_param_group(param_group)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Returns what the closure returns at the present weights."""
+        before: dict[Tensor, Tensor] = {}
+        weights: dict[Tensor, Tensor] = {}
+        if self.settings.parts.looks_back:
+            before, weights = self._gradients_before(self._checked(closure))
+        loss = self._call(closure, "now") if closure else None
+        self._move(before)
+        for parameter, value in weights.items():
+            self.state[parameter]["w_before"] = value
+        torch.clear_autocast_cache()
+        self.t += 1
+        self._set_beta()
+        return loss
+
+    def _checked(self, closure: Callable[[], Any] | None) -> Callable[[], Any]:
+        method = self.settings.method
+        strayed = self.tracking is not None and self.tracking.strayed
+        if self.tracking:
+            self.tracking.strayed = False
+        if closure is None:
+            raise SettingError(
+                f"{method} evaluates each batch twice, so it needs optimizer.step(closure); "
+                "or use method sox, which needs no closure and works with a GradScaler"
+            )
+        if strayed:
+            raise SettingError(
+                f"backward() was called outside the closure, as when gradients are accumulated, and {method} cannot "
+                "evaluate that batch again; use one larger batch, or method sox"
+            )
+        return closure
+
+    def _call(self, closure: Callable[[], Any], point: str) -> Any:
+        tracking = self.tracking if self.settings.parts.looks_back else None
+        with torch.enable_grad(), tracking.at(point) if tracking else nullcontext():
+            return closure()
+
+    def _gradients_before(self, closure: Callable[[], Any]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """G(w_{t−1}, u_{t−2}), if the estimate needs it; and copies of w_t, for the next step."""
+        parameters = [p for group in self.param_groups for p in group["params"]]
+        trained = [p for p in parameters if p.requires_grad]
+        for frozen in (p for p in parameters if not p.requires_grad and p in self.state):
+            self.state[frozen].pop("w_before", None)
+        self.zero_grad()
+        with weights_replaced(trained, [self.state[p].get("w_before", p) for p in trained]) as own, rehearsal(trained):
+            self._call(closure, "before")
+        corrects = self.settings.parts.estimate.corrects
+        # Copied, since DistributedDataParallel may use the same memory for the next gradient.
+        before = {p: p.grad.to_dense().clone() for p in trained if corrects and p.grad is not None}
+        self.zero_grad()
+        return before, dict(zip(trained, own, strict=True))
+
+    def _move(self, before: dict[Tensor, Tensor]) -> None:
+        """The estimate and the update, for each parameter. Norms run over all of them together."""
+        settings, moves = self.settings, []
+        lr_now, alpha_now, _ = self.schedule.rates(self.t)
+        for group in self.param_groups:
+            alpha = group["alpha"] if group["momentum"] is None else 1 - group["momentum"]
+            lr, alpha = float(group["lr"]) * lr_now / settings.lr, min(1.0, alpha * alpha_now / settings.alpha)
+            for w in (p for p in group["params"] if p.grad is not None):
+                state, target = self.state[w], w.grad.to_dense()
+                estimate, update = settings.parts.estimate(state), UPDATES[settings.update](state)
+                update.decay = group["weight_decay"] or None
+                if "z" not in state:
+                    estimate.begin(target.clone())
+                    update.begin(w, estimate.z, zero=0.0)
+                change = target - before.get(w, target) if estimate.corrects else None
+                estimate.move(target, change, update.momentum(alpha))
+                moves.append((update, w, update.direction(w, estimate.z, target), lr))
+
+        factor: Tensor | None = None
+        if moves and (settings.clip or UPDATES[settings.update].normalises):
+            norm = torch.nn.utils.get_total_norm([d for _, _, d, _ in moves])
+            factor = clip_factor(settings.clip or torch.inf, norm)
+            if UPDATES[settings.update].normalises:
+                factor /= norm * factor + DELTA
+        for update, w, d, lr in moves:
+            update.move(w, d if factor is None else d * factor.to(d.device), lr)
+
+    def _set_beta(self) -> None:
+        if self.tracking:
+            self.tracking.beta = self.schedule.rates(self.t)[2]
+
+    def _identity(self) -> dict[str, Any]:
+        names = ("method", "update", "order")
+        return {"version": STATE_VERSION, **{name: getattr(self.settings, name) for name in names}}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Save the loss's `state_dict` beside it: that has the tracker."""
+        tracking = self.tracking.state_dict() if self.tracking else None
+        return super().state_dict() | {"msvr": self._identity() | {"t": self.t, "tracking": tracking}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved = state_dict.get("msvr", {})
+        for name, own in self._identity().items():
+            if saved.get(name) != own:
+                raise SettingError(f"this state was saved with {name} {saved.get(name)!r}, not {own!r}")
+        super().load_state_dict(state_dict)
+        self.t = saved["t"]
+        if self.tracking and saved["tracking"]:
+            self.tracking.load_state_dict(saved["tracking"])
+        self._set_beta()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `copy.deepcopy`. torch's own keeps only the groups and their state."""
+        return super().__getstate__() | {
+            name: getattr(self, name) for name in ("settings", "schedule", "t", "tracking")
+        }
+
+
+def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
+    for name in given.keys() - {"method", "update", "rule", "lr", "alpha", "weight_decay", *FURTHER}:
+        raise SettingError(unknown("setting of MSVR", name, FURTHER))
+    defaults: dict[str, Any] = {"beta": loss.beta, "order": loss.order, "gamma_scale": loss.gamma_scale} if loss else {}
+    settings = Settings(**defaults | {name: value for name, value in given.items() if value is not None})
+    if settings.parts.snapshots:
+        raise SettingError(
+            f"{settings.method} needs exact passes over all the rows, which an optimiser cannot make; "
+            "use method msvr-v2 here, or msvr.algorithms.Solver"
+        )
+    return settings
+
+
+def _schedule(settings: Settings, m: int, steps: int | None) -> Schedule:
+    """The shape matters only beside a `reference`, and to the rule theorem-v1."""
+    b1, b2, reference = settings.blocks_per_step, settings.samples_per_block, settings.reference or Reference()
+    there = (reference.blocks_per_step or b1) * (reference.samples_per_block or b2)
+    return Schedule(settings, Costs(m, 1, 0, b1 * b2), Costs(m, 1, 0, there), steps=steps)

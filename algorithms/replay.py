@@ -1,0 +1,58 @@
+"""Runs a user's closure a second time within a step, so that it leaves no trace and repeats its random draws."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from .copies import map_tensors
+
+
+@contextmanager
+def weights_replaced(parameters: Sequence[Tensor], values: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """The parameters hold these values for a while. Yields copies of their own."""
+    own = [parameter.clone() for parameter in parameters]
+
+    def load(source: Sequence[Tensor]) -> None:
+        for parameter, value in zip(parameters, source, strict=True):
+            parameter.copy_(value)
+        torch.clear_autocast_cache()  # it would go on using its casts of the other weights
+
+    load(values)
+    try:
+        yield own
+    finally:
+        load(own)
+
+
+@contextmanager
+def rehearsal(parameters: Sequence[Tensor]) -> Iterator[None]:
+    """Afterwards torch's random streams, BatchNorm's statistics and the models' inputs are as they were.
+
+    An optimiser is not told of the model, so its modules are met through a hook on every call.
+    """
+    met: set[nn.Module] = set()
+    stilled: list[_BatchNorm] = []
+
+    def meet(module: nn.Module, arguments: tuple[Any, ...]) -> Any:
+        if module in met:
+            return None
+        parts = set(module.modules()) - met
+        met.update(parts)
+        for part in parts:
+            if isinstance(part, _BatchNorm) and part.training and part.track_running_stats:
+                part.track_running_stats = False
+                stilled.append(part)
+        return map_tensors(lambda x: x if x.requires_grad else x.clone(), arguments)
+
+    gpus = {parameter.device for parameter in parameters if parameter.is_cuda}
+    try:
+        with register_module_forward_pre_hook(meet), torch.random.fork_rng(gpus, device_type="cuda"):
+            yield
+    finally:
+        for norm in stilled:
+            norm.track_running_stats = True

@@ -1,0 +1,46 @@
+"""A data frame is read as the Parquet file that it would be saved as, so both give the same rows."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from msvr.datasets.spec import DataError, listing
+
+
+def as_parquet(frame: Any, name: str) -> bytes:
+    """From pandas, without the index, or from any frame that speaks Arrow. `name` is for messages."""
+    if isinstance(frame, pd.DataFrame):
+        table = pa.table([_column(values) for _, values in frame.items()], names=[str(each) for each in frame.columns])
+    elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
+        table = pa.table(frame)
+    else:
+        raise DataError(f"{name} must be a data frame, not a {type(frame).__name__}; a file goes under data.path")
+    if twice := {each for each in table.column_names if len(table.schema.get_all_field_indices(each)) > 1}:
+        raise DataError(f"{name} has several columns named {listing(sorted(twice))}; rename them")
+    file = pa.BufferOutputStream()
+    pq.write_table(table, file)
+    return bytes(file.getvalue())
+
+
+def _column(values: pd.Series) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError):  # numbers and text mixed, or sparse: read as the cells of a CSV file are
+        return pa.array(values.astype("string"))
+
+
+@contextmanager
+def as_file(frame: Any, name: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.parquet"
+        path.write_bytes(as_parquet(frame, name))
+        try:
+            yield path
+        except DataError as error:
+            raise DataError(str(error).replace(str(path), name)) from None

@@ -1,0 +1,96 @@
+"""Models as people write them. The inputs are in tests/cases."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from commands import msvr, write_yaml
+from torch import nn
+
+from msvr.algorithms import SettingError
+from msvr.tuning import InputError, StudyError, predict, train
+from msvr.tuning.commands.tune import run_here
+
+CASES = Path(__file__).parents[1] / "cases"
+SOLVER = {"method": "msvr-v2", "update": "adam", "lr": 0.01}
+BUDGET = {"trials": 2, "samples": 2000, "evaluations": 2}
+
+
+def case(name, data=None, **options):
+    rows = {"path": CASES / name / "t.csv", "labels": ["y"], **(data or {})}
+    job = {"data": rows, "model": {"name": "net:make", **options}, "imports": CASES / name}
+    return job | {"solver": SOLVER, "budget": {"samples": 10_000}}
+
+
+def test_a_model_that_changes_its_input_in_place_trains_as_one_that_does_not(tmp_path):
+    changed, plain = (train(case("in-place-input", in_place=flag), tmp_path / str(flag)) for flag in (True, False))
+    assert changed["train_objective"] == plain["train_objective"]
+    assert changed["test"] > 0.9
+
+
+@pytest.mark.parametrize("squash", [True, False])
+def test_a_squashed_output_gets_a_note(tmp_path, capsys, squash):
+    train(case("ends-in-sigmoid", {"group": "site"}, squash=squash) | {"objective": "group-dro"}, tmp_path)
+    assert ("looks squashed" in capsys.readouterr().err) == squash
+
+
+def test_logits_and_a_tuples_first_item_are_the_scores(tmp_path):
+    scores = []
+    for kind in ("flat", "tuple", "dict"):
+        assert train(case("tuple-output", kind=kind), tmp_path / kind)["test"] > 0.9
+        scores.append(predict(tmp_path / kind, CASES / "tuple-output/t.csv"))
+    pd.testing.assert_frame_equal(scores[0], scores[1])
+    pd.testing.assert_frame_equal(scores[0], scores[2])
+
+
+def returning(result):
+    def make(shape, outputs):
+        model = nn.Linear(shape[0], outputs)
+        model.register_forward_hook(lambda module, _, output: result(module, output))
+        return model
+
+    return make
+
+
+def test_any_other_output_is_refused_with_what_to_return(tmp_path):
+    with pytest.raises(SettingError, match="returned a dict without scores; return a"):
+        train(case("tuple-output") | {"model": returning(lambda _, output: {"h": output})}, tmp_path)
+
+
+def test_a_model_that_exits_is_a_failure(tmp_path):
+    run = case("tuple-output")
+    with pytest.raises(StudyError, match=r"called sys.exit\(0\)"):
+        train(run | {"model": returning(lambda *_: sys.exit(0))}, tmp_path / "train")
+    in_training = returning(lambda module, output: sys.exit(0) if module.training else output)
+    study = {"data": run["data"], "model": in_training, "budget": BUDGET, "search": {"pack": 1}}
+    with pytest.raises(StudyError, match="2 failed"):
+        run_here(study, tmp_path / "study")
+
+
+def test_a_moved_study_finds_its_model_or_is_told_where_it_is(tmp_path):
+    project = shutil.copytree(CASES / "tuple-output", tmp_path / "old")
+    run = {"data": {"path": "t.csv", "labels": ["y"]}, "model": {"name": "net:make", "kind": "tuple"}}
+    train(write_yaml(project / "run.yaml", run | {"budget": {"samples": 500}}), project / "runs/one")
+    before = predict(project / "runs/one", project / "t.csv")
+    project = project.rename(tmp_path / "new")
+    pd.testing.assert_frame_equal(predict(project / "runs/one", project / "t.csv"), before)
+    alone = shutil.move(project / "runs/one", tmp_path / "alone")
+    assert (
+        len(msvr("predict", alone, project / "t.csv", "--set", f"imports={project}").stdout.split()) == len(before) + 1
+    )
+
+
+def test_predict_says_truly_why_an_own_problem_has_no_scores(tmp_path):
+    data = case("tuple-output")["data"]
+    train({"data": data, "problem": "own_code:on_data", "budget": {"samples": 400}}, tmp_path)
+    with pytest.raises(InputError, match="a Problem of your own, so there is no network"):
+        predict(tmp_path, data["path"])
+
+
+@pytest.mark.parametrize(("space", "noted"), [({}, True), ({"start": "lazy"}, False)])
+def test_a_start_that_takes_much_of_the_budget_gets_a_note(tmp_path, capsys, space, noted):
+    study = {"data": {"name": "planted"}, "methods": "sox", "budget": BUDGET | {"samples": 8000}}
+    run_here(study | {"space": space | {"samples_per_block": 16}}, tmp_path)
+    assert ("the start takes 40% of budget.samples" in capsys.readouterr().err) == noted

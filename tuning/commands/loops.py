@@ -1,0 +1,145 @@
+"""`msvr export --format loop`: a run config as a plain torch loop, with one of our losses and `MSVR`."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from pprint import pformat
+from typing import Any, NamedTuple
+
+import torch
+
+from msvr.algorithms.costs import Planner
+from msvr.algorithms.methods import METHODS
+from msvr.algorithms.objectives.supervised import Supervised
+from msvr.algorithms.optim import FURTHER
+from msvr.algorithms.schedule import RATES, Schedule
+from msvr.algorithms.settings import Settings, applies
+
+from ..config import RunConfig, default_objective, transfer
+from ..console import say
+from ..errors import InputError, exit_is_failure
+from ..training.inputs import Inputs
+from ..training.problems import make_problem
+from .export import note_functions, ranked_configs
+
+TEMPLATE = '''\
+"""A training loop with the settings that msvr-tune found. A loader draws other batches than the study did."""
+
+import torch
+from torch.utils.data import DataLoader, StackDataset
+
+from msvr.algorithms import losses
+from msvr.algorithms.monitor import score
+from msvr.algorithms.optim import MSVR
+from msvr.algorithms.outputs import scores_in
+from msvr.tuning import build_problem
+
+STEPS, BATCH = {steps}, {batch}
+SETTINGS = {settings}
+JOB = {job}
+
+torch.manual_seed({seed})
+problem = build_problem(JOB)  # the study's rows and starting weights; put your own in their place
+model, train = problem.model, problem.data
+{sampler}
+loader = DataLoader(losses.Indexed(StackDataset(train, {columns})), BATCH, sampler=sampler)
+
+{setup}
+for x, {names}, index in loader:
+
+    def closure():
+        optimizer.zero_grad()
+        output = scores_in(model({inputs}))
+        loss = {call}
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+
+print(problem.metric, "val", score(problem, "val"), "test", score(problem, "test"))
+torch.save(model.state_dict(), "model.pt")
+'''
+EVENLY = """kind = train.{}.flatten().long().cpu()  # each is drawn equally often
+sampler = torch.utils.data.WeightedRandomSampler(1 / kind.bincount()[kind], STEPS * BATCH)"""
+AT_RANDOM = "sampler = torch.utils.data.RandomSampler(train, num_samples=STEPS * BATCH)"
+BINARY = "torch.nn.functional.binary_cross_entropy_with_logits(output.view(y.shape), y.to(output){})"
+
+
+class Form(NamedTuple):
+    """An objective in a loop. Each of `columns` comes from the loader; the first is what is sampled evenly."""
+
+    loss: str | None
+    built_from: str
+    call: str
+    columns: tuple[str, ...] = ("y",)
+
+
+FORMS = {
+    "auc": Form("AUCLoss", "train.y", "loss_fn(output, y)"),
+    "ap": Form("APLoss", "train.y", "loss_fn(output, y, index)"),
+    "pauc": Form("PartialAUCLoss", "train.y", "loss_fn(output, y, index)"),
+    "cox": Form("CoxLoss", "train.time, train.event", "loss_fn(output, index)", ("event",)),
+    "group-dro": Form("GroupDROLoss", "train.group", "loss_fn({}, group)", ("group", "y")),
+    "cross-entropy": Form(None, "", BINARY.format("")),
+}
+
+
+@exit_is_failure()
+def export_loop(location: str | Path, *, method: str | None = None, overrides: Iterable[str] = ()) -> str:
+    """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
+    overrides = list(overrides)
+    for place, text in enumerate(ranked_configs(location, method)):
+        config, run, _ = transfer.move(json.loads(text), overrides)
+        if not run.supervised:
+            raise InputError("a loop needs a model on rows of data; use --format python for this study")
+        if not METHODS[run.solver.method].snapshots:
+            if place:
+                say(f"note: a loop cannot run a -v3 method, so this is the best other trial, of {run.solver.method}")
+            note_functions(run)
+            return as_loop(config, run)
+    raise InputError("a loop cannot run a -v3 method, and no other trial is complete; use --format python")
+
+
+def as_loop(config: dict[str, Any], run: RunConfig) -> str:
+    """Every value is written with `repr`, so a user's text stays text."""
+    problem = make_problem(run, Inputs(run), torch.device("cpu"))
+    assert isinstance(problem, Supervised)
+    schedule = Planner(problem).schedule(replace(run.solver, warmup=0), samples=run.budget.samples)
+    objective = run.objective or default_objective(run.data)
+    form = FORMS[objective.name]
+    options = "".join(f", {k}={v!r}" for k, v in objective.options.items() if k not in ("sampling", "max_fpr"))
+    setup = "optimizer = MSVR(model.parameters(), steps=STEPS, **SETTINGS)"
+    if form.loss:
+        setup = (
+            f"loss_fn = losses.{form.loss}({form.built_from}{options})\n"
+            "optimizer = MSVR([*model.parameters(), *loss_fn.parameters()], loss_fn, steps=STEPS, **SETTINGS)"
+        )
+    softmax = 'torch.nn.functional.cross_entropy(output, y.to(output), reduction="none")'
+    even = form.loss and (problem.tasks == 1 or "group" in form.columns)
+    job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads")}
+    return TEMPLATE.format(
+        steps=schedule.steps,
+        batch=schedule.costs.step,
+        settings=pformat(_settings(run.solver, schedule, problem), sort_dicts=False, width=100),
+        job=pformat(job, sort_dicts=False, width=100),
+        seed=run.seed,
+        sampler=EVENLY.format(form.columns[0]) if even else AT_RANDOM,
+        columns=", ".join(f"train.{name}" for name in form.columns),
+        setup=setup,
+        names=", ".join(form.columns),
+        inputs="problem.augment(x)" if problem.augment else "x",
+        call=form.call.format(softmax if problem.exclusive else BINARY.format(', reduction="none"')),
+    )
+
+
+def _settings(solver: Settings, schedule: Schedule, problem: Supervised) -> dict[str, Any]:
+    """With the rates at which the run began, so that the loop needs no reference shape."""
+    rates = dict(zip(RATES, schedule.rates(0), strict=True))
+    if schedule.rule.anneals:
+        rates["beta"] = solver.beta
+    chosen = {"method": solver.method, "update": solver.update, "rule": solver.rule_name, **rates}
+    chosen |= {"order": solver.order or problem.default_order, "gamma_scale": solver.gamma_scale}
+    names = [name for name in ("weight_decay", *FURTHER) if name not in (*chosen, "reference")]
+    chosen |= {name: value for name in names if (value := getattr(solver, name)) != getattr(Settings, name)}
+    return {name: value for name, value in chosen.items() if applies(name, solver.method, solver.rule)}
