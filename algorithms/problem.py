@@ -114,6 +114,8 @@ def add_piece(total: Tensor | None, blocks: Tensor, piece: Tensor, num_blocks: i
 def by_rows(function: Any, blocks: Tensor, u: Tensor) -> Tensor:
     """Call `outer`, `outer_gradient` or `project` once on (..., len(blocks), p) values, leading axes and all."""
     shape = u.shape
+    if len(shape) == 3 and shape[0] == 1:  # one member, in the fewest operations
+        return function(blocks, u[0])[None]
     copies = shape[:-2].numel()
     result: Tensor = function(blocks if copies == 1 else blocks.repeat(copies), u.flatten(0, -2))
     return result.reshape(shape[:-1] + result.shape[1:])

@@ -17,9 +17,9 @@ LOG_ZERO = -800.0
 
 
 class TrackerRates(NamedTuple):
-    beta: Tensor  # (members, 1, 1), in the tracker's dtype
+    beta: Tensor | float  # in a pack (members, 1, 1), in the tracker's dtype
     gamma: Tensor
-    log_keep: Tensor  # log(1−β), in float64
+    log_keep: Tensor | float  # log(1−β), in float64
     steps_per_visit: float  # m/B1
 
 

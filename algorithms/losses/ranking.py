@@ -25,8 +25,10 @@ class RankingLoss(TrackedLoss):
         y = training_labels(labels)
         objective = kind(nn.Identity(), outcomes_only(len(y), y), **options)
         super().__init__(objective, objective.labels.task, width, beta, order)
-        self._options = options
-        self.register_buffer("block_keys", objective.labels.task * len(y) + objective.labels.row, persistent=False)
+        self._options, labels = options, objective.labels
+        #: Each task's negatives and positives.
+        self.class_sizes = list(zip(labels.negatives.tolist(), labels.positives.tolist(), strict=True))
+        self.register_buffer("block_keys", labels.task * len(y) + labels.row, persistent=False)
 
     def forward(self, output: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:
         """`index` has each row's position among the training labels. Validation needs none."""
@@ -38,26 +40,28 @@ class RankingLoss(TrackedLoss):
         return self.compute(h, batch_labels(y, h), batch_column("index", index, h))
 
     def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
-        (y, index), labels, rows = columns, self.objective.labels, len(self.objective.data)
+        (y, index), objective = columns, self.objective
+        rows, sizes = objective.labels.rows, self.class_sizes
         if (distinct := distinct_rows(index, rows)) is not None:
             output, y, index = output[distinct], y[distinct], index[distinct]
-        if not torch.equal(y, self.objective.data.y.index_select(0, index)):
+        if not torch.equal(y, objective.data.y.index_select(0, index)):
             raise SettingError(
                 "the batch's labels differ from the training labels at its index; build the loss from the labels of "
                 "the dataset that Indexed wraps, and validate under torch.no_grad()"
             )
+        # How many rows of the training set each negative and each other positive stands for, by task.
+        counts = list(zip(y.sum(0).tolist(), sizes, strict=True))
+        stands_for = [
+            (others / max(1, len(y) - p), (positives - 1) / max(1, p - 1)) for p, (others, positives) in counts
+        ]
+        usable = [min(positives, self.least_positives) <= p < len(y) for p, (_, positives) in counts]
         positive = y.T
-        positives = positive.sum(1, keepdim=True)
-        usable = (positives >= labels.positives[:, None].clamp(max=self.least_positives)) & (positives < len(y))
-        tasks, own = (positive & usable).nonzero().unbind(1)
+        tasks, own = (positive if all(usable) else positive & y.new_tensor(usable)[:, None]).nonzero().unbind(1)
         if len(own) == 0:
             return None
         blocks = torch.searchsorted(self.block_keys, index.index_select(0, own).add_(tasks, alpha=rows))
-
-        # A block's own row is in its batch for certain, so it stands for itself alone.
-        for_positive = (labels.positives[:, None] - 1).double() / (positives - 1).clamp_(min=1)
-        for_negative = labels.negatives[:, None].double() / (len(y) - positives)
-        weight = torch.where(positive, for_positive, for_negative).index_select(0, tasks).scatter_(1, own[:, None], 1)
+        weight = output.new_tensor(stands_for).gather(1, positive.long()).index_select(0, tasks)
+        weight.scatter_(1, own[:, None], 1)  # a block's own row is in its batch for certain, so it stands for itself
         h = torch.cat([output.index_select(0, own), output]).T
         return Estimate(
             blocks, self.objective.from_outputs(blocks, Batch(h, positive.index_select(0, tasks), weight), h)

@@ -1,5 +1,6 @@
 """What all the losses have in common: a tracker in their `state_dict`, and a gradient that is G."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
@@ -86,16 +87,17 @@ class TrackedLoss(nn.Module):
 
     def compute(self, output: Tensor, *columns: Tensor) -> Tensor:
         """What `forward` returns, once it has given its arguments their shapes."""
+        tracks = self.tracks
         if self.u.device != output.device:
             self.to(output.device)
         output = output.to(torch.promote_types(output.dtype, torch.float32))
-        if self.tracks and process_count() > 1:
+        if tracks and process_count() > 1:
             output, *rest = joined(output, *columns)
             columns = tuple(rest)
-        loss = self._tracked(output, *columns) if self.tracks else self.batch_objective(output, *columns)
+        loss = self._tracked(output, *columns) if tracks else self.batch_objective(output, *columns)
         if loss is None:  # every parameter still gets a gradient, as DistributedDataParallel expects
             loss = self.value + 0 * sum((p.sum() for p in self.parameters()), output.sum())
-        return self.tracking.watched(loss.to(output.dtype)) if self.tracks else loss.to(output.dtype)
+        return self.tracking.watched(loss.to(output.dtype)) if tracks else loss.to(output.dtype)
 
     def _tracked(self, output: Tensor, *columns: Tensor) -> Tensor | None:
         found, tracking = self.estimate(output, *columns), self.tracking
@@ -103,20 +105,21 @@ class TrackedLoss(nn.Module):
         visit = tracking.visit(blocks, self.u, self.visited, self._shares)
         if found is None or visit is None:
             return None
-        g = found.g.detach().double()[None]
+        g, value = found.g.detach().double()[None], 0.0
         if tracking.at_weights_before:
             slope = visit.at_weights_before(g)
         else:
             slope = visit.at_weights_now(g)
-            value = self.objective.outer(found.blocks, visit.rows[0]).mean()
-            if not value.isfinite():  # as when float16 overflows: a scaler skips the step, and so does the tracker
-                return found.g.sum() * torch.nan
+            value = float(self.objective.outer(found.blocks, visit.rows[0]).mean())
+            if not math.isfinite(value):  # as when float16 overflows: a scaler skips the step, and so does the tracker
+                return found.g.sum() * math.nan
             tracking.finish(visit)
-            self.value.copy_(value)
-        weighted = (found.g * slope[0]).sum()
-        return weighted - weighted.detach() + self.value
+            self.value.fill_(value)
+        loss = (found.g * slope[0].to(found.g.dtype)).sum()
+        loss.detach().fill_(value)  # a sum's gradient does not depend on its value
+        return loss
 
-    def _shares(self, blocks: Tensor | None) -> Tensor | None:
+    def _shares(self, blocks: Tensor | None) -> Tensor | float | None:
         """Count a batch, and give each block its weight in G: (blocks, 1).
 
         With one kind of block, and no batch that lacks it, that is 1/B1. Otherwise a kind's mean is divided by how
@@ -131,6 +134,8 @@ class TrackedLoss(nn.Module):
                     stacklevel=2,
                 )
             return None
+        if len(self.seen) == 1:
+            return int(self.batches) / (int(self.seen.add_(1)) * len(blocks))
         kinds = self.kind.index_select(0, blocks)
         counts = kinds.bincount(minlength=len(self.seen))
         self.seen.add_(counts.sign())

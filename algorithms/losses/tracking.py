@@ -50,7 +50,11 @@ class Tracking:
             raise SettingError("the closure did not call MSVR's loss in training mode; call loss_fn.train() first")
 
     def visit(
-        self, blocks: Tensor | None, u: Tensor, visited: Tensor, shares: Callable[[Tensor | None], Tensor | None]
+        self,
+        blocks: Tensor | None,
+        u: Tensor,
+        visited: Tensor,
+        shares: Callable[[Tensor | None], Tensor | float | None],
     ) -> Visit | None:
         """The visit that a call of the loss belongs to. The two calls of a corrected step share one."""
         self._calls += 1
@@ -66,8 +70,9 @@ class Tracking:
         share, self._visit = shares(blocks), None
         if blocks is not None and share is not None:
             m, b1 = u.shape[1], len(blocks)
-            beta, gamma, log_keep = (u.new_full((), x) for x in tracker_numbers(self.settings, self.beta, m, b1))
-            self._visit = Visit(self._tracker(u, visited), blocks, TrackerRates(beta, gamma, log_keep, m / b1), share)
+            beta, gamma, log_keep = tracker_numbers(self.settings, self.beta, m, b1)
+            rates = TrackerRates(beta, u.new_full((), gamma), log_keep, m / b1)
+            self._visit = Visit(self._tracker(u, visited), blocks, rates, share)
         return self._visit
 
     def _tracker(self, u: Tensor, visited: Tensor) -> Tracker:
