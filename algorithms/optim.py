@@ -13,7 +13,7 @@ from .losses.tracking import Tracking
 from .replay import rehearsal, weights_replaced
 from .rules import RULES
 from .schedule import Costs, Schedule
-from .settings import Reference, SettingError, Settings, check_setting, unknown
+from .settings import Bounds, Reference, SettingError, Settings, check_setting, unknown
 from .updates import DELTA, UPDATES, clip_factor
 
 STATE_VERSION = 1
@@ -52,12 +52,12 @@ class MSVR(Optimizer):
     ) -> None:
         if not isinstance(loss, TrackedLoss | None):
             raise SettingError(f"MSVR takes one of msvr.algorithms.losses, or no loss, not {type(loss).__name__}")
-        rates = {"lr": lr, "alpha": alpha, "weight_decay": weight_decay}
+        rates = {"lr": float(lr), "alpha": alpha, "weight_decay": weight_decay}
         self.settings = _settings(loss, method=method, update=update, rule=rule, **rates, **further)
         self.schedule = _schedule(self.settings, loss.objective.num_blocks if loss else 1, steps)
         # Schedulers such as OneCycleLR set `momentum`, which then stands for 1 − alpha.
         super().__init__(params, rates | {"momentum": None})
-        self.t, self.tracking = 0, None
+        self.t, self.loss, self.tracking = 0, loss, None
         if loss:
             given = {id(p) for group in self.param_groups for p in group["params"]}
             if any(p.requires_grad and id(p) not in given for p in loss.parameters()):
@@ -72,6 +72,9 @@ class MSVR(Optimizer):
             name for name in param_group if name in Settings.__dataclass_fields__ and name not in self.defaults
         ]:
             raise SettingError(f"a group may set lr, alpha and weight_decay; give {shared[0]} to MSVR itself")
+        if foreign := param_group.keys() & {"betas", "eps"}:
+            raise SettingError(f"MSVR has no {min(foreign)}; its momentum is set by alpha, which is 1 − betas[0]")
+        Bounds(closed=True).check("lr", float(param_group.get("lr", 0)))
         for name in ("alpha", "weight_decay"):
             check_setting(name, param_group.get(name, self.defaults[name]))
         super().add_param_group(param_group)
@@ -79,6 +82,8 @@ class MSVR(Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Returns what the closure returns at the present weights."""
+        if self.loss and self.loss.tracking is not self.tracking:
+            raise SettingError("a later MSVR has taken over this loss; give all parameters to one, in groups")
         before: dict[Tensor, Tensor] = {}
         weights: dict[Tensor, Tensor] = {}
         if self.settings.parts.looks_back:
@@ -117,7 +122,7 @@ class MSVR(Optimizer):
     def _gradients_before(self, closure: Callable[[], Any]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """G(w_{t−1}, u_{t−2}), if the estimate needs it; and copies of w_t, for the next step."""
         parameters = [p for group in self.param_groups for p in group["params"]]
-        trained = [p for p in parameters if p.requires_grad]
+        trained = [p for p in parameters if p.requires_grad and not torch.nn.parameter.is_lazy(p)]
         for frozen in (p for p in parameters if not p.requires_grad and p in self.state):
             self.state[frozen].pop("w_before", None)
         self.zero_grad()
@@ -183,7 +188,7 @@ class MSVR(Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         """For `copy.deepcopy`. torch's own keeps only the groups and their state."""
         return super().__getstate__() | {
-            name: getattr(self, name) for name in ("settings", "schedule", "t", "tracking")
+            name: getattr(self, name) for name in ("settings", "schedule", "t", "loss", "tracking")
         }
 
 

@@ -38,6 +38,7 @@ def rehearsal(parameters: Sequence[Tensor]) -> Iterator[None]:
     met: set[nn.Module] = set()
     stilled: list[_BatchNorm] = []
 
+    @torch.compiler.disable  # a compiled model must not trace the hook
     def meet(module: nn.Module, arguments: tuple[Any, ...]) -> Any:
         if module in met:
             return None

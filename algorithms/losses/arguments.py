@@ -14,10 +14,19 @@ SQUASHING = ("SigmoidBackward0", "SoftmaxBackward0")
 
 
 def as_tensor(values: Any, device: torch.device | str = "cpu") -> Tensor:
-    """From a tensor, an array, a list, or a column of a data frame."""
+    """From a tensor, an array, a list, or columns of a data frame."""
     if isinstance(values, Tensor):
         return values.detach().to(device)
-    return torch.asarray(values.__array__().copy() if hasattr(values, "__array__") else values, device=device)
+    if hasattr(values, "__array__"):
+        array = values.__array__()
+        try:  # mixed columns and durations become numbers
+            return torch.asarray(array.copy() if array.dtype.kind in "biuf" else array.astype("float64"), device=device)
+        except (TypeError, ValueError):
+            raise SettingError(f"a loss needs numbers, not values such as {array.flat[0]!r}") from None
+    if len(values) and hasattr(values[0], "__array__"):
+        return torch.stack([as_tensor(item, device) for item in values])
+    tensor = torch.tensor(values, device=device)
+    return torch.tensor(values, dtype=torch.float64, device=device) if tensor.is_floating_point() else tensor
 
 
 def training_labels(labels: Any) -> Tensor:
@@ -49,10 +58,17 @@ def batch_labels(labels: Any, h: Tensor) -> Tensor:
     """Bool, in the shape of the outputs. Its forms are those of `training_labels`."""
     y = as_tensor(labels, h.device)
     if y.numel() == h.numel() and (y.shape == h.shape or 1 in h.shape):
-        return y.reshape(h.shape) > 0
-    if y.numel() != len(h):
+        positive, known = y.reshape(h.shape) > 0, y.dtype == torch.bool or torch.equal(y, y.sign())
+    elif y.numel() == len(h):
+        positive = y.reshape(-1, 1) == torch.arange(h.shape[1], device=h.device)
+        known = bool(positive.any(1).all())
+    else:
         raise SettingError(f"the labels have shape {tuple(y.shape)}, but the output has {tuple(h.shape)}")
-    return y.reshape(-1, 1) == torch.arange(h.shape[1], device=h.device)
+    if not known:
+        raise SettingError(
+            f"labels must be 0 and 1, or classes from 0 on, but this batch has {y.unique().tolist()[:6]}"
+        )
+    return positive
 
 
 def batch_column(name: str, values: Any, h: Tensor) -> Tensor:

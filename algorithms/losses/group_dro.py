@@ -1,5 +1,6 @@
 """Group distributionally robust training as a loss, round any loss of single rows. A block is a group."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,6 +11,9 @@ from ..objectives.group_dro import GroupBatch, GroupDRO
 from ..settings import SettingError
 from .arguments import as_tensor, batch_column
 from .tracked import Estimate, TrackedLoss, outcomes_only
+
+#: The square of exp(40) is near the end of float32.
+STEEPEST = 40
 
 
 class GroupDROLoss(TrackedLoss):
@@ -56,4 +60,14 @@ class GroupDROLoss(TrackedLoss):
             stranger = names[self.groups[blocks] != names][0]
             raise SettingError(f"group {int(stranger)} is not among the training groups that the loss was built from")
         batch = GroupBatch(output, place, place, counts)
-        return Estimate(blocks, self.objective.from_losses(blocks, batch, output.double()))
+        g, dro = self.objective.from_losses(blocks, batch, output.double()), self.objective
+        if (
+            self.tracks
+            and dro.divergence == "kl"
+            and STEEPEST * dro.temperature < (excess := g[:, 0].max().item()) < math.inf
+        ):
+            raise SettingError(
+                f"a group's mean loss lies {excess:.3g} above the level ν, whose exponential at temperature "
+                f"{dro.temperature} would overflow the optimiser; raise temperature, or set divergence to cvar"
+            )
+        return Estimate(blocks, g)

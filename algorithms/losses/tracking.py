@@ -96,7 +96,7 @@ class Tracking:
         if not self.method.looks_back or not loss.requires_grad:
             return loss
         if self.at_weights_before and not self.method.estimate.corrects and process_count() == 1:
-            return loss.detach().requires_grad_()  # only g is needed here, so `backward` has nothing to do
+            return loss.detach().requires_grad_().clone()  # only g is needed here, so `backward` has nothing to do
         loss.register_hook(self._check_backward)
         return loss
 

@@ -1,5 +1,6 @@
 import copy
 
+import pandas as pd
 import pytest
 import torch
 from loops import NAMES, Loop, call, make_loss, make_model
@@ -160,6 +161,9 @@ def test_labels_come_as_people_keep_them():
     )
     assert AUCLoss(hot[:, 0])(h[:, :1], hot[:, 0]) == AUCLoss(hot[:, :1])(h[:, 0], hot[:, :1])
     assert GroupDROLoss([30, 10, 20] * 3)(h[:, 0], 10 * y + 10) == GroupDROLoss(y)(h[:, 0], y)
+    assert AUCLoss(list(hot))(h, y) == AUCLoss(pd.DataFrame(hot.numpy()).astype({0: bool}))(h, y) == AUCLoss(y)(h, y)
+    for times in ([1.7e9 + k for k in range(3)], pd.to_timedelta([1, 2, 3], unit="D")):
+        assert CoxLoss(times, [1, 1, 1]).objective.at_risk.tolist() == [3, 2, 1]
     with pytest.warns(UserWarning, match="raw output"):
         AUCLoss(y)(h.sigmoid(), y)
 
@@ -176,6 +180,11 @@ H = torch.zeros(4, requires_grad=True)
         (lambda: AUCLoss([0, 1], beta=2), "beta must be"),
         (lambda: AUCLoss([0, 1])(H.view(2, 2), [0, 1]), r"must have shape \(rows, 1\)"),
         (lambda: AUCLoss([0, 1])(H, [0, 1]), "labels have shape"),
+        (lambda: AUCLoss([0, 1])(H, [0.05, 0.95, 0.05, 0.95]), "this batch has"),
+        (lambda: AUCLoss([0, 1])(H, [0, 1, -100, 0]), "this batch has"),
+        (lambda: AUCLoss([0, 1, 2])(torch.zeros(2, 3), [0, 3]), "this batch has"),
+        (lambda: AUCLoss(pd.Series(["yes", "no"])), "needs numbers"),
+        (lambda: GroupDROLoss([0, 1])(H + 60, [0, 0, 1, 1]), "raise temperature"),
         (lambda: APLoss([1, 1, 0, 0])(H, [1, 1, 0, 0]), "wrap the dataset in Indexed"),
         (lambda: APLoss([1, 1, 0, 0])(H, [1, 1, 0, 0], [0, 1, 2, 4]), "among the 4 rows"),
         (lambda: APLoss([1, 1, 0, 0])(H, [1, 1, 0, 0], [3, 2, 1, 0]), "labels differ from the training labels"),

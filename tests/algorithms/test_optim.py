@@ -68,7 +68,8 @@ def assert_follows_solver(name, method, **settings):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", NAMES)
 def test_it_follows_the_solver(name, method, order):
-    assert_follows_solver(name, method, order=order)
+    # In the order after, a correction is steady only at a large α.
+    assert_follows_solver(name, method, order=order, alpha=0.3 if order == "before" else 0.9)
 
 
 @pytest.mark.parametrize("rule", ["anneal", "theorem", "stagewise"])
@@ -190,6 +191,24 @@ def test_sox_works_with_a_scaler_and_accumulated_gradients():
     assert loop.loss_fn.batches == 9
 
 
+@pytest.mark.parametrize("method", ["msvr-v1", "msvr-v2"])
+def test_a_compiled_model_trains_as_the_eager_one_does(method):
+    eager, compiled = (Loop("auc", method, [nn.BatchNorm1d(6)]) for _ in range(2))
+    compiled.model.compile(backend="eager")
+    torch.testing.assert_close(compiled.run(range(3)).result(), eager.run(range(3)).result())
+
+
+def test_a_lazy_layer_and_a_loss_that_is_changed_in_place_work():
+    rows, model, loss_fn = make_rows(tasks=1), nn.LazyLinear(1, dtype=torch.float64), AUCLoss(make_rows(tasks=1).y)
+    optimizer = MSVR([*model.parameters(), *loss_fn.parameters()], loss_fn, "msvr-v1", lr=torch.tensor(0.05))
+    for _ in range(50):
+        optimizer.step(lambda: loss_fn(model(rows.x), rows.y).div_(2).backward())
+    assert model.weight[0].argmax() == 0
+    MSVR(loss_fn.parameters(), loss_fn)
+    with pytest.raises(SettingError, match="taken over this loss"):
+        optimizer.step()
+
+
 def stray_backward(loop, index):
     loop.loss(index).backward()
     loop.step(index)
@@ -228,6 +247,8 @@ def test_what_would_be_silently_wrong_is_refused_and_leaves_the_weights(method, 
         (lambda: MSVR(make_model(1).parameters(), AUCLoss([0, 1])), r"\*loss_fn.parameters\(\)"),
         (lambda: MSVR(make_model(1).parameters(), nn.MSELoss()), "not MSELoss"),
         (lambda: MSVR([{"params": make_model(1).parameters(), "beta": 0.5}]), "give beta to MSVR itself"),
+        (lambda: MSVR([{"params": make_model(1).parameters(), "lr": -1}]), "lr must be"),
+        (lambda: MSVR([{"params": make_model(1).parameters(), "betas": (0.9, 0.99)}]), "has no betas"),
         (lambda: Loop("auc").load(Loop("auc", "sox").state()), "saved with method 'sox'"),
     ],
 )

@@ -102,6 +102,12 @@ def test_a_function_of_a_module_is_named_by_it_and_a_survival_metric_gets_the_ti
     assert 1000 < summary["val"] < 1001
 
 
+def test_functions_that_differ_only_in_a_layer_get_different_names():
+    models = [partial(network, activation=nn.LeakyReLU(slope)) for slope in (0.1, 0.5, 0.1)]
+    first, second, again = (read_study({"data": {"name": "digits"}, "model": model}).model.name for model in models)
+    assert first == again != second
+
+
 def test_what_is_no_such_function_is_refused(frame, tmp_path):
     with pytest.raises(InputError, match="a function that builds the Linear"):
         run_here(on(frame, model=nn.Linear(4, 1)), tmp_path)

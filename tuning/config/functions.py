@@ -52,10 +52,12 @@ def module_of(function: Callable[..., Any]) -> str:
     return str(getattr(function.func if isinstance(function, partial) else function, "__module__", MAIN))
 
 
-def _traits(thing: Any, depth: int = 4) -> Any:
+def _traits(thing: Any, depth: int = 6) -> Any:
     """What tells two lambdas or closures apart, and stays the same when a notebook's cell is run again."""
     if isinstance(thing, int | float | str | bytes | None):
         return thing
+    if hasattr(thing, "extra_repr") and not isinstance(thing, type):  # a layer, which prints its settings
+        return repr(thing)
     if isinstance(thing, dict):
         thing = list(thing.items())
     elif isinstance(thing, partial):
@@ -63,7 +65,12 @@ def _traits(thing: Any, depth: int = 4) -> Any:
     elif isinstance(thing, CodeType):
         thing = [thing.co_code, thing.co_names, thing.co_consts]
     elif hasattr(thing, "__code__"):
-        thing = [thing.__code__, thing.__defaults__, [cell.cell_contents for cell in thing.__closure__ or ()]]
+        thing = [
+            thing.__code__,
+            thing.__defaults__,
+            thing.__kwdefaults__,
+            [cell.cell_contents for cell in thing.__closure__ or ()],
+        ]
     if isinstance(thing, list | tuple) and depth:
         return [_traits(item, depth - 1) for item in thing]
     return getattr(thing, "__qualname__", type(thing).__qualname__)
