@@ -11,10 +11,9 @@ from .pack import Pack
 from .points import evaluating
 from .problem import Problem, has_exact_pass, mean_outer, overrides
 
-# The fixed sample that stands in for an exact pass: at most so many blocks, in batches of so many items,
+# The fixed sample that stands in for an exact pass: at most so many blocks,
 # until about so many chunks of rows have gone through the model.
 SAMPLE_BLOCKS = 256
-SAMPLE_ITEMS = 128
 SAMPLE_CHUNKS = 8
 
 
@@ -81,12 +80,12 @@ def _metric(problem: Problem, split: str) -> Tensor:
 
 def _sampled_inner(problem: Problem, blocks: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(0)
-    rounds, rows = [], 0
+    rounds, rows, size = [], 0, problem.items_per_reading
     while rows < SAMPLE_CHUNKS * problem.rows_per_chunk:
         pieces = []
-        for part in blocks.split(start_chunk(problem, 1, SAMPLE_ITEMS)):
-            batch = problem.sample(part, SAMPLE_ITEMS, generator)
+        for part in blocks.split(start_chunk(problem, 1, size)):
+            batch = problem.sample(part, size, generator)
             pieces.append(problem.inner(part, batch))
-            rows += max(SAMPLE_ITEMS, batch_rows(problem, part, batch, SAMPLE_ITEMS))
+            rows += max(size, batch_rows(problem, part, batch, size))
         rounds.append(torch.cat(pieces, -2))
     return torch.stack(rounds).mean(0)

@@ -16,7 +16,7 @@ from .part import Weights
 from .points import Draw, Points
 from .precision import without_tf32
 from .problem import Outer, Problem, saved_buffers
-from .rates import Rates, RateTable
+from .rates import Rates, RateTable, backbone_scale
 from .schedule import Schedule
 from .settings import SHARED, SettingError, Settings
 from .snapshots import Snapshot
@@ -108,7 +108,9 @@ class Pack:
         estimate.move(target, change, self.updater.momentum(rates.alpha))
 
         weights.remember()
-        self.updater.apply(weights.now, estimate.z, target, rates.lr)
+        self.updater.apply(
+            weights.now, estimate.z, target, rates.lr if self._lr_scale is None else rates.lr * self._lr_scale
+        )
 
     def start(self) -> None:
         """Fill u and z from one batch of every block, or from an exact pass. The first step calls this."""
@@ -229,6 +231,7 @@ class Pack:
         """Rebuild all that follows from the list of members."""
         self.updater.set_members([schedule.settings for schedule in self.schedules], self.weights.now)
         self._rates = RateTable(self.schedules)
+        self._lr_scale = backbone_scale(self.schedules, self.points)
         if self.shared.iterate == "random":
             self.random_iterate.plan(self.schedules, self.seed)
         self.points.forget()

@@ -23,6 +23,8 @@ class Problem(nn.Module):
     rows_per_chunk: int = 4096
     #: True if the recorded objective should come from a fixed sample, although an exact pass exists.
     costly_pass: bool = False
+    #: The size of that sample's batches.
+    items_per_reading: int = 128
     #: The name of what `evaluate` returns, and whether "min" or "max" is better.
     metric: str = "objective"
     mode: str = "min"
@@ -41,6 +43,10 @@ class Problem(nn.Module):
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Any:
         """Draw `size` items for each of `blocks`, as any batch object. The generator is on the CPU."""
         raise NotImplementedError(f"{type(self).__name__} needs sample(blocks, size, generator)")
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        """Those whose step size the setting `backbone_lr_scale` multiplies."""
+        return []
 
     def prefetch(self, batch: Any) -> None:
         """Begin to load a batch that a later step will use. Called only if `steps_ahead` is set."""

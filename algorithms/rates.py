@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .points import Points
 from .problem import upload
 from .schedule import Schedule
 from .settings import Settings
@@ -50,6 +51,17 @@ class RateTable:
         if first != self._first:
             self._first, self._rates = first, _window(self._schedules, first, w, u)
         return self._rates[t - first]
+
+
+def backbone_scale(schedules: Sequence[Schedule], points: Points) -> Tensor | None:
+    """What η is multiplied by for each weight: (members, weights). None if that is 1 for all."""
+    scales = [schedule.settings.backbone_lr_scale for schedule in schedules]
+    if set(scales) <= {1}:
+        return None
+    backbone, slow = set(points.problem.backbone_parameters()), points.parameters[0].new_tensor(scales)[:, None]
+    return torch.cat(
+        [(slow if p in backbone else torch.ones_like(slow)).expand(-1, p.numel()) for p in points.parameters], 1
+    )
 
 
 def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> list[Rates]:

@@ -51,6 +51,7 @@ class Rows(nn.Module):
             if tensor is not None and len(tensor) != len(x):
                 raise SettingError(f"{name} has {len(tensor)} rows, but x has {len(x)}")
         self.source = None if isinstance(x, Tensor) else x
+        self.loads_ahead = self.source is not None and not getattr(x, "random", False)
         scaling = {"mean": mean, "std": std}
         channels = {name: torch.tensor(v).view(-1, 1, 1) if v else None for name, v in scaling.items()}
         for name, tensor in {"x": x if isinstance(x, Tensor) else _no_rows(x), **outcomes, **channels}.items():
@@ -67,7 +68,8 @@ class Rows(nn.Module):
         """The inputs of these rows for a batch. Those of a source are not loaded yet."""
         if self.source is not None:
             indices = list(range(len(self))[index]) if isinstance(index, slice) else index.tolist()
-            return Pending(self.source, indices, self._from_source)
+            pending = Pending(self.source, indices, self._from_source)
+            return pending if self.loads_ahead else pending.inputs
         # A slice is copied too: how a matrix product rounds can depend on where in memory its input begins.
         return self._standardised(self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index))
 

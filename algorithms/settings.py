@@ -50,7 +50,7 @@ COUNT = Bounds(1, closed=True, whole=True)
 BOUNDS = {
     **dict.fromkeys(("lr", "clip", "offset", "gap", "first_gap", "mu", "distance", "constant"), Bounds()),
     **dict.fromkeys(("alpha", "beta"), Bounds(high=1)),
-    **dict.fromkeys(("gamma", "gamma_scale", "weight_decay"), Bounds(closed=True)),
+    **dict.fromkeys(("gamma", "gamma_scale", "weight_decay", "backbone_lr_scale"), Bounds(closed=True)),
     **dict.fromkeys(("blocks_per_step", "samples_per_block"), Bounds(1, MAX_BATCH, closed=True, whole=True)),
     **dict.fromkeys(("snapshot_every", "samples", "steps"), COUNT),
     **dict.fromkeys(("shrink", "growth"), Bounds(1, 100, closed=True)),
@@ -165,6 +165,7 @@ class Settings(_Checked):
     beta_b: float = 0.0
     beta_c: float = 0.0
     warmup: float = 0.0
+    backbone_lr_scale: float = 1.0
     # These two default to the problem's own choice.
     order: str | None = None
     start: str | None = None

@@ -20,7 +20,11 @@ class Source(Protocol):
     def __len__(self) -> int: ...
 
     def fetch(self, indices: list[int]) -> Any:
-        """These rows, as an array, a tensor or a dict of them. It runs in a thread, so it must not draw at random."""
+        """These rows, as an array, a tensor or a dict of them. It runs in a thread beside the step.
+
+        A source that draws at random must say so, with an attribute `random = True`, and draw from torch's global
+        stream. It then loads within the step, whose seed makes that repeatable.
+        """
 
 
 def each_tensor(function: Callable[[Any], Tensor], inputs: Any) -> ModelInput:

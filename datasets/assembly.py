@@ -1,36 +1,46 @@
 """The last step of every source: features, outcomes and split rows to a Dataset."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from msvr.datasets.dataset import Dataset, Split
+from msvr.datasets.dataset import Dataset, LazyRows, Split
 from msvr.datasets.pixels import channel_statistics
 from msvr.datasets.splitting import Outcomes
 
 
+def narrowed(fingerprint: str, rows: np.ndarray) -> str:
+    """The fingerprint of some rows of a source."""
+    return hashlib.sha256(fingerprint.encode() + rows.astype(np.int64).tobytes()).hexdigest()
+
+
 def assemble(
-    features: list[np.ndarray],
+    features: Sequence[np.ndarray | LazyRows],
     outcomes: Outcomes,
     splits: list[np.ndarray],
     preprocessing: dict[str, Any],
     notes: list[str],
 ) -> Dataset:
+    """Features whose `preprocessing` names no kind are arrays of images."""
     digest = hashlib.sha256()
     parts = []
     for x, rows in zip(features, splits, strict=True):
-        arrays = {"x": np.ascontiguousarray(x)}
+        arrays = {"x": np.ascontiguousarray(x)} if isinstance(x, np.ndarray) else {}
+        if not isinstance(x, np.ndarray):
+            digest.update(x.fingerprint.encode())
         for key in ("y", "time", "event", "group"):
             if (values := getattr(outcomes, key)) is not None:
                 arrays[key] = np.ascontiguousarray(values[rows])
         for key, array in arrays.items():
             digest.update(f"{key} {array.dtype} {array.shape}".encode())
             digest.update(array.data)
-        parts.append(Split(**arrays))
+        parts.append(Split(arrays.pop("x", x), **arrays))
     train, val, test = parts
-    mean, std = channel_statistics(train.x) if train.x.ndim == 4 else (None, None)
-    if train.x.ndim == 4:
+    pixels = "kind" not in preprocessing
+    mean, std = channel_statistics(train.x) if pixels else (None, None)
+    if pixels:
         preprocessing = {
             "kind": "images",
             "shape": list(train.x.shape[1:]),

@@ -1,16 +1,30 @@
 """What every reader returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+
+
+class LazyRows(Protocol):
+    """Inputs that are loaded as they are needed: image files, texts, or a user's dataset."""
+
+    fingerprint: str
+
+    def __len__(self) -> int: ...
+
+    def fetch(self, indices: list[int]) -> Any: ...
+
+    def take(self, rows: np.ndarray) -> "LazyRows":
+        """Only these rows, in this order."""
 
 
 @dataclass(frozen=True)
 class Split:
     """The rows of one split. Training rows are in a seeded random order."""
 
-    x: np.ndarray  # (rows, features) float32, or (rows, channels, height, width) uint8 or float32
+    #: (rows, features) float32; (rows, channels, height, width) uint8 or float32; a raw array; or LazyRows.
+    x: Any
     y: np.ndarray | None = None  # (rows, tasks) bool
     time: np.ndarray | None = None  # (rows,) float64
     event: np.ndarray | None = None  # (rows,) bool

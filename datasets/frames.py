@@ -10,11 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from msvr.datasets.spec import DataError, listing
+from msvr.datasets.spec import Column, DataError, listing
 
 
-def as_parquet(frame: Any, name: str) -> bytes:
-    """From pandas, without the index, or from any frame that speaks Arrow. `name` is for messages."""
+def as_parquet(frame: Any, name: str, images: Column | None = None) -> bytes:
+    """From pandas, without the index, or from any frame that speaks Arrow. `name` is for messages.
+
+    The paths in the column `images` start at the working directory, and are saved absolute.
+    """
     if isinstance(frame, pd.DataFrame):
         table = pa.table([_column(values) for _, values in frame.items()], names=[str(each) for each in frame.columns])
     elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
@@ -23,6 +26,10 @@ def as_parquet(frame: Any, name: str) -> bytes:
         raise DataError(f"{name} must be a data frame, not a {type(frame).__name__}; a file goes under data.path")
     if twice := {each for each in table.column_names if len(table.schema.get_all_field_indices(each)) > 1}:
         raise DataError(f"{name} has several columns named {listing(sorted(twice))}; rename them")
+    for place, column in enumerate(table.column_names):
+        if images in (column, place, place - table.num_columns):
+            paths = [cell and str(Path(cell).absolute()) for cell in table[place].cast(pa.string()).to_pylist()]
+            table = table.set_column(place, column, pa.array(paths, pa.string()))
     file = pa.BufferOutputStream()
     pq.write_table(table, file)
     return bytes(file.getvalue())
@@ -36,10 +43,10 @@ def _column(values: pd.Series) -> pa.Array:
 
 
 @contextmanager
-def as_file(frame: Any, name: str) -> Iterator[Path]:
+def as_file(frame: Any, name: str, images: Column | None = None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.parquet"
-        path.write_bytes(as_parquet(frame, name))
+        path.write_bytes(as_parquet(frame, name, images))
         try:
             yield path
         except DataError as error:

@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 
 from msvr.datasets.dataset import Dataset
@@ -19,7 +18,7 @@ def load_dataset(config: DataConfig) -> Dataset:
     if config.table is not None:
         from msvr.datasets.frames import as_file
 
-        with as_file(config.table, "data.table") as path:
+        with as_file(config.table, "data.table", config.image) as path:
             return load_dataset(config.model_copy(update={"table": None, "path": path}))
     if config.path is not None:
         from msvr.datasets.tabular.training_rows import load_files
@@ -28,6 +27,8 @@ def load_dataset(config: DataConfig) -> Dataset:
             return load_files(config.path, config)
         except MemoryError:
             raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
+    if config.dataset is not None:
+        raise DataError("data.dataset runs your code, which needs torch; load it with msvr.tuning.build_problem")
     if config.name is None or config.name == "planted":
         raise DataError("planted data has no rows to load: it is a Problem of its own")
     from msvr.datasets.images.named_sets import load_digits, load_image_set
@@ -35,8 +36,9 @@ def load_dataset(config: DataConfig) -> Dataset:
     return load_digits(config) if config.name == "digits" else load_image_set(config.name, config)
 
 
-def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> np.ndarray:
+def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> Any:
     """One row of features for each data row of a file or a data frame, in order, by a Dataset's `preprocessing`.
+    For a model of image files or texts, they are `LazyRows`.
 
     `options` holds keys of `Dialect`, such as `encoding` or `decimal`, for a file that needs them.
     """
@@ -51,6 +53,7 @@ def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, A
     if not isinstance(path, str | PathLike):
         from msvr.datasets.frames import as_file
 
-        with as_file(path, "the table") as file:
+        images = preprocessing["column"] if preprocessing["kind"] == "image files" else None
+        with as_file(path, "the table", images) as file:
             return read_new_rows(file, preprocessing, options or {})
     return read_new_rows(Path(path), preprocessing, options or {})

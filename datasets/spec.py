@@ -9,11 +9,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, field_validator, model_validator
 
 Column = str | StrictInt
-Format = Literal["csv", "parquet", "arff", "libsvm", "npz"]
+Format = Literal["csv", "parquet", "arff", "libsvm", "npz", "jsonl"]
 PATH_KEYS = ("root", "path", "val_path", "test_path", "labels_path")
 IMAGE_SETS = ("mnist", "fashion-mnist", "kmnist", "usps", "cifar-10", "cifar-100", "svhn", "stl-10")
 NAMES = ("digits", "planted", *IMAGE_SETS)
-LIMITS = {"rows": 100_000_000, "columns": 100_000, "tasks": 10_000, "categories": 10_000, "cells": 4_000_000_000}
+LIMITS = {
+    "rows": 100_000_000,
+    "columns": 100_000,
+    "tasks": 10_000,
+    "categories": 10_000,
+    "cells": 4_000_000_000,
+    "pixels": 89_000_000,
+}
 
 _SUFFIXES: dict[str, Format] = {
     ".parquet": "parquet",
@@ -23,11 +30,25 @@ _SUFFIXES: dict[str, Format] = {
     ".svm": "libsvm",
     ".svmlight": "libsvm",
     ".npz": "npz",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
 }
 _PLANTED_KEYS = {"blocks", "items", "dim"}
 _SPLIT_KEYS = {"val_fraction", "test_fraction", "max_rows"}
 _ARRAY_KEYS = {"path", "val_path", "test_path", "format", "positive", *_SPLIT_KEYS}
-_COLUMN_KEYS = {"labels", "labels_path", "time", "event", "group", "drop", "keep", "categorical"}
+_COLUMN_KEYS = {
+    "labels",
+    "labels_path",
+    "time",
+    "event",
+    "group",
+    "drop",
+    "keep",
+    "categorical",
+    "image",
+    "text",
+    "size",
+}
 _TABLE_KEYS = {"missing", "case_sensitive", *_COLUMN_KEYS, *_ARRAY_KEYS}
 
 
@@ -109,8 +130,9 @@ class DataConfig(Dialect):
 
     name: str | None = Field(default=None, description="A built-in set: digits, planted or an image set.")
     root: Path | None = Field(default=None, description="The folder with an image set's files; default: download.")
-    path: Path | None = Field(default=None, description="A table or an .npz file.")
+    path: Path | None = Field(default=None, description="A table, an .npz file or a folder of images.")
     table: Any = Field(default=None, exclude=True, repr=False, description="From Python: a data frame.")
+    dataset: str | None = Field(default=None, description="my_module:function, for a torch or Hugging Face dataset.")
     val_path: Path | None = Field(default=None, description="The validation rows; default: held out from path.")
     test_path: Path | None = Field(default=None, description="The test rows; default: held out from path.")
 
@@ -120,6 +142,12 @@ class DataConfig(Dialect):
     time: Column | None = Field(default=None, description="Survival data: the time of the event or of censoring.")
     event: Column | None = Field(default=None, description="Survival data: 1 for an event, 0 for a censored row.")
     group: Column | None = Field(default=None, description="The column with each row's group. It is not a feature.")
+    image: Column | None = Field(default=None, description="The column with the paths of images, which are the input.")
+    text: Column | None = Field(default=None, description="The column with the text that is the input.")
+    size: int | None = Field(default=None, ge=4, le=4096, description="The side of the images that the model gets.")
+    numbers: Literal["standard", "raw"] | None = Field(
+        default=None, description="raw keeps an array's dtype and shape."
+    )
     drop: Columns = Field(default=[], description="Columns that are not features.")
     keep: Columns = Field(default=[], description="Columns that are features though they look like ids or labels.")
     categorical: Columns = Field(default=[], description="Columns of categories, even if they look like numbers.")
@@ -148,14 +176,16 @@ class DataConfig(Dialect):
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:
-        if sum(source is not None for source in (self.name, self.path, self.table)) != 1:
-            raise ValueError("give either name or path, or from Python a table")
+        if sum(source is not None for source in (self.name, self.path, self.dataset, self.table)) != 1:
+            raise ValueError("give either name or path; or a dataset, or from Python a table")
         fields = {key: field for key, field in type(self).model_fields.items() if key != "table"}
         given = {key for key, field in fields.items() if getattr(self, key) != field.default}
         source, allowed = self._source()
         if stray := sorted(given - allowed - {"name", "split_seed"}):
             raise ValueError(f"{', '.join(stray)} cannot be used with {source}")
         for one, other in [
+            ("image", "text"),
+            ("size", "text"),
             ("labels", "labels_path"),
             ("labels", "time"),
             ("labels_path", "time"),
@@ -164,6 +194,8 @@ class DataConfig(Dialect):
         ]:
             if {one, other} <= given:
                 raise ValueError(f"give either {one} or {other}")
+        if self.dataset is not None and ":" not in self.dataset:
+            raise ValueError(f"dataset names a function of yours, as my_module:function, not {self.dataset!r}")
         if (self.time is None) != (self.event is None):
             raise ValueError("survival data needs both time and event")
         if (self.val_fraction or 0) + (self.test_fraction or 0) >= 1:
@@ -178,13 +210,31 @@ class DataConfig(Dialect):
         if self.name == "planted":
             return self.name, _PLANTED_KEYS
         if self.name is not None:
-            return self.name, _SPLIT_KEYS if self.name == "digits" else {"root", "val_fraction", "max_rows"}
+            return self.name, {
+                "size",
+                *(_SPLIT_KEYS if self.name == "digits" else ("root", "val_fraction", "max_rows")),
+            }
+        if self.dataset is not None:
+            return "a dataset", {
+                "dataset",
+                "labels",
+                "positive",
+                "time",
+                "event",
+                "group",
+                "image",
+                "text",
+                "size",
+                *_SPLIT_KEYS,
+            }
         keys = {
             "csv": _TABLE_KEYS | {"header", "delimiter", "decimal", "thousands", "skip_rows", "encoding"},
             "parquet": _TABLE_KEYS | {"decimal", "thousands"},
             "arff": _TABLE_KEYS | {"encoding"},
+            "jsonl": _TABLE_KEYS | {"encoding"},
             "libsvm": _TABLE_KEYS,
-            "npz": _ARRAY_KEYS | {"channels", "case_sensitive", "drop", "keep", "categorical", "missing"},
+            "npz": _ARRAY_KEYS
+            | {"channels", "size", "numbers", "case_sensitive", "drop", "keep", "categorical", "missing"},
         }
         formats = [self.format or format_of(path) for path in (self.path, self.val_path, self.test_path) if path]
         if self.table is not None:

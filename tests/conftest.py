@@ -5,6 +5,7 @@ import pytest
 
 # Test files run side by side, one to a core. Threads that spin while they wait would slow them all many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"  # scripts/test has downloaded the models
 
 
 def pytest_collection_modifyitems(items):
@@ -19,3 +20,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def published():
+    """The folder of a published model."""
+    from models import folder_of
+
+    return lambda name: Path(folder_of(name) or pytest.skip(f"{name} is not downloaded; scripts/test does that"))

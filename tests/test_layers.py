@@ -29,9 +29,9 @@ LAYERS = {
     ],
     "datasets": [
         ("spec", "dataset"),
-        ("files", "splitting", "pixels", "frames"),
+        ("files", "splitting", "pixels", "frames", "raw"),
         ("formats", "assembly"),
-        ("images",),
+        ("images", "text"),
         ("tabular",),
         ("load",),
     ],

@@ -181,7 +181,7 @@ def report(
 @app.command()
 def predict(
     results: Annotated[str, Argument(metavar="DIR", help="The folder or URI of a study, or the folder of a run.")],
-    table: Annotated[Path, Argument(help="The rows to score.")],
+    table: Annotated[Path, Argument(help="The rows to score: a table, or a folder of images.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A .csv or .parquet file. Default: CSV on standard output.")
     ] = None,

@@ -44,7 +44,9 @@ class MSVRTrainable(Trainable):
         if run.data and run.data.table is not None:
             self.begin({0: run}, Inputs(run))
             return
-        source = RunConfig.model_validate({"data": run.data, "problem": run.problem, "budget": {"samples": 1}})
+        source = RunConfig.model_validate(
+            {"data": run.data, "problem": run.problem, "imports": run.imports, "budget": {"samples": 1}}
+        )
         self.begin({0: run}, _inputs(source.model_dump_json()))
 
     def check(self, run: RunConfig) -> None:

@@ -13,12 +13,17 @@ _FLAG = (False, True)
 _STEM: Option = ("auto", ("auto", "small", "standard"))
 
 #: Options of every model, a user's own included.
-COMMON: dict[str, Option] = {"weights": (None, None), "freeze": ([], None), "augment": (False, _FLAG)}
+COMMON: dict[str, Option] = {
+    "weights": (None, None),
+    "freeze": ([], None),
+    "augment": (False, _FLAG),
+    "head_only": (False, _FLAG),
+}
 
 
 @dataclass(frozen=True)
 class ModelEntry:
-    #: A function of (input shape, outputs, **options).
+    #: A function of (input shape, outputs, **options). Only `pretrained` needs files, and is built by its caller.
     home: str
     options: Mapping[str, Option]
 
@@ -30,6 +35,8 @@ MODELS = {
     "resnet18": ModelEntry("resnet:resnet18", {"width": (64, WIDTH), "stem": _STEM}),
     "resnet34": ModelEntry("resnet:resnet34", {"width": (64, WIDTH), "stem": _STEM}),
     "densenet121": ModelEntry("densenet:densenet121", {"growth": (32, WIDTH), "stem": _STEM}),
+    "bag-of-words": ModelEntry("words:bag_of_words", {"width": (64, WIDTH), "dropout": _DROPOUT}),
+    "pretrained": ModelEntry("encoder:Encoder", {"id": (None, None), "max_length": (None, None)}),
 }
 
 
@@ -51,4 +58,9 @@ def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         raise SettingError(f"freeze takes patterns of parameter names, such as 'layer1.*', not {options['freeze']}")
     if not isinstance(options["weights"], str | None):
         raise SettingError(f"weights takes the path of a file, not {options['weights']!r}")
+    if name == "pretrained":
+        if not isinstance(options["id"], str):
+            raise SettingError("pretrained needs an id: a model's name on the Hugging Face hub, or its folder")
+        if options["max_length"] is not None:
+            Bounds(4, 100_000, closed=True, whole=True).check("max_length", options["max_length"])
     return options

@@ -1,18 +1,46 @@
 """Starting from saved weights, and freezing some of them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..settings import SettingError
+from .heads import head_name
+
+#: Where training tools put the state dict in a checkpoint.
+WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network")
+
+
+def state_dict_in(saved: Any) -> dict[str, Tensor] | None:
+    """The tensors of a state dict, or of the one in a checkpoint."""
+    if not isinstance(saved, Mapping) or not saved:
+        return None
+    if all(isinstance(value, Tensor) for value in saved.values()):
+        return dict(saved)
+    return next(filter(None, (state_dict_in(saved.get(key)) for key in WRAPPERS)), None)
+
+
+def _renamed(saved: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Without the prefix of a wrapper, such as `module.`, and with today's names for torchvision's old DenseNet."""
+    first = next(iter(own))
+    if first not in saved:
+        prefixes = [name.removesuffix(first) for name in saved if name.endswith(f".{first}")]
+        prefix = max(prefixes, key=lambda each: sum(each + name in saved for name in own), default="")
+        saved = {name.removeprefix(prefix): tensor for name, tensor in saved.items() if name.startswith(prefix)}
+    old = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])\.")
+    return {name if name in own else old.sub(r"\1\2.", name): tensor for name, tensor in saved.items()}
 
 
 def load_weights(model: nn.Module, saved: Mapping[str, Tensor]) -> list[str]:
     """Load a state dict. Only the last layer may differ, and then starts afresh; returns its names if so."""
-    own = model.state_dict()
-    head = next(reversed(dict(model.named_parameters()))).rpartition(".")[0]
+    own, head = model.state_dict(), head_name(model)
+    saved, first = _renamed(saved, own), next(iter(own))
+    if first in saved and saved[first].dim() == own[first].dim() == 4 and own[first].shape[1] == 1:
+        saved[first] = saved[first].sum(1, keepdim=True)  # colour weights on grey images, as if all channels were equal
     unfit = [
         name
         for name, tensor in own.items()

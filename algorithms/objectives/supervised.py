@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .. import metrics
 from ..metrics import OwnMetric
+from ..models.heads import head_name
 from ..outputs import scores_in
 from ..points import evaluating
 from ..problem import Problem, add_piece, upload
@@ -34,7 +35,9 @@ def convolves(model: nn.Module) -> bool:
 
 def rows_per_chunk(model: nn.Module, rows: Rows) -> int:
     """How many rows go through the model at once: for a convolutional one, as many pixels as 256 images of 32²."""
-    most = Problem.rows_per_chunk
+    most: int = getattr(model, "rows_per_chunk", Problem.rows_per_chunk)
+    if rows.source is not None:  # as many as fill 32 MB
+        most = min(most, max(8, 2**23 // rows.x.shape[1:].numel()))
     return min(most, max(32, 2**18 // rows.x.shape[2:].numel())) if convolves(model) else most
 
 
@@ -52,6 +55,8 @@ class Supervised(Problem):
     #: The outcomes that the objective needs from the rows.
     needs: tuple[str, ...] = ("y",)
     mode = "max"
+    #: What is trained of a pretrained network, "whole" or its "head". A search then has other defaults.
+    pretrained: str | None = None
 
     def __init__(
         self,
@@ -84,7 +89,9 @@ class Supervised(Problem):
         self.rows_per_chunk = rows_per_chunk(model, train)
         self.costly_pass = len(train) > COSTLY_CHUNKS * self.rows_per_chunk
         self.members_per_pass = max(1, ACTIVATIONS // (len(train) * max(self.tasks, getattr(model, "width", 1))))
-        self.steps_ahead = 0 if train.source is None else STEPS_AHEAD
+        if train.source is not None:
+            self.items_per_reading = min(self.items_per_reading, self.rows_per_chunk)
+        self.steps_ahead = STEPS_AHEAD if train.loads_ahead else 0
 
     @property
     def device(self) -> torch.device:
@@ -93,6 +100,10 @@ class Supervised(Problem):
     def draw(self, counts: Tensor, size: int, generator: torch.Generator) -> Tensor:
         """For each count, `size` numbers drawn evenly from those below it: (len(counts), size)."""
         return upload(torch.randint(2**62, (len(counts), size), generator=generator), self.device) % counts[:, None]
+
+    def backbone_parameters(self) -> list[nn.Parameter]:
+        head = set(self.model.get_submodule(head_name(self.model)).parameters(recurse=False))
+        return [parameter for parameter in self.model.parameters() if parameter not in head]
 
     def prefetch(self, batch: Any) -> None:
         if isinstance(batch.x, Pending):

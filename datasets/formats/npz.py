@@ -15,19 +15,22 @@ _ENDINGS = {"train": ("", "_train"), "val": ("_val", "_valid"), "test": ("_test"
 
 
 class ArrayTable(TableFile):
-    """The arrays of one split. A matrix `x` gives columns 0, 1, …; images are kept apart, in `images`."""
+    """The arrays of one split. A matrix `x` gives columns 0, 1, …; images and a `raw` x are kept apart."""
 
     named = False
 
-    def __init__(self, path: Path, dialect: Dialect, arrays: dict[str, np.ndarray], ending: str) -> None:
+    def __init__(self, path: Path, dialect: Dialect, arrays: dict[str, np.ndarray], ending: str, raw: bool) -> None:
         super().__init__(path, dialect)
         x = arrays[f"x{ending}"]
-        if x.ndim not in (2, 3, 4) or x.dtype.kind not in "biuf" or not x.size:
+        if not (x.ndim in (2, 3, 4) or (raw and x.ndim)) or x.dtype.kind not in "biuf" or not x.size:
             raise DataError(f"{path}: x{ending} is {x.dtype} {x.shape}; save a matrix or images of numbers")
         self.most_rows = len(x)
-        self.images = channels_first(x, path, dialect.channels) if x.ndim > 2 else None
-        self.check_size(len(x), x.shape[1])
-        self.columns = {str(i): column for i, column in enumerate(x.T)} if x.ndim == 2 else {}
+        self.images = channels_first(x, path, dialect.channels) if x.ndim > 2 and not raw else None
+        self.raw = x if raw else None
+        self.check_size(len(x), 1 if raw else x.shape[1])
+        self.columns = {str(i): column for i, column in enumerate(x.T)} if x.ndim == 2 and not raw else {}
+        if self.images is not None and x.ndim == 3 and x.dtype.kind == "f" and x.shape[1] != x.shape[2]:
+            self.notes.append(f"x of shape {x.shape} is taken for grey images; for sequences, set data.numbers to raw")
         self.classes = [str(name) for name in arrays["classes"].ravel().astype(str)] if "classes" in arrays else []
         for key in ("y", "time", "event", "group"):
             if (values := arrays.get(key + ending)) is None:
@@ -49,7 +52,7 @@ class ArrayTable(TableFile):
             yield [pa.array(column.astype(str if column.dtype.kind in "US" else float)) for column in columns]
 
 
-def read_npz(path: Path, dialect: Dialect) -> dict[str, ArrayTable]:
+def read_npz(path: Path, dialect: Dialect, *, raw: bool = False) -> dict[str, ArrayTable]:
     """The splits that the file holds, by name."""
     with reading(path, "an .npz file without pickled objects", NotImplementedError), path.open("rb") as stream:
         file = np.lib.npyio.NpzFile(stream, allow_pickle=False)
@@ -60,4 +63,4 @@ def read_npz(path: Path, dialect: Dialect) -> dict[str, ArrayTable]:
             raise DataError(
                 f"{path} holds {listing(file)}; save either x and y, or x_train, y_train, x_test and y_test"
             )
-        return {split: ArrayTable(path, dialect, arrays, ending) for split, ending in endings}
+        return {split: ArrayTable(path, dialect, arrays, ending, raw) for split, ending in endings}

@@ -7,10 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from msvr.datasets.files import reading
-from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import DataError, Dialect
-
-_OPAQUE = ("binary", "large_binary", "fixed_size_binary", "extension")
+from msvr.datasets.formats.table import TableFile, check_plain
+from msvr.datasets.spec import Dialect
 
 
 class ParquetTable(TableFile):
@@ -26,9 +24,7 @@ class ParquetTable(TableFile):
 
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
         names = [self.names[position] for position in positions]
-        for field in map(self.schema.field, positions):
-            if pa.types.is_nested(field.type) or str(field.type).startswith(_OPAQUE):
-                raise DataError(f"{self.path}: column {field.name!r} holds {field.type}; list it in data.drop")
+        check_plain(self.path, map(self.schema.field, positions))
         # Buffered reads keep a page of each column in memory, where the default keeps a whole row group.
         with (
             reading(self.path, "a Parquet file", pa.ArrowException),

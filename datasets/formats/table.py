@@ -4,7 +4,7 @@ import difflib
 import fnmatch
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,13 @@ from msvr.datasets.formats.cells import Notation, name_key
 from msvr.datasets.spec import Column, DataError, Dialect, check_limit, listing
 
 BATCH_CELLS = 1 << 21
+_OPAQUE = ("binary", "large_binary", "fixed_size_binary", "extension")
+
+
+def check_plain(path: Path, fields: Iterable[pa.Field]) -> None:
+    for field in fields:
+        if pa.types.is_nested(field.type) or str(field.type).startswith(_OPAQUE):
+            raise DataError(f"{path}: column {field.name!r} holds {field.type}; list it in data.drop")
 
 
 class TableFile(ABC):
@@ -73,6 +80,19 @@ class TableFile(ABC):
     def select(self, key: str, columns: Sequence[Column]) -> list[str]:
         """The names of the columns that a key of the config picks by name, position or pattern."""
         return list(dict.fromkeys(name for column in columns for name in self._select(key, column)))
+
+    def select_one(self, key: str, column: Column) -> str:
+        names = self.select(key, [column])
+        if len(names) > 1:
+            raise DataError(f"data.{key} must be one column, but it matches {listing(names)}")
+        return names[0]
+
+    def strings(self, name: str) -> pa.Array:
+        """A column's cells as they are written. A missing one is empty."""
+        chunks = [cells.cast(pa.large_string()) for (cells,) in self.batches(self.locate([name]))]
+        if not sum(map(len, chunks)):
+            raise DataError(f"{self.path} has no rows")
+        return pa.concat_arrays(chunks).fill_null("")
 
     def _select(self, key: str, column: Column) -> list[str]:
         if isinstance(column, int):

@@ -1,1 +1,1 @@
-"""The published image sets: their catalogue, downloads and file layouts."""
+"""Images: the published sets, and a user's own files."""

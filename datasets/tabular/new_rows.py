@@ -8,13 +8,19 @@ import numpy as np
 from msvr.datasets.formats.delimited import DelimitedTable
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
+from msvr.datasets.images.folders import is_image
 from msvr.datasets.spec import DataError, Dialect, format_of, listing
 from msvr.datasets.tabular import features
 from msvr.datasets.tabular.columns import ColumnReader
-from msvr.datasets.tabular.training_rows import open_tables
+from msvr.datasets.tabular.opening import open_tables
+from msvr.datasets.tabular.whole_inputs import new_images, new_whole_inputs
 
 
-def read_new_rows(path: Path, preprocessing: dict[str, Any], options: dict[str, Any]) -> np.ndarray:
+def read_new_rows(path: Path, preprocessing: dict[str, Any], options: dict[str, Any]) -> Any:
+    if path.is_dir() or is_image(path):
+        if preprocessing["kind"] != "image files":
+            raise DataError(f"{path} is a folder or an image, but the model was not trained on image files")
+        return new_images(path)
     trained = preprocessing.get("dialect", {})
     shared = {key: trained[key] for key in ("header", "missing") if key in trained}
     if format_of(path) == "csv" and trained.get("format") == "libsvm" and path.suffix.lower() not in (".csv", ".tsv"):
@@ -34,11 +40,13 @@ def read_new_rows(path: Path, preprocessing: dict[str, Any], options: dict[str, 
             raise (second if isinstance(error.__cause__, UnicodeError) else error) from None
 
 
-def _read(path: Path, dialect: Dialect, preprocessing: dict[str, Any]) -> np.ndarray:
-    tables = open_tables(path, dialect)
+def _read(path: Path, dialect: Dialect, preprocessing: dict[str, Any]) -> Any:
+    tables = open_tables(path, dialect, raw=preprocessing["kind"] == "arrays")
     if len(tables) > 1:
         raise DataError(f"{path} holds the splits {listing(tables)}; save the rows to score as x")
     (table,) = tables.values()
+    if preprocessing["kind"] in ("arrays", "text", "image files"):
+        return new_whole_inputs(table, preprocessing)
     thousands = preprocessing.get("dialect", {}).get("thousands")
     if isinstance(table, DelimitedTable) and table.points_unclear and thousands == ".":
         raise DataError(f"{path}: its points may be decimal marks or stand between thousands; set data.decimal")

@@ -35,10 +35,7 @@ class Roles:
     @classmethod
     def of(cls, table: TableFile, config: DataConfig) -> Self:
         def one(key: str, column: Column | None) -> str | None:
-            names = [] if column is None else table.select(key, [column])
-            if len(names) > 1:
-                raise DataError(f"data.{key} must be one column, but it matches {listing(names)}")
-            return names[0] if names else None
+            return None if column is None else table.select_one(key, column)
 
         if config.labels_path:
             labels = sorted(table.select("labels_path", _mulan_labels(config.labels_path)), key=table.names.index)

@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
+from msvr.datasets.images.folders import is_image
 from msvr.datasets.spec import DataError, listing
 from msvr.datasets.splitting import Outcomes
 from msvr.datasets.tabular.columns import Categories, Values
@@ -13,6 +15,10 @@ from msvr.datasets.tabular.outcomes import Roles
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|idx|row|no|nr|#)$)|[a-z]I[Dd]$")
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_WAY_IN = {
+    "an id or free text": "data.text trains on such a text, and data.keep overrides this",
+    "paths of images": "data.image trains on those images",
+}
 
 
 def useless_columns(
@@ -32,7 +38,7 @@ def useless_columns(
             elif column.holds_dates():
                 reason = "dates"
             elif filled >= 10 and len(column[rows].present()) > 0.9 * filled:
-                reason = "an id or free text"
+                reason = _many_values(column)
         elif np.isnan(column[rows[:100]]).all() and np.isnan(column[rows]).all():
             reason = "no values"
         elif _INDEX_NAME.fullmatch(name) or _ID_NAME.search(name):
@@ -47,8 +53,15 @@ def useless_columns(
     for reason, names in left_out.items():
         # A delimiter at the end of each line makes a column with no name and no values.
         if told := [name for name in names if reason != "no values" or not _INDEX_NAME.fullmatch(name)]:
-            notes.append(f"left out of the features for holding {reason}: {listing(told)}; data.keep overrides this")
+            way_in = _WAY_IN.get(reason, "data.keep overrides this")
+            notes.append(f"left out of the features for holding {reason}: {listing(told)}; {way_in}")
     return {name for names in left_out.values() for name in names}, notes
+
+
+def _many_values(column: Categories) -> str:
+    sample = column.shown[:: max(1, len(column.shown) // 200)]
+    paths = sum(is_image(Path(value)) for value in sample)
+    return "paths of images" if 2 * paths > len(sample) else "an id or free text"
 
 
 def _distinct_whole_numbers(values: np.ndarray) -> bool:

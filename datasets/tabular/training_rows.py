@@ -8,36 +8,32 @@ import numpy as np
 
 from msvr.datasets.assembly import assemble
 from msvr.datasets.dataset import Dataset
-from msvr.datasets.formats.arff import ArffTable
-from msvr.datasets.formats.delimited import DelimitedTable
-from msvr.datasets.formats.npz import ArrayTable, read_npz
-from msvr.datasets.formats.parquet import ParquetTable
+from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import DataConfig, DataError, Dialect, format_of, listing
+from msvr.datasets.spec import DataConfig, DataError, Dialect, listing
 from msvr.datasets.splitting import Outcomes, check_splits, split_rows
 from msvr.datasets.tabular import features, screening
 from msvr.datasets.tabular.columns import Categories, ColumnReader
+from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles, read_outcomes
-
-
-def open_tables(path: Path, dialect: Dialect) -> dict[str, TableFile]:
-    """The splits in a file. Only an .npz file can hold any but "train"."""
-    kind = dialect.format or format_of(path)
-    if kind == "npz":
-        return dict(read_npz(path, dialect))
-    if kind == "libsvm":
-        from msvr.datasets.formats.libsvm import LibsvmTable  # scikit-learn is slow to import
-
-        return {"train": LibsvmTable(path, dialect)}
-    if kind == "csv":
-        return {"train": DelimitedTable(path, dialect)}
-    return {"train": ParquetTable(path, dialect) if kind == "parquet" else ArffTable(path, dialect)}
+from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
 
 
 def load_files(path: Path, config: DataConfig) -> Dataset:
-    tables = _open_splits(path, config)
+    tables = open_splits(path, config)
     first = tables["train"]
-    roles = Roles.of(first, config) if not isinstance(first, ArrayTable) else _array_roles(first)
+    dialect = config.model_dump(mode="json", include=set(Dialect.model_fields))
+    if first.notation.decimal == ",":
+        dialect["decimal"] = ","
+    preprocessing: dict[str, Any] = {"dialect": dialect}
+    reused = path in (config.val_path, config.test_path)
+    reuse_notes = [f"{path.name} is used for training and for scoring, so the scores will be too good"] * reused
+    if has_whole_inputs(first, config):
+        outcomes, splits, notes = split_outcomes(tables, config)
+        inputs, recipe, more = whole_inputs(list(tables.values()), config, splits)
+        return assemble(inputs, outcomes, splits, preprocessing | recipe, notes + reuse_notes + more)
+
+    roles = _roles(first, config)
     dropped = {*first.select("drop", config.drop), *roles.names}
     keep = set(first.select("keep", config.keep))
     categorical = set(first.select("categorical", config.categorical))
@@ -58,12 +54,7 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     splits = split_rows(outcomes, sizes, config, 0.1 if images is not None and "test" in tables else 0.15)
     notes = [note for table in tables.values() for note in table.notes] + columns.notes
     notes += check_splits(outcomes, splits, config)
-    if path in (config.val_path, config.test_path):
-        notes.append(f"{path.name} is used for training and for scoring, so the scores will be too good")
-    dialect = config.model_dump(mode="json", include=set(Dialect.model_fields))
-    if first.notation.decimal == ",":
-        dialect["decimal"] = ","
-    preprocessing: dict[str, Any] = {"dialect": dialect}
+    notes += reuse_notes
     if images is not None:
         return assemble([images[rows] for rows in splits], outcomes, splits, preprocessing, notes)
 
@@ -75,6 +66,7 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     if not values:
         raise DataError(
             f"{path} has no feature columns left; check data.labels, data.drop, data.keep and data.delimiter"
+            + "".join(f". {note.capitalize()[0]}{note[1:]}" for note in more)
         )
     notes += screening.check_copies(values, targets, outcomes, rows, keep)
     notes += more + screening.sibling_notes(values, roles, keep)
@@ -92,27 +84,26 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     return assemble(features.encode(values, recipes, splits), outcomes, splits, preprocessing, notes)
 
 
-def _open_splits(path: Path, config: DataConfig) -> dict[str, TableFile]:
-    tables = open_tables(path, config)
-    if "train" not in tables:
-        raise DataError(f"{path} has no training rows; save them as x or x_train")
+def split_outcomes(tables: dict[str, TableFile], config: DataConfig) -> tuple[Outcomes, list[np.ndarray], list[str]]:
+    """For tables whose other columns are not features: the outcomes, the rows of each split, and notes."""
     first = tables["train"]
-    for split, other in (("val", config.val_path), ("test", config.test_path)):
-        if other is not None:
-            found = open_tables(other, config)
-            if split in tables or len(found) > 1:
-                raise DataError(f"data.{split}_path must be the only source of {split} rows, and hold no other split")
-            (tables[split],) = found.values()
-    for split, table in tables.items():
-        if not first.named and len(table.names) != len(first.names):
-            raise DataError(
-                f"{table.path}: the {split} rows have {len(table.names)} columns, features and outcomes together, "
-                f"but the training rows have {len(first.names)}"
-            )
-    return tables
+    roles = _roles(first, config)
+    columns = ColumnReader(
+        list(tables.values()),
+        roles.names,
+        text=set(roles.names) - {roles.time},
+        numeric=[roles.time] if roles.time else [],
+        case_sensitive=config.case_sensitive,
+    )
+    outcomes = _read_named_outcomes(first, columns, roles, config)
+    splits = split_rows(outcomes, dict(zip(tables, columns.sizes, strict=True)), config, 0.15)
+    notes = [note for table in tables.values() for note in table.notes] + columns.notes
+    return outcomes, splits, notes + check_splits(outcomes, splits, config)
 
 
-def _array_roles(table: ArrayTable) -> Roles:
+def _roles(table: TableFile, config: DataConfig) -> Roles:
+    if not isinstance(table, ArrayTable):
+        return Roles.of(table, config)
     time, event, group = (name if name in table.columns else None for name in ("time", "event", "group"))
     if bool(table.outcomes) == bool(time) or bool(time) != bool(event):
         raise DataError(f"{table.path} must hold, beside x, either y or both time and event")

@@ -5,6 +5,7 @@ from msvr.algorithms import SettingError
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.models.densenet import densenet121
+from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.images import Augment
 from msvr.algorithms.models.pretrained import freeze, load_weights
 from msvr.algorithms.models.resnet import resnet18, resnet34
@@ -65,3 +66,11 @@ def test_augmentation_shifts_and_mirrors_in_training_only():
     assert len(moved.unique(dim=0)) == 3 * 3 * 2
     assert torch.equal(moved[:, 0], moved[:, 1])
     assert Augment().eval()(x) is x
+
+
+def test_class_odds_are_those_of_a_softmax_even_where_it_rounds_to_one():
+    h = torch.tensor([[0.3, -1.0, 2.0], [0.0, 0.0, 0.0], [90.0, 0.0, 0.0]], requires_grad=True)
+    odds = with_class_odds(torch.nn.Identity())(h)
+    torch.testing.assert_close(odds[:2], h[:2].softmax(1).logit())
+    torch.testing.assert_close(odds[2], torch.tensor([90 - 0.693147, -90, -90]))
+    assert torch.autograd.grad(odds.sum(), h)[0].isfinite().all()

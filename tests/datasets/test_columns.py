@@ -129,7 +129,7 @@ def test_large_offsets_keep_their_detail(rows, save, load):
     assert len(np.unique(data.train.x[:, -1])) == 7
 
 
-@pytest.mark.parametrize("what", LIMITS)
+@pytest.mark.parametrize("what", [what for what in LIMITS if what != "pixels"])
 def test_limits(what, rows, save, refusal, monkeypatch):
     monkeypatch.setitem(LIMITS, what, 2)
     message = refusal(save(rows), labels="region" if what == "tasks" else "left")

@@ -107,7 +107,7 @@ def test_compressed_files_whole_and_cut_off(rows, save, load, refusal, tmp_path)
 
 def test_absent_files_and_folders(refusal, tmp_path):
     assert "does not exist" in refusal(tmp_path / "a.csv", labels="y")
-    assert "not a file" in refusal(tmp_path, labels="y")
+    assert "has no images in sub-folders" in refusal(tmp_path, labels="y")
 
 
 def test_a_row_of_totals_is_not_scored(rows, save, load):

@@ -96,6 +96,26 @@ class Cluster:
             say(f"waiting for {wanted}, for up to {minutes - waited / 60:.2g} minutes more")
             self._notice = now + NOTICE_INTERVAL
 
+    def check_files(self, paths: list[str]) -> None:
+        """Refuse a cluster with a node that could run a trial, but cannot read these files."""
+        if not paths:
+            return
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        def unreadable() -> list[str]:
+            return [path for path in paths if not os.access(path, os.R_OK)]
+
+        nodes = [node for node in ray.nodes() if node["Alive"] and room(node["Resources"], self.cpu, self.gpu)]
+        places: list[Any] = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+        answers = ray.get([ray.remote(num_cpus=0, scheduling_strategy=place)(unreadable).remote() for place in places])
+        for node, missing in zip(nodes, answers, strict=True):
+            if missing:
+                raise InputError(
+                    f"the node {node['NodeManagerAddress']} cannot read {missing[0]}; images are not sent, so mount "
+                    "or copy them to the same path on every node"
+                )
+
     def gpu_bytes(self, stop: Callable[[], bool]) -> int | None:
         """A trial's share of its GPU's memory; None if it computes on the CPU, or if `stop` ends the wait."""
         if not self.gpu:

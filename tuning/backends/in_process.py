@@ -1,10 +1,13 @@
 """Trains packs one after another in this process. The order of results is fixed, so a study repeats exactly."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 
 from ..errors import describe
+from ..training.features import Features, Piece
+from ..training.inputs import Inputs
 from ..training.worker import Worker
 from .dispatcher import Dispatcher
 
@@ -17,6 +20,13 @@ class InProcess:
 
     def gpu_bytes(self, should_stop: Callable[[], bool]) -> None:
         return None
+
+    def compute(
+        self, features: Features, inputs: Inputs, should_stop: Callable[[], bool]
+    ) -> Iterator[tuple[Piece, np.ndarray]]:
+        for piece in features.pieces(inputs):
+            if not should_stop():
+                yield piece, features.compute(inputs, piece, torch.device("cpu"))
 
     def run(self, dispatcher: Dispatcher) -> None:
         while order := dispatcher.next_order(self.workers):

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
+
 from ..config import Study
 from ..errors import InputError, describe
 from ..training import user_code
+from ..training.features import Features, Piece
+from ..training.inputs import Inputs
 from . import cluster
 from .dispatcher import Dispatcher
 
@@ -18,6 +22,13 @@ class OnRay:
 
     def gpu_bytes(self, should_stop: Callable[[], bool]) -> int | None:
         return self.cluster.gpu_bytes(should_stop)
+
+    def compute(
+        self, features: Features, inputs: Inputs, should_stop: Callable[[], bool]
+    ) -> Iterator[tuple[Piece, np.ndarray]]:
+        from . import ray_features
+
+        return ray_features.compute(features, inputs, self.cluster, self.code, should_stop)
 
     def run(self, dispatcher: Dispatcher) -> None:
         from . import ray_tune
@@ -40,7 +51,8 @@ def _pickled(study: Study) -> bytes:
 
 
 @contextmanager
-def connect(address: str | None, study: Study) -> Iterator[OnRay]:
+def connect(address: str | None, study: Study, inputs: Inputs) -> Iterator[OnRay]:
     sources, functions = user_code.gather(study), _pickled(study)
     with cluster.connect(address, study.resources) as ray_cluster:
+        ray_cluster.check_files(inputs.sample_paths())
         yield OnRay(ray_cluster, sources, functions)

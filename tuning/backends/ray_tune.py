@@ -142,8 +142,8 @@ class _Hooks(tune.Callback):
         elif isinstance(error, RayActorError) and error.actor_init_failed:
             node = "".join(re.findall(r"ip=([\w.:]+)", str(error))[:1]) or "a node"
             raise StudyError(
-                f"a worker cannot start on {node}: {why}. Install msvr-tune {version('msvr-tune')} on every node, "
-                "and run the same command again"
+                f"a worker cannot start on {node}: {why}. Every node needs msvr-tune {version('msvr-tune')}, and any "
+                "images or dataset that the study reads; mend that, and run the same command again"
             )
         else:
             self.dispatcher.worker_never_started(pack, why, self.searcher.cluster.workers())

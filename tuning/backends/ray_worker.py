@@ -1,5 +1,6 @@
 """The Tune trainable that a study runs: a `Worker` in a Ray actor."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -35,13 +36,18 @@ def assigned_device() -> torch.device:
     return pick_device("auto" if ray.is_initialized() and ray.get_gpu_ids() else "cpu")
 
 
+def install_code(code: Mapping[str, Any], folder: Path) -> None:
+    user_code.install(code["sources"], folder)
+    functions.registered.update(cloudpickle.loads(code["functions"]))  # they may use those modules
+
+
 class PackTrainable(Trainable):
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         if (here := version("msvr-tune")) != shared["version"]:
             raise RuntimeError(f"the node has msvr-tune {here}, and the driver has {shared['version']}")
         self.inputs = shared["inputs"]
-        user_code.install(shared["sources"], Path(self.logdir) / "code")
-        functions.registered.update(cloudpickle.loads(shared["functions"]))  # they may use those modules
+        install_code(shared, Path(self.logdir) / "code")
+        self.inputs.check_readable()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -1,12 +1,14 @@
 """The life of a study: the checks before a worker starts, the run, and the final record."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..backends.dispatcher import Dispatcher
 from ..backends.executor import Connect, Executor
+from ..backends.in_process import InProcess
 from ..config import Study
 from ..console import say
 from ..errors import InputError, StudyError
@@ -21,6 +23,7 @@ from ..signals import Signals
 from ..storage import job_files, locations, saved_table
 from ..storage.folder import Folder
 from ..storage.remote_folder import RemoteFolder
+from ..storage.tensors import from_bytes, to_bytes
 from ..training.inputs import Inputs
 from .progress import Progress
 
@@ -36,6 +39,7 @@ def drive(
     study = job_files.with_lasting_inputs(study)
     listeners, inputs, out = Callbacks(callbacks), Inputs(study), job_files.results_place(out)
     study, table = saved_table.detached(study, out)
+    inputs.defers_features = True
     space = Space(study, inputs)
     arms = make_arms(space)
     if study.search.pack not in ("auto", 1) and (reason := space.fit.why_not_packed()):
@@ -52,10 +56,12 @@ def drive(
             recorder, progress = Recorder(search), Progress(search, deadline)
             resumed = f", {done} of them done" if (done := search.counts.total()) else ""
             opening = f"{progress.trials} trials of {space.samples:,} samples{resumed}; results in {folder.location}"
+            _recall_features(inputs, folder)
             if search.finished:
                 say(opening)
+                _make_features(inputs, folder, InProcess(1), lambda: False)
             else:
-                with connect(study) as executor:
+                with connect(study, inputs) as executor:
                     say(opening)
                     with signals.defer(), progress:
                         _run(recorder, progress, executor, signals)
@@ -71,6 +77,24 @@ def drive(
     return recorder.summary
 
 
+def _recall_features(inputs: Inputs, folder: Folder) -> None:
+    for features in inputs.features.values():
+        with suppress(InputError):  # a damaged file is made again
+            if saved := folder.read(features.name):
+                features.load_state_dict(from_bytes(saved, features.name))
+
+
+def _make_features(inputs: Inputs, folder: Folder, executor: Executor, should_stop: Callable[[], bool]) -> None:
+    """Run each frozen backbone whose features the folder lacks, and keep them there."""
+    for features in inputs.features.values():
+        if not features.splits:
+            features.gather(inputs, executor.compute(features, inputs, should_stop))
+            if not features.splits:
+                return
+            folder.write(features.name, to_bytes(features.state_dict()))
+    inputs.defers_features = False
+
+
 def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Signals) -> None:
     """After a signal the record is written before Ray is shut down, since a kill may follow within seconds."""
     search = recorder.search
@@ -79,8 +103,16 @@ def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Si
         if not signals.code:
             recorder.update()
             progress.update()
+        return should_stop()
+
+    def should_stop() -> bool:
         return bool(signals.code) or time.monotonic() > progress.deadline
 
+    _make_features(search.space.inputs, search.folder, executor, should_stop)
+    if should_stop() and search.space.inputs.defers_features:
+        if not signals.code:
+            raise StudyError("budget.minutes ran out while the frozen backbone ran; raise it")
+        return
     recorder.write("running")
     try:
         largest = search.space.fit.largest_pack(executor.gpu_bytes(tick)) if search.study.search.pack == "auto" else 1

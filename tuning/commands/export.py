@@ -70,6 +70,7 @@ def _explain(runs: "list[RunConfig]") -> None:
     from ..training.problems import make_problem
 
     inputs = Inputs(runs[0])
+    inputs.defers_features = True
     for run in runs:
         planner = Planner(make_problem(run, inputs, torch.device("cpu")))
         for line in transfer.explain(planner.schedule(run.solver, samples=run.budget.samples)):

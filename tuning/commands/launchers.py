@@ -44,7 +44,8 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
     checked = config_file.validate(Study, content)
     paths = [getattr(checked.data, key, None) for key in PATH_KEYS]
     for path in filter(None, [*paths, checked.model.options.get("weights") if checked.model else None]):
-        say(f"note: {path} is not sent; the cluster's head node must have it at that path")
+        if not str(path).startswith(config_file.HUB):
+            say(f"note: {path} is not sent; the cluster's head node must have it at that path")
     content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
     modules = {name: text for name, text in user_code.gather(checked).items() if not _is_launcher(text)}
     files = {"study.yaml": config_file.dump(content).encode(), **modules}

@@ -43,7 +43,7 @@ torch.manual_seed({seed})
 problem = build_problem(JOB)  # the study's rows and starting weights; put your own in their place
 model, train = problem.model, problem.data
 {sampler}
-loader = DataLoader(losses.Indexed(StackDataset(train, {columns})), BATCH, sampler=sampler)
+{loader}
 
 {setup}
 for x, {names}, index in loader:
@@ -63,6 +63,9 @@ torch.save(model.state_dict(), "model.pt")
 EVENLY = """kind = train.{}.flatten().long().cpu()  # each is drawn equally often
 sampler = torch.utils.data.WeightedRandomSampler(1 / kind.bincount()[kind], STEPS * BATCH)"""
 AT_RANDOM = "sampler = torch.utils.data.RandomSampler(train, num_samples=STEPS * BATCH)"
+GROUPS = """backbone = problem.backbone_parameters()
+head = [p for p in model.parameters() if all(p is not other for other in backbone)]
+groups = [{{"params": head}}, {{"params": backbone, "lr": {lr!r}}}]"""
 BINARY = "torch.nn.functional.binary_cross_entropy_with_logits(output.view(y.shape), y.to(output){})"
 
 
@@ -103,17 +106,23 @@ def export_loop(location: str | Path, *, method: str | None = None, overrides: I
 
 def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     """Every value is written with `repr`, so a user's text stays text."""
-    problem = make_problem(run, Inputs(run), torch.device("cpu"))
+    inputs = Inputs(run)
+    inputs.defers_features = True
+    problem = make_problem(run, inputs, torch.device("cpu"))
     assert isinstance(problem, Supervised)
     schedule = Planner(problem).schedule(replace(run.solver, warmup=0), samples=run.budget.samples)
+    if run.solver.backbone_lr_scale != 1:
+        parameters = GROUPS.format(lr=schedule.rates(0)[0] * run.solver.backbone_lr_scale)
+    else:
+        parameters = "groups = [{'params': model.parameters()}]"
     objective = run.objective or default_objective(run.data)
     form = FORMS[objective.name]
     options = "".join(f", {k}={v!r}" for k, v in objective.options.items() if k not in ("sampling", "max_fpr"))
-    setup = "optimizer = MSVR(model.parameters(), steps=STEPS, **SETTINGS)"
+    setup = "optimizer = MSVR(groups, steps=STEPS, **SETTINGS)"
     if form.loss:
         setup = (
             f"loss_fn = losses.{form.loss}({form.built_from}{options})\n"
-            "optimizer = MSVR([*model.parameters(), *loss_fn.parameters()], loss_fn, steps=STEPS, **SETTINGS)"
+            "optimizer = MSVR([*groups, {'params': loss_fn.parameters()}], loss_fn, steps=STEPS, **SETTINGS)"
         )
     softmax = 'torch.nn.functional.cross_entropy(output, y.to(output), reduction="none")'
     even = form.loss and (problem.tasks == 1 or "group" in form.columns)
@@ -125,12 +134,21 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
         job=pformat(job, sort_dicts=False, width=100),
         seed=run.seed,
         sampler=EVENLY.format(form.columns[0]) if even else AT_RANDOM,
-        columns=", ".join(f"train.{name}" for name in form.columns),
-        setup=setup,
+        loader=_loader(form, problem),
+        setup=f"{parameters}\n{setup}",
         names=", ".join(form.columns),
         inputs="problem.augment(x)" if problem.augment else "x",
         call=form.call.format(softmax if problem.exclusive else BINARY.format(', reduction="none"')),
     )
+
+
+def _loader(form: Form, problem: Supervised) -> str:
+    if problem.data.source is None:
+        columns = ", ".join(f"train.{name}" for name in form.columns)
+        return f"loader = DataLoader(losses.Indexed(StackDataset(train, {columns})), BATCH, sampler=sampler)"
+    columns = ", ".join(f"train.{name}[index]" for name in form.columns)  # texts are padded a batch at a time
+    batches = "DataLoader(range(len(train)), BATCH, sampler=sampler)"
+    return f"loader = ((train.features(index), {columns}, index) for index in {batches})"
 
 
 def _settings(solver: Settings, schedule: Schedule, problem: Supervised) -> dict[str, Any]:

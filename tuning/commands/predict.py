@@ -8,13 +8,16 @@ import torch
 
 from msvr.algorithms.objectives.supervised import rows_per_chunk
 from msvr.algorithms.outputs import scores_in
+from msvr.algorithms.sources import each_tensor
 from msvr.datasets.dataset import Split
 from msvr.datasets.load import load_features
 
+from ..console import say
 from ..errors import InputError, exit_is_failure
 from ..training.devices import pick_device
+from ..training.encoding import converter, cut_note, encoded
 from ..training.inputs import as_rows
-from ..training.saved_model import load_model, read_card
+from ..training.saved_model import load_model, read_card, read_encoder
 
 
 @exit_is_failure()
@@ -29,19 +32,40 @@ def predict(
 ) -> pd.DataFrame:
     """The model's raw output for each row, a column a task. Higher means more likely, or more at risk.
 
-    `table` is a file, or a data frame, whose index the result keeps. `options` says how a file is written, with
+    `table` is a file, a folder of images, or a data frame, whose index the result keeps. For images, the first
+    column has their file names. `options` says how a file is written, with
     keys such as `encoding` and `decimal`. `model` and `imports` are those of `load_model`.
     """
     card = read_card(location)
     if "preprocessing" not in card:
         what = "a Problem of your own" if card["config"].get("problem") else "the planted problem"
         raise InputError(f"this is the result of {what}, so there is no network to score rows with; use load_model")
+    if card["preprocessing"]["kind"] == "arrays" and not card["preprocessing"]["dtype"]:
+        raise InputError("this model takes a dict of tensors, which no file holds; use load_model")
+    x, encoding = load_features(table, card["preprocessing"], options), card["encoding"]
     network = load_model(location, model=model, imports=imports).to(pick_device(device))
-    rows = as_rows(Split(load_features(table, card["preprocessing"], options)), card["mean"], card["std"])
+    convert = converter(encoding, read_encoder(location, card))
+    if note := cut_note([x], convert):
+        say(f"note: {note}")
+    weight = next(network.parameters())
+    rows = as_rows(Split(encoded(x, encoding, convert)), encoding)
+
+    def placed(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)
+
     scores = torch.empty(len(rows), card["outputs"])
     with torch.no_grad():
-        for part, x in rows.in_chunks(rows_per_chunk(network, rows)):
-            assert isinstance(x, torch.Tensor)
-            scores[part] = scores_in(network(x.to(next(network.parameters())))).reshape(-1, card["outputs"])
+        for part, batch in rows.in_chunks(rows_per_chunk(network, rows)):
+            scores[part] = scores_in(network(each_tensor(placed, batch))).reshape(-1, card["outputs"])
     index = table.index if isinstance(table, pd.DataFrame) else None
-    return pd.DataFrame(scores.numpy(), index=index, columns=card["tasks"] or ["risk"])
+    result = pd.DataFrame(scores.numpy(), index=index, columns=card["tasks"] or ["risk"])
+    if paths := getattr(x, "paths", None):
+        result.insert(0, "file" if "file" not in result else "file name", _shown(paths, table))
+    return result
+
+
+def _shown(paths: list[str], table: str | Path | pd.DataFrame) -> list[str]:
+    """From the folder that was given, or that of the table, where they lie in it."""
+    given = Path.cwd() if isinstance(table, pd.DataFrame) else Path(table).absolute()
+    start = given if given.is_dir() else given.parent
+    return [(path.relative_to(start) if path.is_relative_to(start) else path).as_posix() for path in map(Path, paths)]

@@ -14,6 +14,7 @@ from ..signals import Signals
 
 if TYPE_CHECKING:
     from ..backends.executor import Connect, Executor
+    from ..training.inputs import Inputs
 
 
 def default_out(study: config_file.Source | None, *, compare: bool = False) -> Path:
@@ -36,10 +37,10 @@ def tune(
     Each of `callbacks` is called in this process with a dict, at each evaluation and at each trial's end.
     """
 
-    def connect(checked: Study) -> "AbstractContextManager[Executor]":
+    def connect(checked: Study, inputs: "Inputs") -> "AbstractContextManager[Executor]":
         from ..backends import on_ray
 
-        return on_ray.connect(address, checked)
+        return on_ray.connect(address, checked, inputs)
 
     return _run(study, out, overrides, connect, callbacks)
 
@@ -50,7 +51,7 @@ def run_here(
     """As `tune`, in this process and with no Ray. `pack: auto` chooses as it would for so many workers."""
     from ..backends.in_process import InProcess
 
-    return _run(study, out, (), lambda _: nullcontext(InProcess(workers)), callbacks)
+    return _run(study, out, (), lambda *_: nullcontext(InProcess(workers)), callbacks)
 
 
 def _run(

@@ -20,6 +20,8 @@ from .job import DEFAULT_MODEL, Job
 from .study import Study
 
 MAX_BYTES = 2**20
+#: How the name of weights on the Hugging Face hub begins.
+HUB = "hf://"
 #: Aliases multiply, so a short file with many could stand for a huge one.
 MAX_ALIASES = 20
 _PATHS = (*(("data", key) for key in PATH_KEYS), ("model", "weights"), ("space", "model.weights"), ("imports",))
@@ -117,13 +119,20 @@ def _copied(content: Any) -> Any:
 
 def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(path: Any) -> Any:
-        return str((folder / Path(path).expanduser()).resolve()) if isinstance(path, str | Path) else path
+        local = isinstance(path, str | Path) and not str(path).startswith(HUB)
+        return str((folder / Path(path).expanduser()).resolve()) if local else path
 
     for *sections, key in _PATHS:
         holder = content.get(sections[0]) if sections else content
         if isinstance(holder, dict) and key in holder:
             holder[key] = [*map(absolute, holder[key])] if isinstance(holder[key], list) else absolute(holder[key])
-    names = [each.get("name") if isinstance(each, dict) else each for each in map(content.get, functions.KEYS)]
+    model = content.get("model")
+    if isinstance(model, dict) and model.get("name") == "pretrained" and (folder / str(model.get("id"))).is_dir():
+        model["id"] = absolute(model["id"])
+    names = [
+        each.get(place) if isinstance(each := content.get(key), dict) else each
+        for key, place in functions.PLACES.items()
+    ]
     if content.get("imports") is None and any(":" in str(name) for name in names):
         content["imports"] = str(folder.resolve())
     return content

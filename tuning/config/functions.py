@@ -15,8 +15,8 @@ from typing import Any
 from ..errors import InputError
 
 MAIN = "__main__"
-#: The keys of a job that may name the user's code.
-KEYS = ("model", "problem", "metric")
+#: The sections of a job that may name the user's code, and under which key.
+PLACES = {"model": "name", "problem": "name", "metric": "name", "data": "dataset"}
 #: The functions of this process that their names do not lead to.
 registered: dict[str, Callable[..., Any]] = {}
 
@@ -24,12 +24,12 @@ registered: dict[str, Callable[..., Any]] = {}
 def with_names(content: Mapping[str, Any]) -> dict[str, Any]:
     """A job's keys with names for their functions, and with `imports` where those were defined, unless it is set."""
     named = dict(content)
-    for key in KEYS:
+    for key, place in PLACES.items():
         section = named.get(key)
-        function = section.get("name") if isinstance(section, Mapping) else section
+        function = section.get(place) if isinstance(section, Mapping) else section
         if callable(function):
             name = name_of(function)
-            named[key] = {**section, "name": name} if isinstance(section, Mapping) else name
+            named[key] = {**section, place: name} if isinstance(section, Mapping) else name
             if named.get("imports") is None and (folder := _folder_of(function)):
                 named["imports"] = str(folder)
     return named

@@ -102,7 +102,18 @@ class Job(Section):
     @property
     def own_names(self) -> list[str]:
         """Each "module:function" that the job names."""
-        return [each.name for each in (self.model, self.problem, self.metric) if each and ":" in each.name]
+        names = [each.name for each in (self.model, self.problem, self.metric) if each and ":" in each.name]
+        return [*names, self.data.dataset] if self.data and self.data.dataset else names
+
+    @property
+    def network(self) -> Model:
+        """`model`, or the default for this data."""
+        data = self.data
+        if self.model is None and data and data.text is not None:
+            return Model(name="bag-of-words")
+        if self.model is None and data and (data.image is not None or (data.path and data.path.is_dir())):
+            return Model(name="cnn")
+        return self.model or Model(name=DEFAULT_MODEL)
 
     @model_validator(mode="before")
     @classmethod

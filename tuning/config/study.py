@@ -11,7 +11,7 @@ from msvr.algorithms.objectives import OBJECTIVES, fill_options, objective_optio
 from msvr.algorithms.settings import Settings, check_setting, unknown
 
 from .domains import Range, as_domain, as_list, extremes
-from .job import DEFAULT_MODEL, Job, Model, Objective, Section, default_objective
+from .job import Job, Objective, Section, default_objective
 from .run import BATCH, RunBudget, Shape
 
 MAX_TRIALS = 100_000
@@ -151,7 +151,7 @@ class Study(Job):
             elif option == "name":
                 raise ValueError(f"a study has one {owner}; run one study for each, and give them all to msvr report")
             elif owner == "model" and option and self.supervised:
-                model = self.model or Model(name=DEFAULT_MODEL)
+                model = self.network
                 model_options(model.name, model.options | {option: value})
             elif owner == "objective" and option and self.supervised:
                 takers = [o for o in self.objectives if option in OBJECTIVES[o.name].options]

@@ -18,17 +18,31 @@ PASSES = 30
 STEPS = 1000
 #: From this many weights on, a network takes smaller steps.
 LARGE = 20_000
+#: A pretrained network is trained briefly, in small batches, with a backbone that moves slowly.
+FINE_TUNING_PASSES = 5
+#: Further settings, by what is trained of such a network. A head often has more features than rows.
+PRETRAINED: dict[str | None, dict[str, Any]] = {
+    "whole": {"backbone_lr_scale": Range(low=0.003, high=0.3, log=True), "warmup": 0.1, "start": "lazy"},
+    "head": {"weight_decay": Range(low=0.01, high=30.0, log=True)},
+    None: {},
+}
+
+
+def _pretrained(problem: Problem) -> str | None:
+    return problem.pretrained if isinstance(problem, Supervised) else None
 
 
 def samples(problem: Problem) -> int:
     """About thirty passes over the data, within bounds that keep a first study short."""
     rows = problem.rows_per_pass or problem.num_blocks * (problem.items_per_block or 32)
+    if _pretrained(problem) == "whole":
+        return int(float(f"{max(FINE_TUNING_PASSES * rows, 2000):.2g}"))
     return int(float(f"{max(min(max(PASSES * rows, 100_000), 2_000_000), 4 * rows):.2g}"))
 
 
 def updates(problem: Problem) -> list[str]:
     if isinstance(problem, Supervised):
-        return ["adam"]
+        return ["adamw" if problem.pretrained else "adam"]
     return ["plain"] if isinstance(problem, Planted) else ["plain", "adam"]
 
 
@@ -39,7 +53,11 @@ def batches(planner: Planner, budget: int) -> tuple[list[int], list[int]]:
     shares = sorted({math.ceil(min(m, 1024) / part) for part in (2, 1)})
     if cost >= 128:  # each block has rows of its own
         return (shares, [16, 32, 64]) if m <= 32 else ([4, 8, 16], [4, 8, 16])
-    rows = 2 ** round(math.log2(min(max(budget / STEPS, 128), 128 if convolves(problem) else 512)))
+    rows = (
+        32
+        if _pretrained(problem) == "whole"
+        else 2 ** round(math.log2(min(max(budget / STEPS, 128), 128 if convolves(problem) else 512)))
+    )
     # Blocks that share their rows are free, unless each adds a row of its own.
     return shares if cost <= 64 else sorted({min(m, rows // part) for part in (4, 2)}), [rows // 2, rows, 2 * rows]
 
@@ -62,4 +80,5 @@ def ranges(problem: Problem, update: str) -> dict[str, Any]:
         "stages": Range(low=2, high=6),
         "growth": [round(math.sqrt(2), 4), 2.0],
         **{name: Range(low=0.0, high=1.0 if name.endswith("c") else 1.5) for name in EXPONENTS},
+        **PRETRAINED[_pretrained(problem)],
     }

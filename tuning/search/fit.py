@@ -50,6 +50,8 @@ class Fit:
         self._planners = {name: self._variants(name) for name in names}
         #: The first objective's problem, at the middle of the space.
         self.problem = self._planners[names[0]][0].problem
+        #: The starts that trials may have. None is the problem's own.
+        self.starts = extremes(study.space.get("start", defaults.ranges(self.problem, "plain").get("start")))
         self.samples = study.budget.samples or defaults.samples(self.problem)
         #: For each objective, the domains of B1 and B2.
         self.batches = {name: self._fit_batches(name) for name in names}
@@ -84,9 +86,10 @@ class Fit:
     def _refusal(self, objective: str, batches: Mapping[str, Any], **settings: Any) -> SettingError | None:
         """Why some corner of the space cannot run with these settings, if so."""
         space = self.study.space
-        others = {
-            key: extremes(space[key]) for key in ("snapshot_every", "precision", "start", "iterate") if key in space
+        others: dict[str, list[Any]] = {
+            key: extremes(space[key]) for key in ("snapshot_every", "precision", "iterate") if key in space
         }
+        others["start"] = self.starts
         growth = max(extremes(space.get("growth", Settings.growth)))
         corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
         try:
@@ -137,11 +140,10 @@ class Fit:
         return fit or 1
 
     def _note_costly_start(self) -> None:
-        starts = extremes(self.study.space.get("start"))
         if all(METHODS[method].snapshots for method in self.methods):
             return
         for objective, (planner, *_) in self._planners.items():
-            for shape, start in itertools.product(self._shapes(self.batches[objective]), starts):
+            for shape, start in itertools.product(self._shapes(self.batches[objective]), self.starts):
                 settings = Settings(method="sox", start=start, **shape.model_dump(exclude={"samples"}))
                 plan = planner.schedule(settings, samples=shape.samples or self.samples)
                 if (share := plan.costs.start / (plan.budget or 1)) > COSTLY_START:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msvr.datasets.spec import PATH_KEYS
 
-from ..config import config_file
+from ..config import Study, config_file
 from ..errors import InputError
 from ..storage import record
 from ..storage.folder import Folder
@@ -18,7 +18,7 @@ NAME = "study.yaml"
 #: What may change when a study is run again. Files may move, since their content is compared.
 FREE = (
     *("budget.trials", "budget.minutes", "resources", "search.pack", "search.confirm", "compare.seeds"),
-    *("imports", "model.weights", "record", *(f"data.{key}" for key in PATH_KEYS)),
+    *("imports", "model.weights", "model.id", "record", *(f"data.{key}" for key in PATH_KEYS)),
 )
 
 
@@ -26,7 +26,11 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
     """Refuse a folder that holds a different study; otherwise bring its study.yaml up to date."""
     inputs = space.inputs
     content = space.filled(trials).model_dump(mode="json")
-    weights = hashlib.sha256(b"".join(inputs.files.values())).hexdigest() if inputs.files else None
+    weights = (
+        hashlib.sha256(b"".join(c for file in inputs.files.values() for c in file.weights.values())).hexdigest()
+        if inputs.files
+        else None
+    )
     content["record"] = {
         "format": record.FORMAT,
         "name": name,
@@ -35,6 +39,7 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
         "tasks": inputs.dataset.tasks if inputs.dataset else [],
         "fingerprint": inputs.dataset.fingerprint if inputs.dataset else None,
         "weights_fingerprint": weights,
+        "revisions": {name: file.revision for name, file in inputs.files.items() if file.revision},
         "versions": {package: version(package) for package in ("msvr-tune", "torch", "ray", "optuna")},
     }
     if folder.read(NAME) is not None:
@@ -42,7 +47,8 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
             before = record.read_manifest(folder.path)
         except record.NoStudy:
             raise InputError(f"{folder.location} holds other files, such as {NAME}; choose an empty folder") from None
-        changes = list(_differences(before, content, ""))
+        # A key that the folder's release did not have gets its default, which means what its absence meant.
+        changes = list(_differences(config_file.validate(Study, before).model_dump(mode="json"), content, ""))
         for key, what in (("fingerprint", "the data"), ("weights_fingerprint", "model.weights")):
             if before["record"].get(key) != content["record"][key]:
                 changes.insert(0, f"the content of {what} has changed")

@@ -4,7 +4,7 @@ from typing import Any
 
 from msvr.algorithms.objectives import OBJECTIVES
 
-from ..config import DEFAULT_MODEL, Metric, Model, Study
+from ..config import Metric, Study
 
 #: A trial's settings by their plain names: method, rule, lr, model.hidden and so on.
 Point = dict[str, Any]
@@ -19,7 +19,7 @@ def with_job_filled(study: Study) -> Study:
         limits = [o.options["max_fpr"] for o in study.objectives if o.name == "pauc"]
         if limits and len(study.objectives) > 1:  # the others must be judged at the same limit
             metric = Metric(name="pauc", max_fpr=limits[0])
-    filled = {"objective": study.objectives, "model": study.model or Model(name=DEFAULT_MODEL), "metric": metric}
+    filled = {"objective": study.objectives, "model": study.network, "metric": metric}
     return study.model_copy(update=filled)
 
 

@@ -23,7 +23,7 @@ from .points import Point, job_at, with_job_filled
 LEVELS = 5
 METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start")
 RULE_KEYS = tuple(dict.fromkeys(key for rule in RULES.values() for key in rule.settings))
-RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup")
+RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
 
 
 class Space:

@@ -16,6 +16,6 @@ def detached(job: AnyJob, out: str | Path) -> tuple[AnyJob, bytes | None]:
         return job, None
     from msvr.datasets.frames import as_parquet
 
-    content = as_parquet(job.data.table, "data.table")
+    content = as_parquet(job.data.table, "data.table", job.data.image)
     folder = locations.local_path(out) or job_files.unpack({NAME: content})  # data is read from local files only
     return job.model_copy(update={"data": job.data.model_copy(update={"table": None, "path": folder / NAME})}), content

@@ -18,16 +18,22 @@ def check_target(out: Path | None, table: Path) -> None:
         raise InputError(f"--out would replace the rows being scored, {table}; choose another name")
 
 
+def _as_text(text: str) -> str:
+    """A spreadsheet runs a cell that begins like a formula, and the names of tasks and files are the user's text."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def _for_csv(scores: "pd.DataFrame") -> "pd.DataFrame":
+    names = {name: scores[name].map(_as_text) for name in scores.select_dtypes(exclude="number")}
+    return scores.assign(**names).rename(columns=_as_text)
+
+
 def write_scores(scores: "pd.DataFrame", out: Path | None) -> None:
-    # A spreadsheet runs a cell that begins like a formula, and task names are the user's text.
-    header = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in scores.columns]
     if out is None:
-        scores.to_csv(sys.stdout, index=False, header=header)
+        _for_csv(scores).to_csv(sys.stdout, index=False)
         return
     parquet = out.suffix.lower() == ".parquet"
     try:
-        replace_file(
-            out, scores.to_parquet(index=False) if parquet else scores.to_csv(index=False, header=header).encode()
-        )
+        replace_file(out, scores.to_parquet(index=False) if parquet else _for_csv(scores).to_csv(index=False).encode())
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None

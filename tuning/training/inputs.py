@@ -1,62 +1,120 @@
-"""All that runs read from files: the data and any starting weights."""
+"""All that runs read from files: the data and any starting weights, and what is worked out from them once."""
 
+import json
 import warnings
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from msvr.algorithms.rows import Rows
 from msvr.datasets.dataset import Dataset, Split
 from msvr.datasets.load import load_dataset
 
-from ..config import Job
-from ..errors import InputError
-from ..storage.tensors import from_bytes
+from ..config import Job, Model
+from ..config.config_file import HUB
+from . import hugging_face
+from .encoding import Encoding, choose, converter, cut_note, encoded
+from .published import Published, read_published
+
+SPLITS = ("train", "val", "test")
 
 
 class Inputs:
-    """It is read once, and sent to workers."""
+    """It is filled by the driver and sent to workers, which therefore need neither the tables nor a hub."""
 
     def __init__(self, job: Job) -> None:
-        self.dataset = load_dataset(job.data) if job.data and job.data.name != "planted" else None
-        self.files: dict[str, bytes] = {}
+        self.dataset, self._size = _load(job), job.data.size if job.data else None
+        self.files: dict[str, Published] = {}
         self.notes = list(self.dataset.notes) if self.dataset else []
-        self._rows: dict[tuple[str, torch.device], Rows] = {}
+        #: For each frozen backbone, what it makes of every row. features.py fills this.
+        self.features: dict[str, Any] = {}
+        #: While a study is being checked, features are not computed, and zeros stand in for them.
+        self.defers_features = False
+        self._encodings: dict[str, Encoding] = {}
+        self._rows: dict[tuple[str, str, torch.device], Rows] = {}
+        self._converters: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_rows": {}}
+        return vars(self) | {"_rows": {}, "_converters": {}}
 
-    def rows(self, split: str, device: torch.device) -> Rows:
-        """A split on the device, where it stays for the runs to come."""
+    def published(self, name: str) -> Published:
+        if name not in self.files:
+            self.files[name] = read_published(name)
+        return self.files[name]
+
+    def origin(self, model: Model) -> Published | None:
+        """The files that say what the model was trained on."""
+        if model.name == "pretrained":
+            hugging_face.library()  # its absence is told before a download
+            name = model.options["id"]
+            return self.published(name if Path(name).is_absolute() or name.startswith(HUB) else HUB + name)
+        return self.published(model.options["weights"]) if model.options["weights"] else None
+
+    def encoding(self, model: Model) -> Encoding:
         assert self.dataset
-        if (split, device) not in self._rows:
-            self._rows[split, device] = as_rows(getattr(self.dataset, split), self.dataset.mean, self.dataset.std)
-        return self._rows[split, device].to(device)
+        if (key := _key(model)) not in self._encodings:
+            self._encodings[key] = choose(model, self.dataset, self.origin(model), self._size)
+            texts = [getattr(self.dataset, split).x for split in SPLITS]
+            if note := cut_note(texts, self._converter(model)):
+                self.note(note)
+        return self._encodings[key]
 
-    def weights(self, path: str) -> Mapping[str, Tensor]:
-        if path not in self.files:
-            try:
-                self.files[path] = Path(path).read_bytes()
-            except OSError as error:
-                raise InputError(f"cannot read model.weights, {path}: {error.strerror}") from None
-        saved = from_bytes(self.files[path], path)
-        if not isinstance(saved, Mapping) or not all(isinstance(value, Tensor) for value in saved.values()):
-            raise InputError(f"{path} must hold only a state dict: save it with torch.save(model.state_dict(), path)")
-        return saved
+    def _converter(self, model: Model) -> Any:
+        if (key := _key(model)) not in self._converters:
+            self._converters[key] = converter(self.encoding(model), self.origin(model))
+        return self._converters[key]
+
+    def rows(self, split: str, device: torch.device, model: Model) -> Rows:
+        """A split as the model needs it. It stays on the device for the runs to come."""
+        assert self.dataset
+        if (key := (_key(model), split, device)) not in self._rows:
+            part, chosen = getattr(self.dataset, split), self.encoding(model)
+            self._rows[key] = as_rows(replace(part, x=encoded(part.x, chosen, self._converter(model))), chosen)
+        return self._rows[key].to(device)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
+    def sample_paths(self) -> list[str]:
+        """Some of the files that workers must be able to read."""
+        paths = [
+            path for split in SPLITS if self.dataset for path in getattr(getattr(self.dataset, split).x, "paths", ())
+        ]
+        return paths[:: max(1, len(paths) // 50)]
 
-def as_rows(split: Split, mean: Sequence[float] | None, std: Sequence[float] | None) -> Rows:
+    def check_readable(self) -> None:
+        """Load a row of each split that is not in memory, which fails on a node that lacks it."""
+        for split in SPLITS if self.dataset else ():
+            if not isinstance(x := getattr(self.dataset, split).x, np.ndarray):
+                x.fetch([len(x) - 1])
+
+
+def _load(job: Job) -> Dataset | None:
+    if job.data is None or job.data.name == "planted":
+        return None
+    if job.data.dataset is None:
+        return load_dataset(job.data)
+    from .own_dataset import load_own_dataset  # it imports the readers of tables
+
+    return load_own_dataset(job.data, job.imports)
+
+
+def _key(model: Model) -> str:
+    """Equal for models that take the same inputs."""
+    return json.dumps([model.name, *map(model.options.get, ("id", "weights", "max_length"))])
+
+
+def as_rows(split: Split, chosen: Encoding) -> Rows:
     with warnings.catch_warnings():  # Ray's arrays are read-only, and nothing writes to them
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        tensors = {name: torch.from_numpy(array) for name, array in vars(split).items() if array is not None}
-    return Rows(**tensors, mean=mean, std=std)
+        parts: dict[str, Any] = {
+            name: torch.from_numpy(part) if isinstance(part, np.ndarray) else part for name, part in vars(split).items()
+        }
+    return Rows(**parts, mean=chosen.get("mean"), std=chosen.get("std"))
 
 
 def count_outputs(dataset: Dataset) -> int:

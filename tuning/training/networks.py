@@ -1,6 +1,6 @@
 """Builds the network that a config's `model` describes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -8,18 +8,28 @@ import torch
 from torch import nn
 
 from msvr.algorithms.models import COMMON, MODELS
+from msvr.algorithms.models.heads import freeze_backbone
 from msvr.algorithms.models.pretrained import freeze, load_weights
 from msvr.algorithms.points import evaluating
+from msvr.datasets.dataset import Dataset
 
 from ..config import Model
-from . import user_code
+from . import hugging_face, user_code
+from .encoding import Encoding, has_standard_stem
 from .inputs import Inputs, count_outputs
+from .published import Published
 
 
-def make_network(model: Model, shape: Sequence[int], outputs: int, imports: Path | None) -> nn.Module:
-    options = {key: value for key, value in model.options.items() if key not in COMMON}
+def make_network(
+    model: Model, encoding: Encoding, outputs: int, imports: Path | None, encoder: Published | None
+) -> nn.Module:
+    """`encoder` has the files of the model `pretrained`."""
+    options, shape = {key: value for key, value in model.options.items() if key not in COMMON}, tuple(encoding["shape"])
+    if model.name == "pretrained":
+        assert encoder
+        return hugging_face.make_encoder(encoder, outputs, text=encoding["kind"] == "tokens")
     if model.name not in MODELS:
-        network: nn.Module = user_code.call(model.name, imports, nn.Module, tuple(shape), outputs, **options)
+        network: nn.Module = user_code.call(model.name, imports, nn.Module, shape, outputs, **options)
         if any(map(nn.parameter.is_lazy, network.parameters())):
             with evaluating(network):
                 network(torch.zeros(2, *shape))
@@ -29,12 +39,28 @@ def make_network(model: Model, shape: Sequence[int], outputs: int, imports: Path
     return make(shape, outputs, **options)
 
 
+def with_stem_of(model: Model, weights: dict[str, torch.Tensor]) -> Model:
+    """Under `stem: auto`, saved weights decide."""
+    if model.name in MODELS and model.options.get("stem") == "auto":
+        return model.model_copy(update={"stem": "standard" if has_standard_stem(weights) else "small"})
+    return model
+
+
 def starting_network(model: Model, inputs: Inputs, imports: Path | None) -> nn.Module:
     """The network for this data, with its starting weights loaded and its frozen parts frozen."""
     assert inputs.dataset
     options = model.options
-    network = make_network(model, inputs.dataset.train.x.shape[1:], count_outputs(inputs.dataset), imports)
-    if options["weights"] and (fresh := load_weights(network, inputs.weights(options["weights"]))):
+    weights = inputs.published(options["weights"]).state_dict() if options["weights"] else {}
+    shaped = with_stem_of(model, weights) if weights else model
+    network = make_network(shaped, inputs.encoding(model), count_outputs(inputs.dataset), imports, inputs.origin(model))
+    if weights and (fresh := load_weights(network, weights)) and not options["head_only"]:
         inputs.note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
+    if options["head_only"]:
+        freeze_backbone(network)
     freeze(network, options["freeze"])
     return network
+
+
+def gives_class_odds(model: Model, dataset: Dataset) -> bool:
+    y = dataset.train.y
+    return bool(model.options["head_only"] and y is not None and y.shape[1] > 1 and (y.sum(1) == 1).all())

@@ -23,6 +23,8 @@ def why_not_packed(problem: Problem) -> str | None:
     points = Points(problem)
     if any(norm.training for norm in points.norms):
         return "it has BatchNorm"
+    if not all(getattr(module, "packs", True) for module in problem.modules()):
+        return "it is a large encoder"
     own = points.flatten()
     members = own + 0.01 * torch.randn(3, own.shape[1], generator=torch.Generator().manual_seed(0)).to(own)
     results = []

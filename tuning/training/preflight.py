@@ -8,6 +8,8 @@ from torch import Tensor
 
 from msvr.algorithms.checker import find_faults
 from msvr.algorithms.costs import device_of
+from msvr.algorithms.models.dense import Dense
+from msvr.algorithms.models.encoder import Encoder
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.points import Points, evaluating
@@ -25,6 +27,7 @@ def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
 
 def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
     points, (_, batch) = Points(problem), one_batch(problem, 2, 16)
+    own_network = not isinstance(problem.model, Dense | Encoder) and not problem.pretrained
     own = points.flatten()
     far = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
 
@@ -34,7 +37,7 @@ def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
     with evaluating(problem), points.own_randomness():
         # Raw scores grow with the weights. A model may raise on such weights, which shows nothing.
         with suppress(Exception):
-            if largest(far) <= 1 and largest(-far) <= 1:
+            if own_network and largest(far) <= 1 and largest(-far) <= 1:
                 inputs.note(
                     "the model's output looks squashed, as by a sigmoid or softmax; the objectives need raw scores, "
                     "so leave that last layer out"

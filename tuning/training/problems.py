@@ -5,6 +5,8 @@ from torch import nn
 
 from msvr.algorithms.draws import stream_seed
 from msvr.algorithms.metrics import OwnMetric
+from msvr.algorithms.models.dense import linear
+from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.images import Augment, image_shape
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
@@ -12,11 +14,12 @@ from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, overrides
 from msvr.datasets.dataset import Dataset
 
-from ..config import DEFAULT_MODEL, Job, Model, RunConfig, config_file, default_objective
+from ..config import Job, RunConfig, config_file, default_objective
 from . import user_code
 from .devices import pick_device
-from .inputs import Inputs
-from .networks import starting_network
+from .features import features_of, runs_once
+from .inputs import SPLITS, Inputs, count_outputs
+from .networks import gives_class_odds, starting_network
 
 
 def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Problem:
@@ -46,10 +49,19 @@ def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
 
 
 def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device) -> Supervised:
-    objective, model = run.objective or default_objective(run.data), run.model or Model(name=DEFAULT_MODEL)
-    network = starting_network(model, inputs, run.imports)
-    if model.options["augment"]:
-        image_shape(dataset.train.x.shape[1:], "model.augment")
+    objective, model = run.objective or default_objective(run.data), run.network
+    encoding = inputs.encoding(model)
+    if runs_once(run, inputs):
+        features = features_of(run, inputs)
+        network = linear((features.width,), count_outputs(dataset))
+        for parameter in network.parameters():  # with more features than rows, a random start is never unlearnt
+            nn.init.zeros_(parameter)
+        rows = {split: features.rows(inputs, split, device) for split in SPLITS}
+    else:
+        network = starting_network(model, inputs, run.imports)
+        rows = {split: inputs.rows(split, device, model) for split in SPLITS}
+    if model.options["augment"] and encoding["kind"] != "pixels":
+        image_shape(encoding["shape"], "model.augment")
     judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
     if ":" in judged.get("name", ""):
         name = judged["name"]
@@ -57,13 +69,17 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         if run.metric and not run.metric.mode:
             inputs.note(f"a higher {name} is taken to be better; set metric.mode to min or max")
     problem: Supervised = OBJECTIVES[objective.name].load()(
-        network,
-        inputs.rows("train", device),
-        held_out={split: inputs.rows(split, device) for split in ("val", "test")},
+        with_class_odds(network) if gives_class_odds(model, dataset) else network,
+        rows.pop("train"),
+        held_out=rows,
         augment=Augment() if model.options["augment"] else None,
         metric=judged.pop("name", None),
         **objective.options | judged,
     )
+    if model.options["head_only"]:
+        problem.pretrained = "head"
+    elif model.name == "pretrained" or "published" in encoding:
+        problem.pretrained = "whole"
     return problem.to(next(network.parameters()).dtype)
 
 

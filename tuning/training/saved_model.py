@@ -7,25 +7,41 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..config import DEFAULT_MODEL, Model, RunConfig, config_file
+from msvr.algorithms.models.heads import with_class_odds
+from msvr.algorithms.models.pretrained import state_dict_in
+
+from ..config import RunConfig, config_file
 from ..console import say
 from ..errors import InputError, exit_is_failure
 from ..storage import locations, record
 from ..storage.folder import Folder
-from ..storage.tensors import from_bytes
+from ..storage.tensors import from_bytes, to_bytes
 from . import user_code
+from .features import features_of, runs_once
 from .inputs import Inputs, count_outputs
 from .loop import test_score
-from .networks import make_network
+from .networks import gives_class_odds, make_network, with_stem_of
 from .problems import kept_module, make_problem
+from .published import Published
 
 
 def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -> None:
     """model.pt is a state dict. model.json has all else that scoring needs, so the training data is not."""
     card: dict[str, Any] = {"format": record.FORMAT, "config": run.model_dump(mode="json", exclude_unset=True)}
+    if run.supervised:  # the default depends on data that may be gone
+        card["config"]["model"] = run.network.model_dump(mode="json")
     if run.supervised and (dataset := inputs.dataset):
-        card |= {"input_shape": dataset.train.x.shape[1:], "outputs": count_outputs(dataset)}
-        card |= {name: getattr(dataset, name) for name in ("tasks", "mean", "std", "preprocessing")}
+        encoding, origin = inputs.encoding(run.network), inputs.origin(run.network)
+        card |= {"input_shape": encoding["shape"], "mean": encoding.get("mean"), "std": encoding.get("std")}
+        card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks, "preprocessing": dataset.preprocessing}
+        card |= {"encoding": encoding, "revision": origin.revision if origin else None}
+        card["class_odds"] = gives_class_odds(run.network, dataset)
+        if origin and run.network.name == "pretrained":
+            card["encoder"] = list(origin.descriptions)
+            for name, content in origin.descriptions.items():
+                folder.write(f"encoder/{name}", content)
+        if runs_once(run, inputs):
+            weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
     folder.write("model.pt", weights)
     folder.write("model.json", json.dumps(card))
 
@@ -43,7 +59,18 @@ def read_card(location: str | Path) -> dict[str, Any]:
         record.check_format(card["format"], "model.json")
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         raise InputError(f"model.json in {locations.shown(location)} is damaged") from None
-    return card
+    as_is = {"kind": "as is", "shape": card.get("input_shape"), "mean": card.get("mean"), "std": card.get("std")}
+    return {"encoding": as_is} | card
+
+
+def read_encoder(location: str | Path, card: dict[str, Any]) -> Published | None:
+    """The config and the tokenizer of the model `pretrained`, which lie beside its weights."""
+    if "encoder" not in card:
+        return None
+    files = {name: locations.read(location, f"encoder/{name}") for name in card["encoder"] if ".." not in name}
+    if missing := [name for name, content in files.items() if content is None]:
+        raise InputError(f"{locations.shown(location)} lacks encoder/{missing[0]}; keep that folder with the model")
+    return Published(f"the encoder in {locations.shown(location)}", {}, {k: v or b"" for k, v in files.items()})
 
 
 def _read(location: str | Path, name: str) -> bytes:
@@ -81,14 +108,15 @@ def load_model(location: str | Path, *, model: Any = None, imports: str | Path |
     """
     card, weights = read_card(location), _read(location, "model.pt")
     run = _with_code_found(card["config"], location, model, imports)
+    state = from_bytes(weights, f"model.pt in {locations.shown(location)}")
     with torch.random.fork_rng(devices=[]):
         if run.supervised:
-            network = run.model or Model(name=DEFAULT_MODEL)
-            module = make_network(network, card["input_shape"], card["outputs"], run.imports)
+            network = with_stem_of(run.network, state_dict_in(state) or {})
+            module = make_network(network, card["encoding"], card["outputs"], run.imports, read_encoder(location, card))
         else:
             module = make_problem(run, Inputs(run), torch.device("cpu"))
     try:
-        module.load_state_dict(from_bytes(weights, f"model.pt in {locations.shown(location)}"))
+        module.load_state_dict(state)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"model.pt does not fit the model of model.json: {error}") from None
-    return module.eval()
+    return (with_class_odds(module) if card.get("class_odds") else module).eval()

@@ -1,0 +1,50 @@
+"""From a path to the tables of its splits."""
+
+from pathlib import Path
+
+from msvr.datasets.formats.arff import ArffTable
+from msvr.datasets.formats.delimited import DelimitedTable
+from msvr.datasets.formats.in_memory import read_jsonl
+from msvr.datasets.formats.npz import read_npz
+from msvr.datasets.formats.parquet import ParquetTable
+from msvr.datasets.formats.table import TableFile
+from msvr.datasets.images.folders import class_tables
+from msvr.datasets.spec import DataConfig, DataError, Dialect, format_of
+
+
+def open_tables(path: Path, dialect: Dialect, *, raw: bool = False) -> dict[str, TableFile]:
+    """The splits in a file. Only an .npz file or a folder can hold any but "train"."""
+    kind = dialect.format or format_of(path)
+    if path.is_dir() and kind == "csv":
+        return class_tables(path, dialect)
+    if kind == "jsonl":
+        return {"train": read_jsonl(path, dialect)}
+    if kind == "npz":
+        return dict(read_npz(path, dialect, raw=raw))
+    if kind == "libsvm":
+        from msvr.datasets.formats.libsvm import LibsvmTable  # scikit-learn is slow to import
+
+        return {"train": LibsvmTable(path, dialect)}
+    if kind == "csv":
+        return {"train": DelimitedTable(path, dialect)}
+    return {"train": ParquetTable(path, dialect) if kind == "parquet" else ArffTable(path, dialect)}
+
+
+def open_splits(path: Path, config: DataConfig) -> dict[str, TableFile]:
+    tables = open_tables(path, config, raw=config.numbers == "raw")
+    if "train" not in tables:
+        raise DataError(f"{path} has no training rows; save them as x or x_train")
+    first = tables["train"]
+    for split, other in (("val", config.val_path), ("test", config.test_path)):
+        if other is not None:
+            found = open_tables(other, config, raw=config.numbers == "raw")
+            if split in tables or len(found) > 1:
+                raise DataError(f"data.{split}_path must be the only source of {split} rows, and hold no other split")
+            (tables[split],) = found.values()
+    for split, table in tables.items():
+        if not first.named and len(table.names) != len(first.names):
+            raise DataError(
+                f"{table.path}: the {split} rows have {len(table.names)} columns, features and outcomes together, "
+                f"but the training rows have {len(first.names)}"
+            )
+    return tables

@@ -1,0 +1,72 @@
+"""Tables whose input is one whole thing a row, and not columns of features: an image, a text or a raw array."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from msvr.datasets import raw
+from msvr.datasets.formats.npz import ArrayTable
+from msvr.datasets.formats.table import TableFile
+from msvr.datasets.images import folders
+from msvr.datasets.images.source import checked, image_files
+from msvr.datasets.spec import DataConfig, DataError
+from msvr.datasets.text.texts import Texts
+
+
+def has_whole_inputs(first: TableFile, config: DataConfig) -> bool:
+    return first.path.is_dir() or config.numbers == "raw" or (config.image, config.text) != (None, None)
+
+
+def whole_inputs(
+    tables: list[TableFile], config: DataConfig, splits: list[np.ndarray]
+) -> tuple[list[Any], dict[str, Any], list[str]]:
+    """The inputs of each split, their preprocessing, and notes."""
+    first = tables[0]
+    if config.numbers == "raw":
+        return _raw_arrays(tables, splits)
+    layout = {"named": first.named, "columns": first.names}
+    if config.text is not None:
+        name = first.select_one("text", config.text)
+        texts = Texts(pa.concat_arrays([table.strings(name) for table in tables]))
+        empty = sum(not text.strip() for batch in texts.batches() for text in batch)
+        if empty == len(texts):
+            raise DataError(f"data.text: column {name!r} of {first.path} is empty")
+        notes = [f"{empty:,} rows have no text in column {name!r}"] if empty else []
+        return [texts.take(rows) for rows in splits], {"kind": "text", "column": name, **layout}, notes
+    name = folders.FILE if config.image is None else first.select_one("image", config.image)
+    images = image_files([path for table in tables for path in folders.paths_in(table, name)])
+    return [checked(images.take(rows)) for rows in splits], {"kind": "image files", "column": name, **layout}, []
+
+
+def _raw_arrays(tables: list[TableFile], splits: list[np.ndarray]) -> tuple[list[Any], dict[str, Any], list[str]]:
+    arrays = [table.raw for table in tables if isinstance(table, ArrayTable) and table.raw is not None]
+    if len(arrays) < len(tables) or len({array.shape[1:] for array in arrays}) > 1:
+        raise DataError(f"{tables[0].path}: with data.numbers raw, every split must be an array of one row shape")
+    whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    recipe, notes = raw.fit(whole[splits[0]])
+    return [raw.encode(whole[rows], recipe, tables[0].path) for rows in splits], recipe, notes
+
+
+def new_images(path: Path) -> Any:
+    """One image, or all that lie in a folder at any depth."""
+    files = [file for file in folders.files_in(path) if folders.is_image(file)] if path.is_dir() else [path]
+    if not files:
+        raise DataError(f"{path} holds no images")
+    return image_files([str(file.absolute()) for file in files])
+
+
+def new_whole_inputs(table: TableFile, preprocessing: dict[str, Any]) -> Any:
+    if preprocessing["kind"] == "arrays":
+        if not isinstance(table, ArrayTable) or table.raw is None:
+            raise DataError(f"{table.path} is a table, but the model needs an .npz file with x")
+        return raw.encode(table.raw, preprocessing, table.path)
+    name = preprocessing["column"]
+    if not (table.named and preprocessing["named"]):
+        if len(table.names) not in (1, len(preprocessing["columns"])):
+            raise DataError(
+                f"{table.path} needs one column, or the {len(preprocessing['columns'])} of the training file"
+            )
+        name = table.names[0 if len(table.names) == 1 else preprocessing["columns"].index(name)]
+    return Texts(table.strings(name)) if preprocessing["kind"] == "text" else image_files(folders.paths_in(table, name))

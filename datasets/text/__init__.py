@@ -1,0 +1,1 @@
+"""Texts as a model's input."""

@@ -1,0 +1,71 @@
+"""A column of texts, and the word numbers that a model without a tokenizer of its own gets."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from msvr.datasets.assembly import narrowed
+
+#: A word's number is its place in the vocabulary plus this. 0 pads, and 1 stands for any other word.
+RESERVED = 2
+#: Chinese and Japanese are written without spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+
+
+class Texts:
+    """They are held as UTF-8, and turned into tokens a batch at a time."""
+
+    def __init__(self, texts: pa.Array, fingerprint: str | None = None) -> None:
+        self.texts = texts
+        self.fingerprint = fingerprint or self._digest()
+
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
+        for batch in self.batches():
+            digest.update(repr(batch).encode())
+        return digest.hexdigest()
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def fetch(self, indices: list[int]) -> list[str]:
+        return list(self.texts.take(indices).to_pylist())
+
+    def take(self, rows: np.ndarray) -> "Texts":
+        return Texts(self.texts.take(rows), narrowed(self.fingerprint, rows))
+
+    def batches(self, size: int = 1024) -> Iterator[list[str]]:
+        for first in range(0, len(self), size):
+            yield self.texts[first : first + size].to_pylist()
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def vocabulary(texts: Texts, size: int) -> list[str]:
+    """The commonest words."""
+    counts = Counter(word for batch in texts.batches() for text in batch for word in words(text))
+    return [word for word, _ in counts.most_common(size)]
+
+
+class WordNumbers:
+    """Turns texts into (rows, words) numbers, padded to the longest and cut at `length`."""
+
+    def __init__(self, known: list[str], length: int) -> None:
+        self.numbers, self.length = {word: RESERVED + place for place, word in enumerate(known)}, length
+
+    def __call__(self, texts: list[str]) -> np.ndarray:
+        rows = [[self.numbers.get(word, 1) for word in words(text)[: self.length]] for text in texts]
+        table = np.zeros((len(rows), max(1, *map(len, rows))), np.int64)
+        for line, row in zip(table, rows, strict=True):
+            line[: len(row)] = row
+        return table
+
+    def count_cut(self, texts: list[str]) -> int:
+        return sum(len(words(text)) > self.length for text in texts)

@@ -1,0 +1,149 @@
+"""A frozen backbone runs once: what it makes of each row is kept, and runs train a linear head on that."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from msvr.algorithms.draws import stream_seed
+from msvr.algorithms.models.heads import head_inputs, head_name, linear_head
+from msvr.algorithms.objectives.supervised import rows_per_chunk
+from msvr.algorithms.points import evaluating
+from msvr.algorithms.rows import Rows
+from msvr.datasets.text.texts import Texts
+
+from ..config import RunConfig
+from .inputs import SPLITS, Inputs, as_rows
+from .networks import starting_network
+
+#: A worker is given so many rows at a time, and takes at most so many through the backbone at once.
+PIECE, BATCH = 256, 32
+#: A split, and its first and last row.
+Piece = tuple[str, int, int]
+
+
+def runs_once(run: RunConfig, inputs: Inputs) -> bool:
+    options = run.network.options
+    draws = inputs.dataset is not None and getattr(inputs.dataset.train.x, "random", False)
+    return run.supervised and options["head_only"] and not options["augment"] and not draws
+
+
+@dataclass
+class Features:
+    """Those of the backbone that `run` builds.
+
+    They are centred and brought to unit size by the training rows, so that one range of step sizes suits every
+    backbone. All share one scale: a scale for each did worse on validation rows.
+    """
+
+    run: RunConfig
+    #: Its file in a study's folder.
+    name: str
+    width: int = 0
+    splits: dict[str, np.ndarray] = field(default_factory=dict)
+    mean: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    scale: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    _network: nn.Module | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_network": None}
+
+    def network(self, inputs: Inputs) -> nn.Module:
+        if self._network is None:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(stream_seed(self.run.seed, "weights"))
+                self._network = starting_network(self.run.network, inputs, self.run.imports)
+        return self._network
+
+    def pieces(self, inputs: Inputs) -> list[Piece]:
+        sizes = {split: len(getattr(inputs.dataset, split).x) for split in SPLITS}
+        return [
+            (split, first, min(first + PIECE, size)) for split, size in sizes.items() for first in range(0, size, PIECE)
+        ]
+
+    def compute(self, inputs: Inputs, piece: Piece, device: torch.device) -> np.ndarray:
+        split, first, last = piece
+        network = self.network(inputs).to(device)
+        rows = inputs.rows(split, device, self.run.network).to(linear_head(network).weight.dtype)
+        index, x = torch.arange(first, last), getattr(inputs.dataset, split).x
+        if isinstance(x, Texts):  # texts of like length go together, so that little of a batch is padding
+            index = index[torch.tensor([len(text) for text in x.fetch(index.tolist())]).argsort(stable=True)]
+        with evaluating(network):
+            parts = index.to(device).split(min(BATCH, rows_per_chunk(network, rows)))
+            values = torch.cat([head_inputs(network, rows.features(part)) for part in parts])
+        return values.float().cpu()[index.argsort()].numpy()
+
+    def gather(self, inputs: Inputs, results: Iterable[tuple[Piece, np.ndarray]]) -> None:
+        """Take the pieces in any order. If some never come, nothing is kept."""
+        splits = {s: np.empty((len(getattr(inputs.dataset, s).x), self.width), np.float32) for s in SPLITS}
+        left = sum(map(len, splits.values()))
+        with tqdm(
+            total=left,
+            desc="features",
+            unit=" rows",
+            leave=False,
+            delay=1,
+            mininterval=1 if sys.stderr.isatty() else 10,
+        ) as bar:
+            for (split, first, last), values in results:
+                splits[split][first:last], left = values, left - len(values)
+                bar.update(len(values))
+        if not left:
+            self.mean = splits["train"].mean(0)
+            self.scale = np.sqrt(splits["train"].var(0).mean(keepdims=True)).clip(min=1e-12)
+            self.splits = {split: (values - self.mean) / self.scale for split, values in splits.items()}
+
+    def compute_here(self, inputs: Inputs, device: torch.device) -> None:
+        self.gather(inputs, ((piece, self.compute(inputs, piece, device)) for piece in self.pieces(inputs)))
+
+    def rows(self, inputs: Inputs, split: str, device: torch.device) -> Rows:
+        part = getattr(inputs.dataset, split)
+        if not self.splits and not inputs.defers_features:
+            self.compute_here(inputs, device)
+        x = self.splits[split] if self.splits else np.zeros((len(part.x), self.width), np.float32)
+        return as_rows(replace(part, x=x), {}).to(device)
+
+    def whole_model(self, inputs: Inputs, head: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The state dict of the whole network with this head, into which the centring and scaling are folded."""
+        network, (weight, bias) = self.network(inputs), head.values()
+        weight = weight / torch.tensor(self.scale)
+        folded = {"weight": weight, "bias": bias - weight @ torch.tensor(self.mean)}
+        state = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
+        return state | {f"{head_name(network)}.{name}".lstrip("."): tensor for name, tensor in folded.items()}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(x) for name, x in {**self.splits, "mean": self.mean, "scale": self.scale}.items()}
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        self.mean, self.scale = saved["mean"].numpy(), saved["scale"].numpy()
+        self.splits = {split: saved[split].numpy() for split in SPLITS}
+
+
+def features_of(run: RunConfig, inputs: Inputs) -> Features:
+    """They are shared by all runs of one model, whatever their seeds."""
+    assert inputs.dataset
+    model = run.network.model_dump(mode="json")
+    if (key := json.dumps(model, sort_keys=True)) not in inputs.features:
+        files = [inputs.origin(run.network), model["weights"] and inputs.published(model["weights"])]
+        # By content and not by path, so that a study that has moved finds them.
+        about = [
+            model | {"weights": None, "id": None},
+            run.seed,
+            inputs.dataset.fingerprint,
+            inputs.encoding(run.network),
+        ]
+        digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
+        for content in (content for file in files if file for content in file.weights.values()):
+            digest.update(content)
+        features = Features(run, f"features/{digest.hexdigest()[:16]}.pt")
+        features.width = linear_head(features.network(inputs)).in_features
+        inputs.features[key] = features
+    found: Features = inputs.features[key]
+    return found
