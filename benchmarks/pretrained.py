@@ -24,22 +24,33 @@ EXAMPLES = {
     "clothing": ({"path": "clothing"}, 0.97),
     "banking77": ({"path": "banking77/train.csv.gz", "test_path": "banking77/test.csv.gz"}, 0.95),
 }
+#: clothing has only 56 test rows, so its score depends much on the split.
+SPLITS = {"clothing": 4, "banking77": 1}
 METRICS = {"auc": roc_auc_score, "ap": average_precision_score}
 
 
-def heads(name: str, folder: Path, out: Path) -> list[str]:
+def heads(name: str, split: int, folder: Path, out: Path) -> list[str]:
     files, target = EXAMPLES[name]
-    study = read_study(ROOT / f"examples/{name}.yaml", [f"data.{key}={folder / path}" for key, path in files.items()])
-    summary = run_here(study, out / name)
+    sets = [f"data.split_seed={split}", *(f"data.{key}={folder / path}" for key, path in files.items())]
+    study = read_study(ROOT / f"examples/{name}.yaml", sets)
+    out /= f"{name}-{split}"
+    summary = run_here(study, out)
     assert study.data
-    data, x = load_dataset(study.data), torch.load(next((out / name / "features").iterdir()), weights_only=True)
+    data, x = load_dataset(study.data), torch.load(next((out / "features").iterdir()), weights_only=True)
     results = []
     for strength in (0.01, 0.1, 1):
         model = LogisticRegression(C=strength, max_iter=200).fit(x["train"], data.train.y.argmax(1))
         judge = METRICS[summary["metric"]]
-        results.append([judge(getattr(data, split).y, model.predict_proba(x[split])) for split in ("val", "test")])
+        results.append([judge(getattr(data, part).y, model.predict_proba(x[part])) for part in ("val", "test")])
     scores = (f"{value:.3f}" for value in (summary["test"], max(results)[1]))
-    return [name, f"`{summary['metric']}`", *scores, str(target), "yes" if summary["test"] >= target else "no"]
+    return [
+        name,
+        str(split),
+        f"`{summary['metric']}`",
+        *scores,
+        str(target),
+        "yes" if summary["test"] >= target else "no",
+    ]
 
 
 def from_files(folder: Path) -> Iterator[steps.Row]:
@@ -56,7 +67,8 @@ def from_files(folder: Path) -> Iterator[steps.Row]:
 if __name__ == "__main__":
     given = arguments(__doc__, *EXAMPLES, "loading")
     if names := [name for name in EXAMPLES if name in given.only]:
-        header = ["set", "metric", "tuned head", "logistic regression", "target", "holds"]
-        print_table(header, (heads(name, given.data, given.out / "pretrained") for name in names))
+        runs = [(name, split) for name in names for split in range(SPLITS[name])]
+        header = ["set", "split_seed", "metric", "tuned head", "logistic regression", "target", "holds"]
+        print_table(header, (heads(*run, given.data, given.out / "pretrained") for run in runs))
     if "loading" in given.only:
         print_table(steps.HEADER, from_files(given.data))

@@ -8,7 +8,7 @@ _NAMES = {
     "errors": "InputError Interrupted StudyError",
     "commands.export": "export",
     "commands.predict": "predict",
-    "training.problems": "build_problem",
+    "training.problems": "build_problem model_weights",
     "storage.record": "load",
     "training.saved_model": "load_model",
     "commands.train": "train",

@@ -14,7 +14,7 @@ from msvr.datasets.spec import DataError, Dialect, listing
 
 #: The columns of the table that a folder of classes stands for.
 FILE, LABEL = "file", "label"
-SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
 LITTER = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 

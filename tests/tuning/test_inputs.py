@@ -67,6 +67,9 @@ def test_a_text_column_trains_with_no_download_and_long_texts_are_counted(tmp_pa
     assert "1 of 120 texts are cut at 512 words" in capsys.readouterr().err
     scores = predict(tmp_path / "run", pd.DataFrame({"Review": ["GREAT!", "simply awful", None]})).liked
     assert scores[0] > scores[2] > scores[1]
+    flipped = {"table": pd.concat([table, *[table.query("liked == 1")] * 3]), "text": "review", "labels": "liked"}
+    again = {"data": flipped, "model": {"name": "bag-of-words", "weights": str(tmp_path / "run/model.pt")}}
+    assert trained(again, tmp_path / "again", 100, lr=1e-9)["test"] == 1  # its commonest words are others
     with pytest.raises(InputError, match="go with the models bag-of-words and pretrained"):
         build_problem({"data": data, "model": "mlp"})
 
@@ -89,11 +92,14 @@ Y = (X[:, 0] > 0.5).long()
 
 
 class Jittered(Dataset):
+    def __init__(self, noise=np.random.normal):
+        self.noise = noise
+
     def __len__(self):
         return len(X)
 
     def __getitem__(self, row):
-        return X[row] + 0.1 * (torch.randn(4) + np.random.normal() + random.random()), int(Y[row])
+        return X[row] + 0.1 * (torch.randn(4) + self.noise() + random.random()), int(Y[row])
 
 
 class Keyed(nn.Linear):
@@ -103,13 +109,15 @@ class Keyed(nn.Linear):
 
 def test_a_torch_dataset_trains_with_its_own_splits_and_dict_inputs(tmp_path):
     def splits():
-        return {"train": TensorDataset(X[:150], Y[:150]), "test": TensorDataset(X[150:], Y[150:])}
+        return {"train": TensorDataset(X[:150], Y[:150]), "Test": TensorDataset(X[150:], Y[150:])}
 
     assert len(build_problem({"data": {"dataset": splits}}, "cpu").held_out["test"]) == 50
     assert trained({"data": {"dataset": splits}}, tmp_path / "plain")["test"] > 0.97
     np.savez(tmp_path / "new.npz", x=X.numpy())
     assert len(predict(tmp_path / "plain", tmp_path / "new.npz")) == 200
     job = {"data": {"dataset": lambda: [{"a": x[0], "b": x[1], "label": y} for x, y in zip(X, Y, strict=True)]}}
+    with pytest.raises(InputError, match="a row is a dict of tensors"):
+        build_problem(job)
     assert trained(job | {"model": lambda *_: Keyed(2, 1)}, tmp_path / "keyed", method="msvr-v3")["test"] > 0.97
 
 
@@ -129,6 +137,9 @@ def test_hugging_face_datasets_of_texts_and_images_train(photos, tmp_path):
     texts = datasets.Dataset.from_pandas(reviews()).train_test_split(0.2, seed=0)
     data = {"dataset": lambda: texts, "text": "review", "labels": "liked"}
     assert trained({"data": data}, tmp_path / "texts")["test"] == 1
+    tagged = datasets.Dataset.from_dict({"x": X.tolist(), "labels": [[0, 1], [2], [], [1, 2]] * 50})
+    tagged = tagged.cast_column("labels", datasets.List(datasets.ClassLabel(names=["a", "b", "c"])))
+    assert build_problem({"data": {"dataset": lambda: tagged}}, "cpu").data.y.sum(0).tolist() == [35, 70, 70]
     files = sorted(photos.glob("*/*"))
     images = datasets.Dataset.from_dict({"image": [*map(str, files)], "label": [file.parent.name for file in files]})
     images = images.cast_column("image", datasets.Image()).class_encode_column("label")
@@ -141,6 +152,7 @@ def test_hugging_face_datasets_of_texts_and_images_train(photos, tmp_path):
     [
         (iter([]), "not a stream"),
         ({"training": [1]}, "a dict with the key train"),
+        (Jittered(np.random.default_rng().normal), "other inputs each time"),
         ([(1, 2, 3)], r"must be \(x, y\) or a dict"),
         ([(torch.zeros(n), n % 2) for n in range(30)], "an input of one shape"),
     ],

@@ -35,7 +35,7 @@ def test_a_linear_cox_model_reaches_the_optimum_of_an_independent_breslow_solver
 @pytest.mark.parametrize("method", ["msvr-v1", "msvr-v2", "msvr-v3"])
 def test_resnet18_trains_on_cifar_100(shared_data, method):
     data = {"path": shared_data / "cifar100/cifar100_12k.npz", "max_rows": 200}
-    problem = build_problem({"data": data, "model": {"name": "resnet18", "stem": "standard"}}, "cpu")
+    problem = build_problem({"data": data, "model": {"name": "resnet18", "stem": "standard", "width": 32}}, "cpu")
     rates = {"lr": 3e-4, "alpha": 0.5, "beta": 0.5, "gamma_scale": 0.1, "update": "adam", "snapshot_every": 4}
     solver = Solver(problem, method, blocks_per_step=100, samples_per_block=64, **rates)
     before = measure(solver, validate=False)[0].train_objective

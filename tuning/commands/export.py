@@ -1,13 +1,15 @@
 """`msvr export`: a study's best trials as run configs."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msvr.algorithms.settings import check_setting
 
 from ..config import functions, transfer
+from ..config.config_file import HUB
 from ..console import say
 from ..errors import InputError
 from ..storage import locations, record
@@ -22,8 +24,8 @@ def export(
     """The run configs of the best complete trials, the winner first. The study may still be running."""
     configs, overrides = [], list(overrides)
     moved = []
-    for config in ranked_configs(location, method)[:top]:
-        content, run, changed = transfer.move(json.loads(config), overrides)
+    for config in islice(ranked_configs(location, method), top):
+        content, run, changed = transfer.move(config, overrides)
         configs.append(content)
         moved += [run] * changed
     if moved:
@@ -42,9 +44,10 @@ def note_functions(run: "RunConfig") -> None:
             )
 
 
-def ranked_configs(location: str | Path, method: str | None) -> list[str]:
-    """The complete trials' run configs as JSON, the winner first."""
-    mode = record.read_manifest(location)["record"]["mode"]
+def ranked_configs(location: str | Path, method: str | None) -> Iterator[dict[str, Any]]:
+    """The complete trials' run configs, the winner first."""
+    about = record.read_manifest(location)["record"]
+    mode = about["mode"]
     if method is not None:
         check_setting("method", method)
     winner = record.read_summary(location).get("best_trial")
@@ -57,7 +60,17 @@ def ranked_configs(location: str | Path, method: str | None) -> list[str]:
     if not trials:
         raise InputError(f"{locations.shown(location)} has no complete trial{f' of {method}' if method else ''}")
     trials.sort(key=lambda t: (t["trial"] != winner, -t["value"] if mode == "max" else t["value"], t["trial"]))
-    return [trial["config"] for trial in trials]
+    return (_pinned(json.loads(trial["config"]), about.get("revisions", {})) for trial in trials)
+
+
+def _pinned(config: dict[str, Any], revisions: dict[str, str]) -> dict[str, Any]:
+    """With the revision of a model from the hub that the study used."""
+    model = config.get("model", {})
+    for key in ("weights", "id"):
+        name = str(model.get(key))
+        if "@" not in name and (revision := revisions.get(HUB + name.removeprefix(HUB))):
+            model[key] = f"{name}@{revision}"
+    return config
 
 
 def _explain(runs: "list[RunConfig]") -> None:

@@ -1,6 +1,5 @@
 """`msvr export --format loop`: a run config as a plain torch loop, with one of our losses and `MSVR`."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +32,7 @@ from msvr.algorithms import losses
 from msvr.algorithms.monitor import score
 from msvr.algorithms.optim import MSVR
 from msvr.algorithms.outputs import scores_in
-from msvr.tuning import build_problem
+from msvr.tuning import build_problem, model_weights
 
 STEPS, BATCH = {steps}, {batch}
 SETTINGS = {settings}
@@ -58,7 +57,7 @@ for x, {names}, index in loader:
     optimizer.step(closure)
 
 print(problem.metric, "val", score(problem, "val"), "test", score(problem, "test"))
-torch.save(model.state_dict(), "model.pt")
+torch.save(model_weights(problem), "trained.pt")
 '''
 EVENLY = """kind = train.{}.flatten().long().cpu()  # each is drawn equally often
 sampler = torch.utils.data.WeightedRandomSampler(1 / kind.bincount()[kind], STEPS * BATCH)"""
@@ -92,8 +91,8 @@ FORMS = {
 def export_loop(location: str | Path, *, method: str | None = None, overrides: Iterable[str] = ()) -> str:
     """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
     overrides = list(overrides)
-    for place, text in enumerate(ranked_configs(location, method)):
-        config, run, _ = transfer.move(json.loads(text), overrides)
+    for place, found in enumerate(ranked_configs(location, method)):
+        config, run, _ = transfer.move(found, overrides)
         if not run.supervised:
             raise InputError("a loop needs a model on rows of data; use --format python for this study")
         if not METHODS[run.solver.method].snapshots:

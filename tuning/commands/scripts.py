@@ -12,7 +12,7 @@ import torch
 
 from msvr.algorithms import Solver
 from msvr.algorithms.monitor import score
-from msvr.tuning import build_problem
+from msvr.tuning import build_problem, model_weights
 
 SETTINGS = {settings}
 JOB = {job}
@@ -23,6 +23,7 @@ for _ in range(solver.steps):
     solver.step()
 print(problem.metric, "val", score(problem, "val"), "test", score(problem, "test"))
 torch.save(problem.state_dict(), "problem.pt")
+torch.save(model_weights(problem), "trained.pt")
 '''
 
 

@@ -39,7 +39,8 @@ def choose(model: Model, dataset: Dataset, published: Published | None, size: in
     if (kind == "text") != (model.name == "bag-of-words") and ":" not in model.name:
         raise InputError("texts, which data.text names, go with the models bag-of-words and pretrained, or your own")
     if kind == "text":
-        known = vocabulary(x, WORDS)
+        earlier = published.described("model.json").get("encoding", {}) if published else {}
+        known = earlier.get("vocabulary") or vocabulary(x, WORDS)  # saved word vectors go with their own words
         return {"kind": "words", "shape": [RESERVED + len(known)], "length": LONGEST_IN_WORDS, "vocabulary": known}
     if images and (trained_on := _trained_on(published)):
         side = size or trained_on["input_size"][-1]
@@ -52,6 +53,9 @@ def choose(model: Model, dataset: Dataset, published: Published | None, size: in
         return _framed(framing, *channel_statistics(sample))
     if size:
         raise InputError("data.size is for images; name their column in data.image")
+    if kind == "arrays" and ":" not in model.name and "float" not in str(dataset.preprocessing["dtype"]):
+        given = dataset.preprocessing["dtype"] or "a dict of tensors"
+        raise InputError(f"{model.name} takes one tensor of floats, but a row is {given}; convert it, or bring a model")
     shape = dataset.preprocessing["shape"] if kind == "arrays" else x.shape[1:]
     return {"kind": "as is", "shape": list(shape), "mean": dataset.mean, "std": dataset.std}
 

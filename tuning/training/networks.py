@@ -32,7 +32,7 @@ def make_network(
         network: nn.Module = user_code.call(model.name, imports, nn.Module, shape, outputs, **options)
         if any(map(nn.parameter.is_lazy, network.parameters())):
             with evaluating(network):
-                network(torch.zeros(2, *shape))
+                network(torch.ones(2, 2, dtype=torch.long) if encoding["kind"] == "words" else torch.zeros(2, *shape))
         return network
     module, function = MODELS[model.name].home.split(":")
     make: Callable[..., nn.Module] = getattr(import_module(f"msvr.algorithms.models.{module}"), function)
@@ -55,10 +55,25 @@ def starting_network(model: Model, inputs: Inputs, imports: Path | None) -> nn.M
     network = make_network(shaped, inputs.encoding(model), count_outputs(inputs.dataset), imports, inputs.origin(model))
     if weights and (fresh := load_weights(network, weights)) and not options["head_only"]:
         inputs.note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
+    _note_doubts(model, inputs, fresh_head=bool(weights and fresh))
     if options["head_only"]:
         freeze_backbone(network)
     freeze(network, options["freeze"])
     return network
+
+
+def _note_doubts(model: Model, inputs: Inputs, *, fresh_head: bool) -> None:
+    assert inputs.dataset
+    origin = inputs.origin(model)
+    if origin is None:
+        if model.options["head_only"] and model.name in MODELS:
+            inputs.note("model.head_only freezes a backbone that is still random; see model.weights")
+        return
+    if not fresh_head and origin.described("model.json").get("tasks") not in (None, inputs.dataset.tasks):
+        inputs.note("the last layer of model.weights was trained for other tasks, and is kept as the start")
+    if inputs.encoding(model)["kind"] == "as is" and (stated := origin.described("config.json").get("pretrained_cfg")):
+        wanted = ", ".join(f"{key} {stated.get(key)}" for key in ("input_size", "mean", "std"))
+        inputs.note(f"your tensors reach the model as they are; its weights were trained at {wanted}")
 
 
 def gives_class_odds(model: Model, dataset: Dataset) -> bool:

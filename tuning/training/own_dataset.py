@@ -41,6 +41,7 @@ class Items:
 
     def __init__(self, config: DataConfig, imports: Path | None) -> None:
         self.config, self.imports, self.name = config, imports, str(config.dataset)
+        self.unused: list[str] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "splits"}
@@ -50,7 +51,8 @@ class Items:
         with seeded(self.config.split_seed):  # so that a random_split in it is the same in every process
             made = user_code.call(self.name, self.imports, object)
         given = made if isinstance(made, Mapping) else {"train": made}
-        named = {SPLIT_FOLDERS[key]: part for key, part in given.items() if key in SPLIT_FOLDERS}
+        named = {SPLIT_FOLDERS.get(str(key).lower(), key): part for key, part in given.items()}
+        self.unused = [key for key in named if key not in SPLIT_FOLDERS]
         if "train" not in named:
             raise DataError(f"{self.name} must return a dataset, or a dict with the key train; it has {listing(given)}")
         if not all(hasattr(part, "__len__") and hasattr(part, "__getitem__") and len(part) for part in named.values()):
@@ -168,9 +170,14 @@ def _table(items: Items, split: str) -> TableFile:
     columns: dict[str, pa.Array] = {}
     rows = items.outcomes(part)
     for name in rows[0]:
+        feature = part.features[name] if hasattr(part, "select_columns") else None
+        if tags := getattr(getattr(feature, "feature", None), "names", ()):  # a list of Hugging Face's ClassLabel
+            columns |= {tag: pa.array([int(code in row[name]) for row in rows]) for code, tag in enumerate(tags)}
+            continue
         values = np.array([np.asarray(row[name]) for row in rows]).reshape(len(rows), -1).T
-        classes = getattr(part.features[name], "names", ()) if hasattr(part, "select_columns") else ()
-        if classes:  # Hugging Face's ClassLabel, in which −1 is no label. Of two classes, the second is positive.
+        if classes := getattr(
+            feature, "names", ()
+        ):  # Hugging Face's ClassLabel, in which −1 is no label. Of two classes, the second is positive.
             shown = classes if len(classes) > 2 else ["0", "1"]
             values = np.array([*shown, ""])[values]
         columns |= {name if len(values) == 1 else f"{name}{i}": pa.array(each) for i, each in enumerate(values)}
@@ -187,6 +194,11 @@ def load_own_dataset(config: DataConfig, imports: Path | None) -> Dataset:
         sample, draws = _look(items, 0)
         everything = np.arange(len(items))
         fingerprint = hashlib.sha256(b"".join(map(_digest, sample))).hexdigest()
+        if [*map(_digest, sample)] != [*map(_digest, _look(items, 0)[0])]:
+            raise DataError(
+                f"{items.name} gives other inputs each time, whatever the seed; let its transforms draw from the "
+                "global streams of torch, NumPy or random"
+            )
         source: Any
         if isinstance(sample[0], str):
             source = Texts(pa.array([items[row] or "" for row in range(len(items))], pa.large_string()))
@@ -206,5 +218,7 @@ def load_own_dataset(config: DataConfig, imports: Path | None) -> Dataset:
             f"cannot read the items of {items.name}: {describe(error)}. Each needs an input of one shape, and a label"
         ) from error
     outcomes, splits, notes = split_outcomes(tables, config.model_copy(update={"labels": []}))
+    if items.unused:
+        notes.append(f"{items.name}: only train, val and test are read, not {listing(items.unused)}")
     recipe |= {"named": True, "columns": [], "dialect": {}}
     return assemble([source.take(rows) for rows in splits], outcomes, splits, recipe, notes)

@@ -1,7 +1,11 @@
 """Builds the `Problem` that a config describes."""
 
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from msvr.algorithms.draws import stream_seed
 from msvr.algorithms.metrics import OwnMetric
@@ -20,6 +24,9 @@ from .devices import pick_device
 from .features import features_of, runs_once
 from .inputs import SPLITS, Inputs, count_outputs
 from .networks import gives_class_odds, starting_network
+
+#: For a problem whose model is only a head on kept features: from the head's state dict to the whole network's.
+_with_backbone: WeakKeyDictionary[Problem, Callable[[dict[str, Tensor]], dict[str, Tensor]]] = WeakKeyDictionary()
 
 
 def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Problem:
@@ -76,6 +83,8 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         metric=judged.pop("name", None),
         **objective.options | judged,
     )
+    if runs_once(run, inputs):
+        _with_backbone[problem] = partial(features.whole_model, inputs)
     if model.options["head_only"]:
         problem.pretrained = "head"
     elif model.name == "pretrained" or "published" in encoding:
@@ -86,6 +95,12 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
 def kept_module(problem: Problem) -> nn.Module:
     """The part whose weights are the result: the network alone, or all of a problem that has none."""
     return problem.model if isinstance(problem, Supervised) else problem
+
+
+def model_weights(problem: Problem) -> dict[str, Tensor]:
+    """What a result's model.pt would hold for a problem of `build_problem`, a frozen backbone included."""
+    weights = {name: tensor.cpu() for name, tensor in kept_module(problem).state_dict().items()}
+    return _with_backbone[problem](weights) if problem in _with_backbone else weights
 
 
 def judge(job: Job, problem: Problem) -> tuple[str, str]:
