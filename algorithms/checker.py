@@ -64,7 +64,8 @@ class _Checks:
     def __init__(self, problem: Problem, size: int, draws: int, seed: int) -> None:
         self.problem, self.size, self.draws, self.points = problem, size, draws, Points(problem)
         self.generator = torch.Generator().manual_seed(seed)
-        self.blocks = torch.randperm(problem.num_blocks, generator=self.generator)[:BLOCKS].to(device_of(problem))
+        order = torch.randperm(problem.num_blocks, generator=self.generator)
+        self.blocks = order[: 1 if problem.blocks_are_items else BLOCKS].to(device_of(problem))
         self.calling = "sample"
 
     def call(self, name: str, *arguments: Any) -> Any:

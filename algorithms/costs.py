@@ -56,6 +56,8 @@ def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Cos
 
 
 def _pass_rows(problem: Problem, b2: int) -> int:
+    if problem.why_no_snapshots:
+        raise SettingError(problem.why_no_snapshots)
     if not (
         overrides(problem, "full_pass") or (overrides(problem, "exact_inner") and overrides(problem, "exact_terms"))
     ):

@@ -69,7 +69,7 @@ def _objective(problem: Problem, blocks: Tensor) -> tuple[Tensor, Tensor]:
     if _is_exact(problem):
         g = problem.exact_inner()
         return g, problem.exact_objective(g).double()
-    g = _sampled_inner(problem, blocks)
+    g = problem.sampled_inner(blocks) if overrides(problem, "sampled_inner") else _sampled_inner(problem, blocks)
     return g, mean_outer(problem, blocks, g).double()
 
 

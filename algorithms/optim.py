@@ -196,6 +196,8 @@ def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
     for name in given.keys() - {"method", "update", "rule", "lr", "alpha", "weight_decay", *FURTHER}:
         raise SettingError(unknown("setting of MSVR", name, FURTHER))
     defaults: dict[str, Any] = {"beta": loss.beta, "order": loss.order, "gamma_scale": loss.gamma_scale} if loss else {}
+    if loss and given.get("gamma_scale") is None:
+        defaults["gamma"] = loss.gamma
     settings = Settings(**defaults | {name: value for name, value in given.items() if value is not None})
     if settings.parts.snapshots:
         raise SettingError(

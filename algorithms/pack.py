@@ -74,7 +74,7 @@ class Pack:
                 self._empty_start(draw)
             if self.schedules[0].snapshot_before(self.t):
                 with self.points.still_statistics():
-                    self._take_snapshot(self.tracked(self.all_blocks()))
+                    self._take_snapshot(self._snapshot_rows())
             self._advance(draw, self._rates.at(self.t, self.weights.now, self.tracker.state["u"]))
             self.t += 1
             if self.shared.iterate == "random":
@@ -164,6 +164,13 @@ class Pack:
     @property
     def _snapshot_masks(self) -> int:
         return self.draws.masks - 1 - self.t
+
+    def _snapshot_rows(self) -> Tensor:
+        """u_τ. In the order "each" it is the exact g, since the tracker's rows may be an epoch old."""
+        if self.tracker.order != "each":
+            return self.tracked(self.all_blocks())
+        (g,) = self.points.each(self.weights.now, lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
+        return self.tracker.outer.project(self.all_blocks(), g)
 
     def _take_snapshot(self, u: Tensor) -> None:
         self.snapshot.take(self.weights.now, self.tracker.outer.slope(self.all_blocks(), u), self._snapshot_masks)

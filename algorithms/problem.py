@@ -37,6 +37,13 @@ class Problem(nn.Module):
     #: What the settings `order` and `start` are if a run leaves them out.
     default_order: str = "before"
     default_start: str = "pass"
+    #: True if the drawn blocks are each other's items. For fixed blocks, only a lone one's batches are then unbiased.
+    blocks_are_items: bool = False
+    #: True if g is a mean of exponentials. In the order "each", a tracker then stays above β g.
+    positive_inner: bool = False
+    #: What an exact pass compares, if that grows faster than its rows; and why it cannot be paid for at all.
+    comparisons_per_pass: int = 0
+    why_no_snapshots: str | None = None
     #: So many steps' batches are drawn early, and given to `prefetch`.
     steps_ahead: int = 0
 
@@ -96,6 +103,10 @@ class Problem(nn.Module):
         inner = self.exact_inner() if inner is None else inner
         return mean_outer(self, torch.arange(self.num_blocks, device=inner.device), inner)
 
+    def sampled_inner(self, blocks: Tensor) -> Tensor:
+        """g of these blocks from a fixed sample, for the recorded objective. By default, batches are averaged."""
+        raise NotImplementedError
+
     def evaluate(self, split: str) -> Tensor | float:
         """The `metric` on "val" or "test". Called in eval mode and without gradients."""
         with torch.no_grad():
@@ -132,6 +143,7 @@ class Outer:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._projects = problem, overrides(problem, "project")
+        self.positive = problem.positive_inner
 
     def project(self, blocks: Tensor, u: Tensor) -> Tensor:
         return by_rows(self._problem.project, blocks, u) if self._projects else u

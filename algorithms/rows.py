@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .problem import upload
 from .settings import SettingError
-from .sources import ModelInput, Pending, Source, each_tensor, loaded
+from .sources import ModelInput, Pending, Source, each_tensor, loaded, prefetch
 
 
 class Rows(nn.Module):
@@ -24,6 +24,7 @@ class Rows(nn.Module):
     given_time: Tensor
     event: Tensor
     group: Tensor
+    sides: Tensor  # only `Pairs` have them
     mean: Tensor | None
     std: Tensor
 
@@ -46,12 +47,13 @@ class Rows(nn.Module):
             "given_time": None if time is None else _column("time", time).double(),
             "event": None if event is None else _column("event", event).bool(),
             "group": None if group is None else _column("group", group).long(),
+            "sides": None,
         }
         for name, tensor in outcomes.items():
             if tensor is not None and len(tensor) != len(x):
                 raise SettingError(f"{name} has {len(tensor)} rows, but x has {len(x)}")
         self.source = None if isinstance(x, Tensor) else x
-        self.loads_ahead = self.source is not None and not getattr(x, "random", False)
+        self.loads_ahead = self.source is not None and not (getattr(x, "random", False) or getattr(x, "quick", False))
         scaling = {"mean": mean, "std": std}
         channels = {name: torch.tensor(v).view(-1, 1, 1) if v else None for name, v in scaling.items()}
         for name, tensor in {"x": x if isinstance(x, Tensor) else _no_rows(x), **outcomes, **channels}.items():
@@ -97,9 +99,30 @@ class Rows(nn.Module):
         coming = self.request(parts[0])
         for part, following in zip(parts, [*parts[1:], None], strict=True):
             x = loaded(coming)
-            if following and isinstance(coming := self.request(following), Pending):
-                coming.prefetch()
+            if following:
+                prefetch(coming := self.request(following))
             yield part, x
+
+
+class Pairs(Rows):
+    """Rows of two sides that belong together. The model gets a dict with the keys "a" and "b".
+
+    `sides` is (pairs, 2): a number for each side, equal where two sides are equal, in either column.
+    By default all pairs differ.
+    """
+
+    def __init__(self, a: Rows, b: Rows, sides: Tensor | None = None) -> None:
+        super().__init__(torch.zeros(1, 1, device=a.x.device).expand(len(a), 1))
+        sides = torch.arange(len(a))[:, None].expand(-1, 2) if sides is None else sides
+        if len(b) != len(a) or sides.shape != (len(a), 2):
+            raise SettingError(
+                f"pairs need equal lengths, and two numbers each, not {len(a)}, {len(b)} and {tuple(sides.shape)}"
+            )
+        self.a, self.b, self.sides = a, b, sides.long().to(a.x.device)
+        self.loads_ahead = a.loads_ahead or b.loads_ahead
+
+    def request(self, index: Tensor | slice) -> ModelInput:
+        return {"a": self.a.request(index), "b": self.b.request(index)}
 
 
 def _column(name: str, tensor: Tensor) -> Tensor:

@@ -46,6 +46,10 @@ def sqrt(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     return math.sqrt(shape.b1 * shape.b2), 1.0, 1.0
 
 
+def cosine_sqrt(shape: RunShape, t: int, knobs: Knobs) -> Scales:
+    return cosine(shape, t, knobs)[0] * sqrt(shape, t, knobs)[0], 1.0, 1.0
+
+
 def linear(shape: RunShape, t: int, knobs: Knobs) -> Scales:
     return shape.b1 * shape.b2, shape.b1 * shape.b2, shape.b2
 
@@ -103,6 +107,7 @@ RULES = {
     "constant": Rule(constant, beta_cap=1.0),
     "cosine": Rule(cosine, varies=True, beta_cap=1.0),
     "anneal": Rule(cosine, varies=True, beta_cap=1.0, anneals=True),
+    "anneal-sqrt": Rule(cosine_sqrt, varies=True, beta_cap=1.0, anneals=True),
     "sqrt": Rule(sqrt),
     "linear": Rule(linear),
     "theorem-v1": Rule(theorem_v1, ("offset",), varies=True),

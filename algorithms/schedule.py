@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from .rules import EXPONENTS, Knobs, RunShape, Scales
+from .rules import EXPONENTS, Knobs, RunShape, Scales, cosine
 from .settings import COUNT, Reference, SettingError, Settings, applies
 
 RATES = ("lr", "alpha", "beta")
@@ -146,7 +146,9 @@ class Schedule:
     def _scaled(self, t: int, knobs: Knobs) -> Scales:
         lr, alpha, beta = self.rule.scales(self.shape, t, knobs)
         beta *= self._units[2]
-        return lr * self._units[0], alpha * self._units[1], 1 - (1 - beta) * (1 - lr) if self.rule.anneals else beta
+        if self.rule.anneals:
+            beta = 1 - (1 - beta) * (1 - cosine(self.shape, t, knobs)[0])
+        return lr * self._units[0], alpha * self._units[1], beta
 
     def _capped(self, rates: Scales) -> Scales:
         lr, alpha, beta = map(min, rates, self.caps)

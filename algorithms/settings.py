@@ -62,7 +62,7 @@ CHOICES = {
     "method": tuple(METHODS),
     "rule": RULE_NAMES,
     "update": ("plain", "normalised", "adam", "amsgrad", "adamw"),
-    "order": ("before", "after"),
+    "order": ("before", "after", "each"),
     "start": ("pass", "lazy"),
     "correction": ("two-point", "single-point"),
     "iterate": ("last", "random"),

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 #: What a model is called with. A dict is passed as one argument.
-ModelInput = Tensor | dict[str, Tensor]
+ModelInput = Tensor | dict[str, Any]
 
 
 class Source(Protocol):
@@ -23,18 +23,19 @@ class Source(Protocol):
         """These rows, as an array, a tensor or a dict of them. It runs in a thread beside the step.
 
         A source that draws at random must say so, with an attribute `random = True`, and draw from torch's global
-        stream. It then loads within the step, whose seed makes that repeatable.
+        stream. It then loads within the step, whose seed makes that repeatable. So does one with `quick = True`,
+        for which a thread would cost more than it saves.
         """
 
 
 def each_tensor(function: Callable[[Any], Tensor], inputs: Any) -> ModelInput:
     if isinstance(inputs, Mapping):
-        return {name: function(value) for name, value in inputs.items()}
+        return {name: each_tensor(function, value) for name, value in inputs.items()}
     return function(inputs)
 
 
 def count_rows(inputs: "ModelInput | Pending") -> int:
-    return len(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
+    return count_rows(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
 
 
 class Pending:
@@ -58,4 +59,13 @@ class Pending:
 
 
 def loaded(inputs: ModelInput | Pending) -> ModelInput:
+    if isinstance(inputs, dict):
+        return {name: loaded(part) for name, part in inputs.items()}
     return inputs.inputs if isinstance(inputs, Pending) else inputs
+
+
+def prefetch(inputs: ModelInput | Pending) -> None:
+    if isinstance(inputs, Pending):
+        inputs.prefetch()
+    for part in inputs.values() if isinstance(inputs, dict) else ():
+        prefetch(part)

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Tracker(Part):
     """Keeps `u` for all blocks. A lazy one also keeps which blocks it has `visited`; the others' rows mean nothing.
 
-    With `order` "after", the gradient is weighted at this step's rows, and not at those from before it. For a
+    With `order` "after", the gradient is weighted at this step's rows, and not at those from before it. With
+    "each", an older point of the step is also weighted at the rows that its own g would give. For a
     gradient estimate that `looks_back` in the order "before", all is also kept as it was one step earlier.
     """
 
@@ -30,7 +31,7 @@ class Tracker(Part):
 
     def __init__(self, outer: Outer, order: str, *, looks_back: bool, state: dict[str, Any] | None = None) -> None:
         super().__init__(state)
-        self.outer, self.immediate = outer, order == "after" or not self.remembers
+        self.outer, self.order, self.immediate = outer, order, order != "before" or not self.remembers
         self.lagged = looks_back and not self.immediate
         #: The only rows in which `u_before` differs from `u`. Copying just these keeps a step's work apart from m.
         self.last_blocks: Tensor | None = None

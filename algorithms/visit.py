@@ -23,26 +23,34 @@ class Visit:
         return self.tracker.outer.slope(self.blocks, u) * self.share
 
     def at_weights_before(self, g: Tensor) -> Tensor:
-        """∇f(u_{t−2}), or ∇f(u_{t−1}) in the order "after"."""
+        """∇f(u_{t−2}); in the order "after" ∇f(u_{t−1}); in the order "each", ∇f at u_{t−1} as this g moves it."""
         tracker, blocks, self.g_before = self.tracker, self.blocks, g
         u, visited = self.u, self.visited
+        if tracker.order == "each":
+            return self._slope(self._moved(g, g.new_zeros(())))
         if tracker.lagged:
             u, visited = tracker.read(blocks, before=True), tracker.visited(blocks, before=True)
         return self._slope(u if visited is None else u.where(visited, tracker.outer.project(blocks, g)))
 
     def at_weights_now(self, g: Tensor, change: Tensor | None = None) -> Tensor:
         """Works out u_t, and gives ∇f(u_{t−1}), or ∇f(u_t). A single-point correction brings its own `change`."""
-        tracker = self.tracker
-        fresh = g if self.anchor is None else g - self.anchor[0] + self.anchor[1]
         if change is None:
             change = g if self.g_before is None else g - self.g_before  # without g_before, no tracker reads it
-        moved = tracker.move(self.u, fresh, change, self.rates)
-        if self.visited is None:
-            self.rows = tracker.outer.project(self.blocks, moved)
-            return self._slope(self.rows if tracker.immediate else self.u)
-        # A first visit sets u = fresh, which then stands for the row from before the step too.
-        self.rows = tracker.outer.project(self.blocks, moved.where(self.visited, fresh))
-        return self._slope(self.rows if tracker.immediate else self.u.where(self.visited, self.rows))
+        self.rows = self._moved(g, change)
+        if self.tracker.immediate:
+            return self._slope(self.rows)
+        # On a first visit, the new row stands for the one from before the step too.
+        return self._slope(self.u if self.visited is None else self.u.where(self.visited, self.rows))
+
+    def _moved(self, g: Tensor, change: Tensor) -> Tensor:
+        """The rows after a step that sees this g. A first visit sets u = fresh."""
+        fresh = g if self.anchor is None else g - self.anchor[0] + self.anchor[1]
+        moved = self.tracker.move(self.u, fresh, change, self.rates)
+        if self.tracker.order == "each" and self.tracker.outer.positive:
+            moved = moved.maximum(g * self.rates.beta)  # so that no correction lifts a weight g/u above 1/β
+        return self.tracker.outer.project(
+            self.blocks, moved if self.visited is None else moved.where(self.visited, fresh)
+        )
 
     def finish(self) -> None:
         self.tracker.write(self.blocks, self.rows, self.rates)

@@ -31,6 +31,7 @@ def real_sets(folder: Path) -> dict[str, dict[str, Any]]:
         "support": {"path": folder / "support/support.csv.gz", "time": "duration", "event": "event"},
         "fashion-mnist": {"name": "fashion-mnist", "root": folder / "fashion_mnist"},
         "usps": {"name": "usps", "root": folder / "usps"},
+        "medquad": {"path": folder / "medquad/medquad.csv.gz", "pairs": ["question", "answer"], "split_by": "focus"},
         "cifar-100": {"path": folder / "cifar100/cifar100_12k.npz"},
     }
 

@@ -29,6 +29,9 @@ class Split:
     time: np.ndarray | None = None  # (rows,) float64
     event: np.ndarray | None = None  # (rows,) bool
     group: np.ndarray | None = None  # (rows,) int64, an index into Dataset.groups
+    sides: np.ndarray | None = None  # (rows, 2) int64: for pairs, a number for each side, equal for equal ones
+    subject: np.ndarray | None = None  # (rows,) int64: equal where the column `split_by` is
+    row: np.ndarray | None = None  # (rows,) int64: the place among the data rows of all files, from 0
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,5 @@ class Dataset:
     std: list[float] | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)  # plain JSON
     notes: list[str] = field(default_factory=list)  # what the user should hear before training
+    #: For pairs: the inputs of each side, with the same rows in each split. The `x` here then has no columns.
+    parts: tuple["Dataset", ...] = ()

@@ -13,6 +13,21 @@ from typing import Any, TextIO
 
 from msvr.datasets.spec import DataError
 
+IMAGE_ENDINGS = {
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".ppm",
+    ".pgm",
+}
 _DAMAGE = (
     OSError,
     EOFError,
@@ -50,6 +65,14 @@ def reading(path: Path, what: str, *errors: type[Exception]) -> Iterator[None]:
         except (TypeError, ValueError):  # liac-arff cannot word its error for a row that holds a % sign
             cause = type(error).__name__
         raise DataError(f"{path} is cut off, damaged or not {what}: {cause}") from error
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_ENDINGS
+
+
+def are_image_paths(sample: list[str]) -> bool:
+    return 2 * sum(is_image(Path(value.strip())) for value in sample) > sum(map(bool, sample))
 
 
 def open_bytes(path: Path) -> Any:

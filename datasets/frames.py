@@ -1,7 +1,7 @@
 """A data frame is read as the Parquet file that it would be saved as, so both give the same rows."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from msvr.datasets.spec import Column, DataError, listing
+from msvr.datasets.files import are_image_paths
+from msvr.datasets.spec import Column, DataConfig, DataError, listing
 
 
-def as_parquet(frame: Any, name: str, images: Column | None = None) -> bytes:
+def as_parquet(frame: Any, name: str, images: Collection[Column] = ()) -> bytes:
     """From pandas, without the index, or from any frame that speaks Arrow. `name` is for messages.
 
-    The paths in the column `images` start at the working directory, and are saved absolute.
+    The paths in the columns `images` start at the working directory, and are saved absolute.
     """
     if isinstance(frame, pd.DataFrame):
         table = pa.table([_column(values) for _, values in frame.items()], names=[str(each) for each in frame.columns])
@@ -27,12 +28,25 @@ def as_parquet(frame: Any, name: str, images: Column | None = None) -> bytes:
     if twice := {each for each in table.column_names if len(table.schema.get_all_field_indices(each)) > 1}:
         raise DataError(f"{name} has several columns named {listing(sorted(twice))}; rename them")
     for place, column in enumerate(table.column_names):
-        if images in (column, place, place - table.num_columns):
+        if {column, place, place - table.num_columns} & set(images):
             paths = [cell and str(Path(cell).absolute()) for cell in table[place].cast(pa.string()).to_pylist()]
             table = table.set_column(place, column, pa.array(paths, pa.string()))
     file = pa.BufferOutputStream()
     pq.write_table(table, file)
     return bytes(file.getvalue())
+
+
+def image_columns(config: DataConfig) -> list[Column]:
+    """The columns of `data.table` that hold the paths of images."""
+    if not config.pairs:
+        return [] if config.image is None else [config.image]
+    head = pq.read_table(pa.BufferReader(as_parquet(config.table[:200], "data.table")), use_threads=False)
+    known = (*head.column_names, *range(-head.num_columns, head.num_columns))
+    return [
+        name
+        for name in config.pairs
+        if name in known and are_image_paths([*map(str, head.column(name).drop_null().to_pylist())])
+    ]
 
 
 def _column(values: pd.Series) -> pa.Array:
@@ -43,11 +57,11 @@ def _column(values: pd.Series) -> pa.Array:
 
 
 @contextmanager
-def as_file(frame: Any, name: str, images: Column | None = None) -> Iterator[Path]:
+def as_file(frame: Any, name: str, images: Collection[Column] = ()) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.parquet"
         path.write_bytes(as_parquet(frame, name, images))
         try:
             yield path
         except DataError as error:
-            raise DataError(str(error).replace(str(path), name)) from None
+            raise type(error)(str(error).replace(str(path), name)) from None

@@ -16,15 +16,16 @@ from msvr.datasets.spec import DataConfig, DataError, Dialect
 def load_dataset(config: DataConfig) -> Dataset:
     """Read, check, split and encode the data. Bad input raises a one-line DataError."""
     if config.table is not None:
-        from msvr.datasets.frames import as_file
+        from msvr.datasets.frames import as_file, image_columns
 
-        with as_file(config.table, "data.table", config.image) as path:
+        with as_file(config.table, "data.table", image_columns(config)) as path:
             return load_dataset(config.model_copy(update={"table": None, "path": path}))
     if config.path is not None:
+        from msvr.datasets.tabular.pairs import load_pairs
         from msvr.datasets.tabular.training_rows import load_files
 
         try:
-            return load_files(config.path, config)
+            return (load_pairs if config.pairs else load_files)(config.path, config)
         except MemoryError:
             raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
     if config.dataset is not None:
@@ -53,7 +54,7 @@ def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, A
     if not isinstance(path, str | PathLike):
         from msvr.datasets.frames import as_file
 
-        images = preprocessing["column"] if preprocessing["kind"] == "image files" else None
+        images = [preprocessing["column"]] if preprocessing["kind"] == "image files" else []
         with as_file(path, "the table", images) as file:
             return read_new_rows(file, preprocessing, options or {})
     return read_new_rows(Path(path), preprocessing, options or {})

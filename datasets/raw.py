@@ -12,9 +12,15 @@ def fit(train: np.ndarray) -> tuple[dict[str, Any], list[str]]:
     recipe: dict[str, Any] = {"kind": "arrays", "shape": list(train.shape[1:]), "dtype": str(train.dtype)}
     if train.ndim != 3 or train.dtype.kind != "f":
         return recipe, []
-    mean, scale = train.mean((0, 1), dtype=np.float64), train.std((0, 1), dtype=np.float64)
-    recipe |= {"mean": mean.tolist(), "scale": np.where(scale > 0, scale, 1).tolist()}
-    return recipe, [f"x is taken as (rows, steps, features), and each of its {train.shape[2]} features is standardised"]
+    note = f"x is taken as (rows, steps, features), and each of its {train.shape[2]} features is standardised"
+    return recipe | standardising(train), [note]
+
+
+def standardising(train: np.ndarray) -> dict[str, Any]:
+    """The part of a recipe that standardises each feature on the last axis."""
+    axes = tuple(range(train.ndim - 1))
+    mean, scale = train.mean(axes, dtype=np.float64), train.std(axes, dtype=np.float64)
+    return {"mean": mean.tolist(), "scale": np.where(scale > 0, scale, 1).tolist()}
 
 
 def encode(x: np.ndarray, recipe: dict[str, Any], owner: object) -> np.ndarray:

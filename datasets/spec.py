@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, f
 Column = str | StrictInt
 Format = Literal["csv", "parquet", "arff", "libsvm", "npz", "jsonl"]
 PATH_KEYS = ("root", "path", "val_path", "test_path", "labels_path")
+#: The keys that name a column which steers the split.
+SPLIT_KEYS = ("split_by", "split_after")
 IMAGE_SETS = ("mnist", "fashion-mnist", "kmnist", "usps", "cifar-10", "cifar-100", "svhn", "stl-10")
 NAMES = ("digits", "planted", *IMAGE_SETS)
 LIMITS = {
@@ -34,8 +36,8 @@ _SUFFIXES: dict[str, Format] = {
     ".ndjson": "jsonl",
 }
 _PLANTED_KEYS = {"blocks", "items", "dim"}
-_SPLIT_KEYS = {"val_fraction", "test_fraction", "max_rows"}
-_ARRAY_KEYS = {"path", "val_path", "test_path", "format", "positive", *_SPLIT_KEYS}
+_SHARE_KEYS = {"val_fraction", "test_fraction", "max_rows"}
+_ARRAY_KEYS = {"path", "val_path", "test_path", "format", "positive", *_SHARE_KEYS}
 _COLUMN_KEYS = {
     "labels",
     "labels_path",
@@ -48,6 +50,9 @@ _COLUMN_KEYS = {
     "image",
     "text",
     "size",
+    "pairs",
+    "split_by",
+    "split_after",
 }
 _TABLE_KEYS = {"missing", "case_sensitive", *_COLUMN_KEYS, *_ARRAY_KEYS}
 
@@ -57,6 +62,10 @@ class DataError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.splitlines()))
+
+
+class AbsentInput(DataError):
+    """A file that lacks a column or an array which is needed."""
 
 
 def check_limit(what: str, count: int, owner: str, way_out: str) -> None:
@@ -144,6 +153,7 @@ class DataConfig(Dialect):
     group: Column | None = Field(default=None, description="The column with each row's group. It is not a feature.")
     image: Column | None = Field(default=None, description="The column with the paths of images, which are the input.")
     text: Column | None = Field(default=None, description="The column with the text that is the input.")
+    pairs: Columns = Field(default=[], description="Two columns, or two arrays, whose values belong together.")
     size: int | None = Field(default=None, ge=4, le=4096, description="The side of the images that the model gets.")
     numbers: Literal["standard", "raw"] | None = Field(
         default=None, description="raw keeps an array's dtype and shape."
@@ -153,6 +163,8 @@ class DataConfig(Dialect):
     categorical: Columns = Field(default=[], description="Columns of categories, even if they look like numbers.")
     case_sensitive: bool = Field(default=False, description="Whether values that differ only in case are distinct.")
 
+    split_by: Column | None = Field(default=None, description="Rows with one value here stay in one split.")
+    split_after: Column | None = Field(default=None, description="A date or number: the latest rows are held out.")
     split_seed: int = Field(default=0, ge=0, lt=2**32, description="The only seed that the split depends on.")
     val_fraction: float | None = Field(default=None, gt=0, lt=1, description="Default: 0.15; 0.1 for image sets.")
     test_fraction: float | None = Field(default=None, gt=0, lt=1, description="Default: 0.15.")
@@ -186,6 +198,7 @@ class DataConfig(Dialect):
         for one, other in [
             ("image", "text"),
             ("size", "text"),
+            *(("pairs", key) for key in ("labels", "labels_path", "time", "group", "image", "text", "positive")),
             ("labels", "labels_path"),
             ("labels", "time"),
             ("labels_path", "time"),
@@ -194,6 +207,8 @@ class DataConfig(Dialect):
         ]:
             if {one, other} <= given:
                 raise ValueError(f"give either {one} or {other}")
+        if self.pairs and len(set(self.pairs)) != 2:
+            raise ValueError("pairs takes two different columns, such as [question, answer]")
         if self.dataset is not None and ":" not in self.dataset:
             raise ValueError(f"dataset names a function of yours, as my_module:function, not {self.dataset!r}")
         if (self.time is None) != (self.event is None):
@@ -212,7 +227,7 @@ class DataConfig(Dialect):
         if self.name is not None:
             return self.name, {
                 "size",
-                *(_SPLIT_KEYS if self.name == "digits" else ("root", "val_fraction", "max_rows")),
+                *(_SHARE_KEYS if self.name == "digits" else ("root", "val_fraction", "max_rows")),
             }
         if self.dataset is not None:
             return "a dataset", {
@@ -225,7 +240,9 @@ class DataConfig(Dialect):
                 "image",
                 "text",
                 "size",
-                *_SPLIT_KEYS,
+                "split_by",
+                "split_after",
+                *_SHARE_KEYS,
             }
         keys = {
             "csv": _TABLE_KEYS | {"header", "delimiter", "decimal", "thousands", "skip_rows", "encoding"},
@@ -234,7 +251,8 @@ class DataConfig(Dialect):
             "jsonl": _TABLE_KEYS | {"encoding"},
             "libsvm": _TABLE_KEYS,
             "npz": _ARRAY_KEYS
-            | {"channels", "size", "numbers", "case_sensitive", "drop", "keep", "categorical", "missing"},
+            | {"channels", "size", "numbers", "case_sensitive", "drop", "keep", "categorical", "missing"}
+            | {"pairs", "split_by", "split_after"},
         }
         formats = [self.format or format_of(path) for path in (self.path, self.val_path, self.test_path) if path]
         if self.table is not None:

@@ -19,6 +19,9 @@ class Outcomes:
     time: np.ndarray | None = None
     event: np.ndarray | None = None
     group: np.ndarray | None = None
+    sides: np.ndarray | None = None
+    subject: np.ndarray | None = None  # by data.split_by
+    moment: np.ndarray | None = None  # by data.split_after
     tasks: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -49,12 +52,43 @@ def split_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, va
     if val + test >= 1:
         raise DataError("no training rows are left; lower data.val_fraction or data.test_fraction")
     pool = generator.permutation(given.pop("train"))
-    place = _deal(outcomes.strata(pool), np.array([1 - val - test, val, test]))
+    place = _places(outcomes, pool, np.array([1 - val - test, val, test]), generator)
     splits = [given.get(split, np.sort(pool[place == index])) for index, split in enumerate(SPLITS)]
+    if outcomes.subject is not None:
+        _check_apart([np.unique(outcomes.subject[rows]) for rows in splits])
     if config.max_rows:
         splits = [_cap(generator.permutation(rows), outcomes, config.max_rows) for rows in splits]
     splits[0] = generator.permutation(splits[0])
     return splits
+
+
+def _places(outcomes: Outcomes, pool: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """A split for each of these shuffled rows. The rows of a subject go together."""
+    if outcomes.subject is None and outcomes.moment is None:
+        return _deal(outcomes.strata(pool), shares)
+    unit = (
+        np.arange(len(pool)) if outcomes.subject is None else np.unique(outcomes.subject[pool], return_inverse=True)[1]
+    )
+    if outcomes.moment is not None:
+        latest = np.full(unit.max() + 1, -np.inf)
+        np.maximum.at(latest, unit, outcomes.moment[pool])
+        return _by_time(latest[unit], shares)
+    turn = generator.permutation(unit.max() + 1)[unit]
+    return _deal([np.unique(turn[stratum]) for stratum in outcomes.strata(pool)], shares)[turn]
+
+
+def _by_time(moments: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The earliest rows train. Rows of one moment stay together, where the middle one of them falls."""
+    _, place, counts = np.unique(moments, return_inverse=True, return_counts=True)
+    return np.searchsorted(np.cumsum(shares)[:2], (np.cumsum(counts) - counts / 2) / len(moments))[place]
+
+
+def _check_apart(subjects: list[np.ndarray]) -> None:
+    if spanning := int((np.unique(np.concatenate(subjects), return_counts=True)[1] > 1).sum()):
+        raise DataError(
+            f"{spanning:,} values of data.split_by stand in more than one of the given splits; "
+            "join the files, and let the rows be split here"
+        )
 
 
 def _deal(strata: list[np.ndarray], shares: np.ndarray) -> np.ndarray:
@@ -87,9 +121,12 @@ def check_splits(outcomes: Outcomes, splits: list[np.ndarray], config: DataConfi
     """Refuse splits that cannot be trained on or scored, and return notes on weak ones."""
     notes = []
     more = "raise data.max_rows" if config.max_rows else "add rows"
+    for key in ("split_by", "split_after"):
+        if getattr(config, key) is not None:
+            more += f", or choose a finer column for data.{key}"
     for word, rows in zip(_WORDS, splits, strict=True):
         if not len(rows):
-            raise DataError(f"too few rows: none is left for the {word} split; add rows")
+            raise DataError(f"too few rows: none is left for the {word} split; {more}")
         if outcomes.y is not None:
             positives = outcomes.y[rows].sum(axis=0)
             flat = [task for task, count in zip(outcomes.tasks, positives, strict=True) if count in (0, len(rows))]

@@ -29,8 +29,8 @@ LAYERS = {
     ],
     "datasets": [
         ("spec", "dataset"),
-        ("files", "splitting", "pixels", "frames", "raw"),
-        ("formats", "assembly"),
+        ("files", "splitting", "pixels", "raw"),
+        ("formats", "assembly", "frames"),
         ("images", "text"),
         ("tabular",),
         ("load",),

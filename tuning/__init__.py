@@ -7,6 +7,7 @@ _NAMES = {
     "config": "Budget Compare Confirm Metric Model Objective Range Resources RunBudget RunConfig Search Shape Study",
     "errors": "InputError Interrupted StudyError",
     "commands.export": "export",
+    "commands.sentence_folder": "export_encoder",
     "commands.predict": "predict",
     "training.problems": "build_problem model_weights",
     "storage.record": "load",

@@ -38,6 +38,7 @@ class Format(StrEnum):
     json = "json"
     python = "python"
     loop = "loop"
+    encoder = "sentence-transformers"
 
 
 @app.command()
@@ -141,6 +142,7 @@ def export(
     ] = Format.yaml,
     top: Annotated[int | None, Option(min=1, metavar="K", help="Print a list of the best K.")] = None,
     method: Annotated[str | None, Option(help="Only trials of this method.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The folder for --format sentence-transformers.")] = None,
     sets: Sets = None,
 ) -> None:
     """Print the best run config. --set can move it to another batch shape or budget by its rule."""
@@ -151,6 +153,13 @@ def export(
 
     if form in (Format.python, Format.loop) and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
+    if (form is Format.encoder) != (out is not None) or (out and (top or method or sets)):
+        raise InputError("--format sentence-transformers saves the kept model; it needs --out, and takes no other flag")
+    if out:
+        from .commands.sentence_folder import export_encoder
+
+        print(export_encoder(results, out))
+        return
     if form is Format.loop:
         from .commands.loops import export_loop
 

@@ -1,10 +1,20 @@
 """The objectives as losses for your own training loop. docs/own-loop.md shows how they are used."""
 
 from .auc import AUCLoss
+from .contrastive import ContrastiveLoss
 from .cox import CoxLoss
 from .group_dro import GroupDROLoss
 from .indexed import Indexed
 from .ranking import APLoss, PartialAUCLoss
 from .tracked import TrackedLoss
 
-__all__ = ["APLoss", "AUCLoss", "CoxLoss", "GroupDROLoss", "Indexed", "PartialAUCLoss", "TrackedLoss"]
+__all__ = [
+    "APLoss",
+    "AUCLoss",
+    "ContrastiveLoss",
+    "CoxLoss",
+    "GroupDROLoss",
+    "Indexed",
+    "PartialAUCLoss",
+    "TrackedLoss",
+]

@@ -39,6 +39,8 @@ class TrackedLoss(nn.Module):
 
     #: The `gamma_scale` of an `MSVR` optimiser that is given none.
     gamma_scale: ClassVar[float] = 1.0
+    #: Or its γ itself, where the paper's is far too large.
+    gamma: ClassVar[float | None] = None
     #: What a batch must hold to be of use.
     needs: ClassVar[str] = "a row"
 

@@ -9,6 +9,7 @@ from ..settings import Bounds, SettingError, unknown
 
 WIDTH = Bounds(1, 65_536, closed=True, whole=True)
 _DROPOUT: Option = (0.0, Bounds(high=0.99, closed=True))
+_WORDS = Bounds(1, 10_000_000, closed=True, whole=True)
 _FLAG = (False, True)
 _STEM: Option = ("auto", ("auto", "small", "standard"))
 
@@ -19,6 +20,9 @@ COMMON: dict[str, Option] = {
     "augment": (False, _FLAG),
     "head_only": (False, _FLAG),
 }
+
+#: Further options of a model of pairs. They have no defaults here, since those depend on the sides.
+PAIRED: dict[str, Option] = {"embedding_size": (None, WIDTH), "shared": (None, _FLAG), "second": (None, None)}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,10 @@ MODELS = {
     "resnet18": ModelEntry("resnet:resnet18", {"width": (64, WIDTH), "stem": _STEM}),
     "resnet34": ModelEntry("resnet:resnet34", {"width": (64, WIDTH), "stem": _STEM}),
     "densenet121": ModelEntry("densenet:densenet121", {"growth": (32, WIDTH), "stem": _STEM}),
-    "bag-of-words": ModelEntry("words:bag_of_words", {"width": (64, WIDTH), "dropout": _DROPOUT}),
+    "bag-of-words": ModelEntry(
+        "words:bag_of_words",
+        {"width": (64, WIDTH), "dropout": _DROPOUT, "words": (20_000, _WORDS), "max_length": (512, _WORDS)},
+    ),
     "pretrained": ModelEntry("encoder:Encoder", {"id": (None, None), "max_length": (None, None)}),
 }
 
@@ -45,10 +52,12 @@ def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if ":" in name:
         known = {key: (value, None) for key, value in given.items()} | COMMON
     elif name in MODELS:
-        known = {**MODELS[name].options, **COMMON}
+        known = {**MODELS[name].options, **COMMON, **PAIRED}
     else:
         raise SettingError(unknown("model", name, MODELS) + " Your own is written my_module:make_model.")
-    options = fill_options(name, known, given)
+    options = {
+        key: value for key, value in fill_options(name, known, given).items() if key in given or key not in PAIRED
+    }
     for key in ("freeze", "hidden", "channels") if name in MODELS else ("freeze",):
         if key in options and not isinstance(options[key], list):
             options[key] = [options[key]]

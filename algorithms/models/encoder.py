@@ -9,7 +9,10 @@ from ..sources import ModelInput
 
 
 class Encoder(nn.Module):
-    """`pooling` is "mean" over a text's tokens, its "first" token, or the encoder's "own" pooled output."""
+    """`pooling` is "mean" over a text's tokens, its "first" token, or the encoder's "own" pooled output.
+
+    With no `outputs` it has no head, and gives the pooled vector.
+    """
 
     #: Attention over a few hundred tokens takes much memory, and gains nothing from a pack.
     rows_per_chunk = 64
@@ -18,7 +21,7 @@ class Encoder(nn.Module):
     def __init__(self, backbone: Any, width: int, outputs: int, pooling: str, *, unit_length: bool) -> None:
         super().__init__()
         self.backbone, self.pooling, self.unit_length = backbone, pooling, unit_length
-        self.head = nn.Linear(width, outputs)
+        self.head, self.pooled_width = nn.Linear(width, outputs) if outputs else nn.Identity(), width
 
     def forward(self, x: ModelInput) -> Tensor:
         inputs = x if isinstance(x, dict) else {"pixel_values": x}

@@ -9,6 +9,8 @@ from ..sources import ModelInput
 
 
 def head_name(model: nn.Module) -> str:
+    if isinstance(getattr(model, "head", None), nn.Identity) and hasattr(model, "pooled_width"):
+        return "head"  # an encoder that is all backbone
     return next(reversed(dict(model.named_parameters())), "").rpartition(".")[0]
 
 

@@ -20,6 +20,8 @@ class BagOfWords(nn.Module):
         return self.head(self.dropout(mean))
 
 
-def bag_of_words(shape: Sequence[int], outputs: int, width: int = 64, dropout: float = 0.0) -> nn.Module:
-    """`shape` holds the number of different word numbers."""
+def bag_of_words(
+    shape: Sequence[int], outputs: int, width: int = 64, dropout: float = 0.0, **reading: int
+) -> nn.Module:
+    """`shape` holds the number of different word numbers. The options for `reading` texts have been applied to them."""
     return BagOfWords(shape[0], outputs, width, dropout)

@@ -14,12 +14,16 @@ METRICS = {
     "pauc": ("max", ("y",)),
     "concordance": ("max", ("time", "event")),
     "worst-group-accuracy": ("max", ("y", "group")),
+    "ndcg": ("max", ("sides",)),
+    "recall": ("max", ("sides",)),
 }
 #: exp(x) is finite in float64 up to 709. This leaves room to add up 10¹⁸ such terms.
 LARGEST_EXPONENT = 667
 
 Option = tuple[Any, Bounds | tuple[Any, ...] | None]  # the default, and what is allowed
 _MARGIN: Option = (1.0, Bounds(high=10))
+#: Similarities differ by at most 2, and exp(2/τ) must fit float64.
+_TAU: Option = (0.05, Bounds(0.003, closed=True))
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ OBJECTIVES = {
         {"divergence": ("kl", ("kl", "cvar")), "temperature": (1.0, Bounds()), "quantile": (0.5, Bounds(high=1))},
     ),
     "cross-entropy": ObjectiveEntry("cross_entropy:CrossEntropy", "auc", {}),
+    "contrastive": ObjectiveEntry("contrastive:Contrastive", "ndcg", {"temperature": _TAU}),
+    "infonce": ObjectiveEntry("contrastive:InfoNCE", "ndcg", {"temperature": _TAU}),
 }
 
 

@@ -90,7 +90,8 @@ class PartialAUC(Ranking):
         super().__init__(model, train, **common)
         check_temperature(self.margin, temperature)
         self.temperature = temperature
-        self.costly_pass |= int((self.labels.positives * self.labels.negatives).sum()) > COSTLY_PAIRS
+        self.comparisons_per_pass = int((self.labels.positives * self.labels.negatives).sum())
+        self.costly_pass |= self.comparisons_per_pass > COSTLY_PAIRS
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
         # The mean is estimated as 1 + mean (exp − 1): unbiased, and in the domain with no negative in the batch.

@@ -4,7 +4,7 @@ Such an objective estimates g in three separate steps: `sample` draws rows, `sco
 `from_outputs` turns the outputs into g.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,9 +16,9 @@ from ..models.heads import head_name
 from ..outputs import scores_in
 from ..points import evaluating
 from ..problem import Problem, add_piece, upload
-from ..rows import Rows
+from ..rows import Pairs, Rows
 from ..settings import SettingError
-from ..sources import ModelInput, Pending, count_rows, loaded
+from ..sources import ModelInput, Pending, count_rows, loaded, prefetch
 from . import METRICS
 
 #: An exact pass holds about this many activations at once, over all its members.
@@ -35,6 +35,9 @@ def convolves(model: nn.Module) -> bool:
 
 def rows_per_chunk(model: nn.Module, rows: Rows) -> int:
     """How many rows go through the model at once: for a convolutional one, as many pixels as 256 images of 32²."""
+    if isinstance(rows, Pairs):
+        towers = getattr(model, "towers", [model])
+        return min(rows_per_chunk(towers[0], rows.a), rows_per_chunk(towers[-1], rows.b))
     most: int = getattr(model, "rows_per_chunk", Problem.rows_per_chunk)
     if rows.source is not None:  # as many as fill 32 MB
         most = min(most, max(8, 2**23 // rows.x.shape[1:].numel()))
@@ -77,7 +80,7 @@ class Supervised(Problem):
             self.metric, self.mode = own_metric.name, own_metric.mode
         for name in (*self.needs, *(() if own_metric else METRICS[self.metric][1])):
             if getattr(train, name) is None:
-                key = "labels" if name == "y" else name
+                key = {"y": "labels", "sides": "pairs"}.get(name, name)
                 raise SettingError(f"{type(self).__name__}, judged by {self.metric}, needs data.{key}")
         self.tasks = train.y.shape[1] if "y" in self.needs else 1
         #: Every row has exactly one of several labels.
@@ -102,12 +105,13 @@ class Supervised(Problem):
         return upload(torch.randint(2**62, (len(counts), size), generator=generator), self.device) % counts[:, None]
 
     def backbone_parameters(self) -> list[nn.Parameter]:
-        head = set(self.model.get_submodule(head_name(self.model)).parameters(recurse=False))
+        networks = getattr(self.model, "towers", [self.model])
+        heads = (network.get_submodule(head_name(network)) for network in networks)
+        head = {parameter for layer in heads for parameter in layer.parameters(recurse=False)}
         return [parameter for parameter in self.model.parameters() if parameter not in head]
 
     def prefetch(self, batch: Any) -> None:
-        if isinstance(batch.x, Pending):
-            batch.x.prefetch()
+        prefetch(batch.x)
 
     def scores(self, x: ModelInput | Pending) -> Tensor:
         """The model's output h: (..., tasks, rows), in full precision even if it was computed in less."""
@@ -140,7 +144,10 @@ class Supervised(Problem):
         rows = self.data if split == "train" else self.held_out[split]
         assert isinstance(rows, Rows)
         with evaluating(self):
-            scores = self.all_scores(rows)
+            return self.judge(self.all_scores(rows), rows)
+
+    def judge(self, scores: Tensor, rows: Rows) -> Tensor:
+        """The metric of these rows' (..., tasks, rows) outputs."""
         if self.own_metric:
             return self.own_metric.judge(
                 scores, rows.y if "y" in self.needs else torch.stack([rows.given_time, rows.event], 1)
@@ -160,14 +167,18 @@ class Supervised(Problem):
 class Coupled(Supervised):
     """An objective whose blocks share work: its exact pass needs each row's score once, not once a pair."""
 
-    def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def parts(self) -> Sequence[Any]:
+        """The outputs that blocks depend on apart from all others, as indices: by default, each task."""
+        return range(self.tasks)
+
+    def from_scores(self, task: Any, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield (blocks, their exact g) for a task's blocks, from its (..., rows) scores. Pieces share no graph."""
         raise NotImplementedError
 
     def exact_inner(self) -> Tensor:
-        total = None
-        for task, scores in enumerate(self.all_scores(self.data).unbind(-2)):
-            for blocks, piece in self.from_scores(task, scores):
+        total, scores = None, self.all_scores(self.data)
+        for task in self.parts():
+            for blocks, piece in self.from_scores(task, scores[..., task, :]):
                 total = add_piece(total, blocks, piece, self.num_blocks)
         assert total is not None
         return total
@@ -177,7 +188,7 @@ class Coupled(Supervised):
         with torch.no_grad(), torch.random.fork_rng(devices):  # the second pass must see the same dropout masks
             scores = self.all_scores(self.data)
         slope = torch.zeros_like(scores)
-        for task in range(self.tasks):
+        for task in self.parts():
             own = scores[..., task, :].clone().requires_grad_()
             for blocks, piece in self.from_scores(task, own):
                 slope[..., task, :] += torch.autograd.grad(piece, own, weights.index_select(-2, blocks))[0]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from msvr.datasets.files import reading
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.pixels import channels_first
-from msvr.datasets.spec import DataError, Dialect, listing
+from msvr.datasets.spec import SPLIT_KEYS, AbsentInput, DataError, Dialect, listing
 
 _ENDINGS = {"train": ("", "_train"), "val": ("_val", "_valid"), "test": ("_test",)}
 
@@ -19,11 +19,13 @@ class ArrayTable(TableFile):
 
     named = False
 
-    def __init__(self, path: Path, dialect: Dialect, arrays: dict[str, np.ndarray], ending: str, raw: bool) -> None:
+    def __init__(
+        self, path: Path, dialect: Dialect, arrays: dict[str, np.ndarray], ending: str, raw: bool, name: str
+    ) -> None:
         super().__init__(path, dialect)
-        x = arrays[f"x{ending}"]
+        x = arrays[name + ending]
         if not (x.ndim in (2, 3, 4) or (raw and x.ndim)) or x.dtype.kind not in "biuf" or not x.size:
-            raise DataError(f"{path}: x{ending} is {x.dtype} {x.shape}; save a matrix or images of numbers")
+            raise DataError(f"{path}: {name}{ending} is {x.dtype} {x.shape}; save a matrix or images of numbers")
         self.most_rows = len(x)
         self.images = channels_first(x, path, dialect.channels) if x.ndim > 2 and not raw else None
         self.raw = x if raw else None
@@ -32,12 +34,14 @@ class ArrayTable(TableFile):
         if self.images is not None and x.ndim == 3 and x.dtype.kind == "f" and x.shape[1] != x.shape[2]:
             self.notes.append(f"x of shape {x.shape} is taken for grey images; for sequences, set data.numbers to raw")
         self.classes = [str(name) for name in arrays["classes"].ravel().astype(str)] if "classes" in arrays else []
-        for key in ("y", "time", "event", "group"):
+        for key in ("y", "time", "event", "group", *_splitting(dialect)):
             if (values := arrays.get(key + ending)) is None:
                 continue
             if values.shape[:1] != (len(x),) or values.ndim > 2 or (key != "y" and values.size != len(x)):
-                raise DataError(f"{path}: {key}{ending} has shape {values.shape}, but x{ending} has {len(x):,} rows")
-            if values.dtype.kind not in "biufUS":
+                raise DataError(
+                    f"{path}: {key}{ending} has shape {values.shape}, but {name}{ending} has {len(x):,} rows"
+                )
+            if values.dtype.kind not in "biufUSM":
                 raise DataError(f"{path}: {key}{ending} holds {values.dtype}; save numbers or text")
             columns = values.reshape(len(x), -1).T
             names = [key] if len(columns) == 1 else [f"y{i}" for i in range(len(columns))]
@@ -49,18 +53,23 @@ class ArrayTable(TableFile):
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
         for start in range(0, self.most_rows, self.batch_rows):
             columns = (self.cells[position][start : start + self.batch_rows] for position in positions)
-            yield [pa.array(column.astype(str if column.dtype.kind in "US" else float)) for column in columns]
+            yield [pa.array(column.astype(str if column.dtype.kind in "USM" else float)) for column in columns]
 
 
-def read_npz(path: Path, dialect: Dialect, *, raw: bool = False) -> dict[str, ArrayTable]:
-    """The splits that the file holds, by name."""
+def _splitting(dialect: Dialect) -> list[str]:
+    """The arrays that steer the split."""
+    return [str(name).lower() for key in SPLIT_KEYS if (name := getattr(dialect, key, None)) is not None]
+
+
+def read_npz(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "x") -> dict[str, ArrayTable]:
+    """The splits that the file holds, by name. `inputs` names the array that stands for x."""
     with reading(path, "an .npz file without pickled objects", NotImplementedError), path.open("rb") as stream:
-        file = np.lib.npyio.NpzFile(stream, allow_pickle=False)
-        stems = ("x", "y", "time", "event", "group", "classes")
-        arrays = {key.lower(): np.asarray(file[key]) for key in file if key.lower().partition("_")[0] in stems}
-        endings = [(split, end) for split, ends in _ENDINGS.items() for end in ends if f"x{end}" in arrays]
+        file, name = np.lib.npyio.NpzFile(stream, allow_pickle=False), inputs.lower()
+        stems = (name, "y", "time", "event", "group", "classes", *_splitting(dialect))
+        wanted = {stem + end for stem in stems for ends in _ENDINGS.values() for end in ends}
+        arrays = {key.lower(): np.asarray(file[key]) for key in file if key.lower() in wanted}
+        endings = [(split, end) for split, ends in _ENDINGS.items() for end in ends if name + end in arrays]
         if not endings or len(endings) != len(dict(endings)):
-            raise DataError(
-                f"{path} holds {listing(file)}; save either x and y, or x_train, y_train, x_test and y_test"
-            )
-        return {split: ArrayTable(path, dialect, arrays, ending, raw) for split, ending in endings}
+            way_out = "either x and y, or x_train, y_train, x_test and y_test" if name == "x" else f"one array {inputs}"
+            raise AbsentInput(f"{path} holds {listing(file)}; save {way_out}")
+        return {split: ArrayTable(path, dialect, arrays, ending, raw, name) for split, ending in endings}

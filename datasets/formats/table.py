@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from msvr.datasets.formats.cells import Notation, name_key
-from msvr.datasets.spec import Column, DataError, Dialect, check_limit, listing
+from msvr.datasets.spec import AbsentInput, Column, DataError, Dialect, check_limit, listing
 
 BATCH_CELLS = 1 << 21
 _OPAQUE = ("binary", "large_binary", "fixed_size_binary", "extension")
@@ -72,7 +72,7 @@ class TableFile(ABC):
         """The positions of the training file's columns in this file."""
         found = [self.find(name) for name in names]
         if absent := [name for name, position in zip(names, found, strict=True) if position is None]:
-            raise DataError(
+            raise AbsentInput(
                 f"{self.path} lacks {listing(absent)} of the training file's columns; it has {listing(self.names)}"
             )
         return [position for position in found if position is not None]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from msvr.datasets.files import is_image
 from msvr.datasets.formats.in_memory import ArrowTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.images.pictures import ENDINGS
 from msvr.datasets.spec import DataError, Dialect, listing
 
 #: The columns of the table that a folder of classes stands for.
@@ -29,10 +29,6 @@ def files_in(folder: Path) -> Iterator[Path]:
         seen.add(Path(root).resolve())
         folders[:] = sorted(n for n in folders if not _is_litter(n) and Path(root, n).resolve() not in seen)
         yield from (Path(root, name) for name in sorted(files) if not _is_litter(name))
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in ENDINGS
 
 
 def class_tables(folder: Path, dialect: Dialect) -> dict[str, TableFile]:

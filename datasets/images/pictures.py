@@ -9,7 +9,6 @@ from PIL import Image, ImageOps
 from msvr.datasets.files import reading
 from msvr.datasets.spec import LIMITS, DataError, check_limit
 
-ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 #: Pillow would also open EPS, by running it.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from msvr.datasets.files import is_image
 from msvr.datasets.formats.delimited import DelimitedTable
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.images.folders import is_image
-from msvr.datasets.spec import DataError, Dialect, format_of, listing
+from msvr.datasets.spec import AbsentInput, DataError, Dialect, format_of, listing
 from msvr.datasets.tabular import features
 from msvr.datasets.tabular.columns import ColumnReader
 from msvr.datasets.tabular.opening import open_tables
@@ -19,7 +19,7 @@ from msvr.datasets.tabular.whole_inputs import new_images, new_whole_inputs
 def read_new_rows(path: Path, preprocessing: dict[str, Any], options: dict[str, Any]) -> Any:
     if path.is_dir() or is_image(path):
         if preprocessing["kind"] != "image files":
-            raise DataError(f"{path} is a folder or an image, but the model was not trained on image files")
+            raise AbsentInput(f"{path} is a folder or an image, but the model was not trained on image files")
         return new_images(path)
     trained = preprocessing.get("dialect", {})
     shared = {key: trained[key] for key in ("header", "missing") if key in trained}
@@ -41,7 +41,7 @@ def read_new_rows(path: Path, preprocessing: dict[str, Any], options: dict[str, 
 
 
 def _read(path: Path, dialect: Dialect, preprocessing: dict[str, Any]) -> Any:
-    tables = open_tables(path, dialect, raw=preprocessing["kind"] == "arrays")
+    tables = open_tables(path, dialect, raw=preprocessing["kind"] == "arrays", inputs=preprocessing.get("array", "x"))
     if len(tables) > 1:
         raise DataError(f"{path} holds the splits {listing(tables)}; save the rows to score as x")
     (table,) = tables.values()

@@ -12,7 +12,7 @@ from msvr.datasets.images.folders import class_tables
 from msvr.datasets.spec import DataConfig, DataError, Dialect, format_of
 
 
-def open_tables(path: Path, dialect: Dialect, *, raw: bool = False) -> dict[str, TableFile]:
+def open_tables(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "x") -> dict[str, TableFile]:
     """The splits in a file. Only an .npz file or a folder can hold any but "train"."""
     kind = dialect.format or format_of(path)
     if path.is_dir() and kind == "csv":
@@ -20,7 +20,7 @@ def open_tables(path: Path, dialect: Dialect, *, raw: bool = False) -> dict[str,
     if kind == "jsonl":
         return {"train": read_jsonl(path, dialect)}
     if kind == "npz":
-        return dict(read_npz(path, dialect, raw=raw))
+        return dict(read_npz(path, dialect, raw=raw, inputs=inputs))
     if kind == "libsvm":
         from msvr.datasets.formats.libsvm import LibsvmTable  # scikit-learn is slow to import
 
@@ -30,14 +30,15 @@ def open_tables(path: Path, dialect: Dialect, *, raw: bool = False) -> dict[str,
     return {"train": ParquetTable(path, dialect) if kind == "parquet" else ArffTable(path, dialect)}
 
 
-def open_splits(path: Path, config: DataConfig) -> dict[str, TableFile]:
-    tables = open_tables(path, config, raw=config.numbers == "raw")
+def open_splits(path: Path, config: DataConfig, inputs: str = "x") -> dict[str, TableFile]:
+    raw = config.numbers == "raw" or bool(config.pairs)
+    tables = open_tables(path, config, raw=raw, inputs=inputs)
     if "train" not in tables:
-        raise DataError(f"{path} has no training rows; save them as x or x_train")
+        raise DataError(f"{path} has no training rows; save them as {inputs} or {inputs}_train")
     first = tables["train"]
     for split, other in (("val", config.val_path), ("test", config.test_path)):
         if other is not None:
-            found = open_tables(other, config, raw=config.numbers == "raw")
+            found = open_tables(other, config, raw=raw, inputs=inputs)
             if split in tables or len(found) > 1:
                 raise DataError(f"data.{split}_path must be the only source of {split} rows, and hold no other split")
             (tables[split],) = found.values()

@@ -11,9 +11,10 @@ import numpy as np
 from msvr.datasets.files import reading
 from msvr.datasets.formats.cells import category_key
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import Column, DataConfig, DataError, check_limit, listing
+from msvr.datasets.spec import SPLIT_KEYS, Column, DataConfig, DataError, check_limit, listing
 from msvr.datasets.splitting import Outcomes
 from msvr.datasets.tabular.columns import Categories, ColumnReader
+from msvr.datasets.tabular.split_columns import with_split_columns
 
 _YES = {"1", "yes", "true", "positive", "pos"}
 _NO = {"0", "-1", "no", "false", "negative", "neg"}
@@ -27,10 +28,17 @@ class Roles:
     time: str | None = None
     event: str | None = None
     group: str | None = None
+    split_by: str | None = None
+    split_after: str | None = None
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [*self.labels, *(name for name in (self.time, self.event, self.group) if name is not None)]
 
     @property
     def names(self) -> list[str]:
-        return [*self.labels, *(name for name in (self.time, self.event, self.group) if name is not None)]
+        splitting = (name for name in (self.split_by, self.split_after) if name is not None)
+        return list(dict.fromkeys([*self.outcomes, *splitting]))
 
     @classmethod
     def of(cls, table: TableFile, config: DataConfig) -> Self:
@@ -41,16 +49,18 @@ class Roles:
             labels = sorted(table.select("labels_path", _mulan_labels(config.labels_path)), key=table.names.index)
         else:
             labels = table.select("labels", config.labels)
-        if not labels and config.time is None:
+        if not labels and config.time is None and not config.pairs:
             labels = list(table.outcomes)
             if not labels:
                 raise DataError(
                     f"set data.labels, or data.time and data.event; the columns of {table.path} are "
                     f"{listing(table.names, 12)}"
                 )
-        roles = cls(labels, one("time", config.time), one("event", config.event), one("group", config.group))
-        if roles.time is not None and roles.time in (roles.event, roles.group):
-            raise DataError(f"data.time: column {roles.time!r} cannot also be the event or the group")
+        roles = cls(labels, *(one(key, getattr(config, key)) for key in ("time", "event", "group", *SPLIT_KEYS)))
+        if roles.time is not None and roles.time in (roles.event, roles.group, roles.split_by, roles.split_after):
+            raise DataError(
+                f"data.time: column {roles.time!r} cannot also be the event or the group, or steer the split"
+            )
         return roles
 
 
@@ -102,6 +112,7 @@ def read_outcomes(columns: ColumnReader, roles: Roles, config: DataConfig) -> Ou
             tasks += [name] if len(values) == 1 else [prefix + shown for shown in values]
             blocks += [text[name].among(keys) for keys in values.values()]
         outcomes = Outcomes(known, y=np.stack(blocks, axis=1), tasks=tasks, notes=notes)
+    outcomes = with_split_columns(outcomes, columns, roles.split_by, roles.split_after)
     if roles.group is None:
         return outcomes
     group = text[roles.group]

@@ -3,11 +3,10 @@
 import hashlib
 import re
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
 
-from msvr.datasets.images.folders import is_image
+from msvr.datasets.files import are_image_paths
 from msvr.datasets.spec import DataError, listing
 from msvr.datasets.splitting import Outcomes
 from msvr.datasets.tabular.columns import Categories, Values
@@ -60,8 +59,7 @@ def useless_columns(
 
 def _many_values(column: Categories) -> str:
     sample = column.shown[:: max(1, len(column.shown) // 200)]
-    paths = sum(is_image(Path(value)) for value in sample)
-    return "paths of images" if 2 * paths > len(sample) else "an id or free text"
+    return "paths of images" if are_image_paths(sample) else "an id or free text"
 
 
 def _distinct_whole_numbers(values: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from msvr.datasets.assembly import assemble
 from msvr.datasets.dataset import Dataset
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import DataConfig, DataError, Dialect, listing
+from msvr.datasets.spec import SPLIT_KEYS, DataConfig, DataError, Dialect, listing
 from msvr.datasets.splitting import Outcomes, check_splits, split_rows
 from msvr.datasets.tabular import features, screening
 from msvr.datasets.tabular.columns import Categories, ColumnReader
@@ -22,10 +22,7 @@ from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
 def load_files(path: Path, config: DataConfig) -> Dataset:
     tables = open_splits(path, config)
     first = tables["train"]
-    dialect = config.model_dump(mode="json", include=set(Dialect.model_fields))
-    if first.notation.decimal == ",":
-        dialect["decimal"] = ","
-    preprocessing: dict[str, Any] = {"dialect": dialect}
+    preprocessing: dict[str, Any] = {"dialect": dialect_of(first, config)}
     reused = path in (config.val_path, config.test_path)
     reuse_notes = [f"{path.name} is used for training and for scoring, so the scores will be too good"] * reused
     if has_whole_inputs(first, config):
@@ -77,11 +74,16 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
         "kind": "table",
         "columns": first.names,
         "named": first.named,
-        "outcomes": roles.names,
+        "outcomes": roles.outcomes,
         "case_sensitive": config.case_sensitive,
         "features": recipes,
     }
     return assemble(features.encode(values, recipes, splits), outcomes, splits, preprocessing, notes)
+
+
+def dialect_of(table: TableFile, config: DataConfig) -> dict[str, Any]:
+    dialect = config.model_dump(mode="json", include=set(Dialect.model_fields))
+    return dialect | {"decimal": ","} if table.notation.decimal == "," else dialect
 
 
 def split_outcomes(tables: dict[str, TableFile], config: DataConfig) -> tuple[Outcomes, list[np.ndarray], list[str]]:
@@ -107,7 +109,8 @@ def _roles(table: TableFile, config: DataConfig) -> Roles:
     time, event, group = (name if name in table.columns else None for name in ("time", "event", "group"))
     if bool(table.outcomes) == bool(time) or bool(time) != bool(event):
         raise DataError(f"{table.path} must hold, beside x, either y or both time and event")
-    return Roles(list(table.outcomes), time, event, group)
+    splitting = (None if (name := getattr(config, key)) is None else table.select_one(key, name) for key in SPLIT_KEYS)
+    return Roles(list(table.outcomes), time, event, group, *splitting)
 
 
 def _read_named_outcomes(table: TableFile, columns: ColumnReader, roles: Roles, config: DataConfig) -> Outcomes:

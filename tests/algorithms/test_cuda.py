@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from toys import FORMS, make_objective, make_rows, run
+from toys import EVERY_FORM, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, Settings
 from msvr.algorithms.models.cnn import cnn
@@ -22,7 +22,7 @@ def images(**options):
 
 
 @pytest.mark.parametrize("members", [1, 3])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", EVERY_FORM)
 def test_the_gpu_gives_the_numbers_of_the_cpu(form, members):
     cpu, gpu = (run(pack_on(make_objective(form).to(device), members), 10) for device in ("cpu", "cuda"))
     assert {tensor.device.type for tensor in vars(gpu.state).values()} == {"cuda"}
@@ -30,7 +30,7 @@ def test_the_gpu_gives_the_numbers_of_the_cpu(form, members):
     assert measure(gpu)[0] == pytest.approx(measure(cpu)[0], rel=1e-5)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", EVERY_FORM)
 def test_a_step_does_not_wait_for_the_gpu(form):
     pack = run(pack_on(make_objective(form).cuda(), snapshot_every=1000), 1)
     torch.cuda.set_sync_debug_mode("error")

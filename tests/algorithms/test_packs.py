@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from toys import FORMS, Toy, make_objective, make_rows, run
+from toys import EVERY_FORM, FORMS, Toy, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, SettingError, Settings
 from msvr.algorithms.methods import METHODS
@@ -33,7 +33,7 @@ def assert_pack_equals_lone_runs(make, settings):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", EVERY_FORM)
 def test_every_objective_runs_packed_as_it_does_alone_under_every_method(form, method):
     def model(shape, outputs):
         return mlp(shape, outputs, hidden=[6], dropout=0.2)

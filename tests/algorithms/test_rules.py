@@ -129,7 +129,7 @@ def test_a_run_spends_what_its_plan_says_and_never_more_than_its_budget(method, 
         solver = Solver(Planted(6, 5, 2), method, rule=rule, stages=stages, **shape, **SMALL_RATES)
     except SettingError:
         assume(False)
-    assert solver.schedule.rates(0) == pytest.approx((1e-3, 1e-3, 1 if rule == "anneal" else 1e-3))
+    assert solver.schedule.rates(0) == pytest.approx((1e-3, 1e-3, 1 if rule.startswith("anneal") else 1e-3))
     marks = solver.schedule.marks(3)
     assert 0 < marks[0] < marks[1] < marks[2] == solver.steps
     for mark in marks:

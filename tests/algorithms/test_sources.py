@@ -82,7 +82,7 @@ def test_inputs_may_be_a_dict_of_tensors(form):
     assert torch.equal(flat(keyed.problem), flat(plain.problem))
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
+@pytest.mark.parametrize("name", [name for name in OBJECTIVES if name in FORMS])
 def test_an_embedding_trains_on_integer_inputs(name):
     tokens = torch.arange(200) % 10
     outcomes = {"time": 10 - tokens, "event": torch.ones(200), "group": tokens % 2}

@@ -5,7 +5,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from toys import FORMS, make_objective, run
+from toys import EVERY_FORM, make_objective, run
 
 from msvr.algorithms import Solver
 from msvr.algorithms.methods import METHODS
@@ -78,7 +78,7 @@ def test_work_on_the_whole_tracker_is_caught(monkeypatch, fault):
     assert largest_tensor("msvr-v2") >= 50_000
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", EVERY_FORM)
 def test_a_step_never_reads_a_value_back_from_the_device(form):
     assert reads(form) == set()
 

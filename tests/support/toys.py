@@ -8,8 +8,9 @@ from torch import nn
 
 from msvr.algorithms import Problem
 from msvr.algorithms.models.dense import mlp
+from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.objectives import OBJECTIVES
-from msvr.algorithms.rows import Rows
+from msvr.algorithms.rows import Pairs, Rows
 
 VECTORS = json.loads((Path(__file__).parent / "vectors.json").read_text())
 
@@ -59,15 +60,38 @@ def make_rows(count=60, shape=(5,), tasks=3, seed=0, dtype=torch.float64):
     return Rows(x, y, time=time, event=event, group=torch.arange(count) % 4)
 
 
-#: Every built-in objective in each of its forms.
-FORMS = {name: (name, {}) for name in OBJECTIVES} | {
+ON_PAIRS = ("contrastive", "infonce")
+#: Every built-in objective on labelled rows, in each of its forms.
+FORMS = {name: (name, {}) for name in OBJECTIVES if name not in ON_PAIRS} | {
     "auc-per-block": ("auc", {"sampling": "per-block"}),
     "ap-small-margin": ("ap", {"margin": 0.05}),
     "group-dro-cvar": ("group-dro", {"divergence": "cvar"}),
 }
 
 
+EVERY_FORM = (*FORMS, *ON_PAIRS)
+
+
+def make_pairs(count=60, seed=0, dtype=torch.float64):
+    """The first three share their first side, and the next two their second."""
+    generator = torch.Generator().manual_seed(seed)
+    a, noise = torch.randn(2, count, 5, generator=generator, dtype=dtype)
+    b, sides = a.roll(1, 1) + 0.3 * noise, torch.arange(2 * count).view(count, 2)
+    a[1:3], b[4], sides[1:3, 0], sides[4, 1] = a[0], b[3], sides[0, 0], sides[3, 1]
+    return Pairs(Rows(a), Rows(b), sides)
+
+
+def on_pairs(name, model=None, rows=None, dtype=torch.float64, temperature=0.3, **common):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        towers = Towers([model((5,), 4) if model else mlp((5,), 4, hidden=[6]) for _ in "ab"], 4)
+    rows, held_out = rows or make_pairs(dtype=dtype), {"val": make_pairs(40, 1, dtype)}
+    return OBJECTIVES[name].load()(towers, rows, held_out=held_out, temperature=temperature, **common).to(dtype)
+
+
 def make_objective(form, model=None, rows=None, dtype=torch.float64, **common):
+    if form in ON_PAIRS:
+        return on_pairs(form, model, rows, dtype, **common)
     name, options = FORMS[form]
     rows = rows or make_rows(dtype=dtype)
     with torch.random.fork_rng(devices=[]):

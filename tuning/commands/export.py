@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,10 +66,10 @@ def ranked_configs(location: str | Path, method: str | None) -> Iterator[dict[st
 def _pinned(config: dict[str, Any], revisions: dict[str, str]) -> dict[str, Any]:
     """With the revision of a model from the hub that the study used."""
     model = config.get("model", {})
-    for key in ("weights", "id"):
-        name = str(model.get(key))
+    for holder, key in product((model, model.get("second")), ("weights", "id")):
+        name = str(holder.get(key)) if isinstance(holder, dict) else ""
         if "@" not in name and (revision := revisions.get(HUB + name.removeprefix(HUB))):
-            model[key] = f"{name}@{revision}"
+            holder[key] = f"{name}@{revision}"
     return config
 
 

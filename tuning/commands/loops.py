@@ -45,7 +45,7 @@ model, train = problem.model, problem.data
 {loader}
 
 {setup}
-for x, {names}, index in loader:
+for x, {names}index in loader:
 
     def closure():
         optimizer.zero_grad()
@@ -84,6 +84,10 @@ FORMS = {
     "cox": Form("CoxLoss", "train.time, train.event", "loss_fn(output, index)", ("event",)),
     "group-dro": Form("GroupDROLoss", "train.group", "loss_fn({}, group)", ("group", "y")),
     "cross-entropy": Form(None, "", BINARY.format("")),
+    "contrastive": Form(
+        "ContrastiveLoss", "len(train), sides=train.sides.T", "loss_fn(*output.chunk(2, 1), index)", ()
+    ),
+    "infonce": Form(None, "", "within_batch(*output.chunk(2, 1))", ()),
 }
 
 
@@ -123,8 +127,10 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
             f"loss_fn = losses.{form.loss}({form.built_from}{options})\n"
             "optimizer = MSVR([*groups, {'params': loss_fn.parameters()}], loss_fn, steps=STEPS, **SETTINGS)"
         )
+    if objective.name == "infonce":
+        setup += f"\nwithin_batch = losses.ContrastiveLoss(len(train){options}).eval()"
     softmax = 'torch.nn.functional.cross_entropy(output, y.to(output), reduction="none")'
-    even = form.loss and (problem.tasks == 1 or "group" in form.columns)
+    even = form.loss and form.columns and (problem.tasks == 1 or "group" in form.columns)
     job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads")}
     return TEMPLATE.format(
         steps=schedule.steps,
@@ -135,19 +141,19 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
         sampler=EVENLY.format(form.columns[0]) if even else AT_RANDOM,
         loader=_loader(form, problem),
         setup=f"{parameters}\n{setup}",
-        names=", ".join(form.columns),
+        names="".join(f"{name}, " for name in form.columns),
         inputs="problem.augment(x)" if problem.augment else "x",
         call=form.call.format(softmax if problem.exclusive else BINARY.format(', reduction="none"')),
     )
 
 
 def _loader(form: Form, problem: Supervised) -> str:
-    if problem.data.source is None:
+    if problem.data.source is None and form.columns:
         columns = ", ".join(f"train.{name}" for name in form.columns)
         return f"loader = DataLoader(losses.Indexed(StackDataset(train, {columns})), BATCH, sampler=sampler)"
-    columns = ", ".join(f"train.{name}[index]" for name in form.columns)  # texts are padded a batch at a time
+    columns = "".join(f"train.{name}[index], " for name in form.columns)  # texts are padded a batch at a time
     batches = "DataLoader(range(len(train)), BATCH, sampler=sampler)"
-    return f"loader = ((train.features(index), {columns}, index) for index in {batches})"
+    return f"loader = ((train.features(index), {columns}index) for index in {batches})"
 
 
 def _settings(solver: Settings, schedule: Schedule, problem: Supervised) -> dict[str, Any]:

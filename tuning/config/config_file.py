@@ -127,12 +127,17 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
         if isinstance(holder, dict) and key in holder:
             holder[key] = [*map(absolute, holder[key])] if isinstance(holder[key], list) else absolute(holder[key])
     model = content.get("model")
-    if isinstance(model, dict) and model.get("name") == "pretrained" and (folder / str(model.get("id"))).is_dir():
-        model["id"] = absolute(model["id"])
+    second = model.get("second") if isinstance(model, dict) else None
+    for each in (model, second):
+        if isinstance(each, dict) and each.get("name") == "pretrained" and (folder / str(each.get("id"))).is_dir():
+            each["id"] = absolute(each["id"])
+    if isinstance(second, dict) and "weights" in second:
+        second["weights"] = absolute(second["weights"])
     names = [
         each.get(place) if isinstance(each := content.get(key), dict) else each
         for key, place in functions.PLACES.items()
     ]
+    names.append(second.get("name") if isinstance(second, dict) else second)
     if content.get("imports") is None and any(":" in str(name) for name in names):
         content["imports"] = str(folder.resolve())
     return content

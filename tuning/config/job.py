@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from msvr.algorithms.models import model_options
-from msvr.algorithms.objectives import METRICS, objective_options
+from msvr.algorithms.models import MODELS, PAIRED, model_options
+from msvr.algorithms.objectives import METRICS, OBJECTIVES, fill_options, objective_options
 from msvr.algorithms.settings import unknown
-from msvr.datasets.spec import DataConfig
+from msvr.datasets.spec import DataConfig, format_of
 
 from . import functions
 
@@ -60,6 +60,7 @@ class Metric(Section):
 
     name: str
     max_fpr: float | None = Field(default=None, gt=0, le=1)
+    k: int | None = Field(default=None, ge=1, le=10_000, description="For ndcg and recall; default: 10.")
     mode: Literal["min", "max"] | None = Field(default=None, description="For your own metric; default: max.")
 
     @model_validator(mode="before")
@@ -78,6 +79,8 @@ class Metric(Section):
     def _mode_is_for_own(self) -> Self:
         if self.mode and ":" not in self.name:
             raise ValueError(f"mode is for a metric of your own, my_module:function; {self.name} has its own")
+        if self.k and self.name not in ("ndcg", "recall"):
+            raise ValueError(f"k is for ndcg and recall, not for {self.name}")
         return self
 
 
@@ -96,20 +99,31 @@ class Job(Section):
         return self.problem is None and self.data is not None and self.data.name != "planted"
 
     @property
+    def paired(self) -> bool:
+        return self.supervised and self.data is not None and bool(self.data.pairs)
+
+    @property
+    def second_model(self) -> Model | None:
+        """For pairs: the second side's tower, if it is named."""
+        second = self.model.options.get("second") if self.model and self.paired else None
+        return None if second is None else Model.model_validate(second)
+
+    @property
     def own_code(self) -> bool:
         return bool(self.own_names)
 
     @property
     def own_names(self) -> list[str]:
         """Each "module:function" that the job names."""
-        names = [each.name for each in (self.model, self.problem, self.metric) if each and ":" in each.name]
+        parts = (self.model, self.second_model, self.problem, self.metric)
+        names = [each.name for each in parts if each and ":" in each.name]
         return [*names, self.data.dataset] if self.data and self.data.dataset else names
 
     @property
     def network(self) -> Model:
         """`model`, or the default for this data."""
         data = self.data
-        if self.model is None and data and data.text is not None:
+        if self.model is None and data and (data.text is not None or (data.pairs and not _is_arrays(data))):
             return Model(name="bag-of-words")
         if self.model is None and data and (data.image is not None or (data.path and data.path.is_dir())):
             return Model(name="cnn")
@@ -137,6 +151,37 @@ class Job(Section):
             raise ValueError(f"{source} brings its model, objective and metric; leave those keys out")
         return self
 
+    @model_validator(mode="after")
+    def _pairs_go_together(self) -> Self:
+        objectives = getattr(self, "objective", None) or []
+        needs = [
+            (each.name, OBJECTIVES[each.name].metric)
+            for each in (objectives if isinstance(objectives, list) else [objectives])
+        ]
+        needs += [(self.metric.name, self.metric.name)] if self.metric and self.metric.name in METRICS else []
+        for name, metric in needs:
+            if ("sides" in METRICS[metric][1]) != self.paired:
+                way_out = (
+                    "pairs take contrastive or infonce, judged by ndcg or recall" if self.paired else "set data.pairs"
+                )
+                raise ValueError(f"{name} does not go with this data; {way_out}")
+        if (
+            self.model
+            and self.model.name in MODELS
+            and not self.paired
+            and (stray := PAIRED.keys() & self.model.options)
+        ):
+            raise ValueError(f"model.{min(stray)} is for pairs; see data.pairs")
+        if self.paired and self.model:
+            fill_options("model", PAIRED, {key: value for key, value in self.model.options.items() if key in PAIRED})
+            if self.second_model and (self.model.options.get("shared") or PAIRED.keys() & self.second_model.options):
+                raise ValueError("model.second is a plain model, and a tower of its own, so it cannot be shared")
+        return self
+
+
+def _is_arrays(data: DataConfig) -> bool:
+    return data.path is not None and (data.format or format_of(data.path)) == "npz"
+
 
 def default_objective(data: DataConfig | None) -> Objective:
-    return Objective(name="cox" if data and data.time is not None else "auc")
+    return Objective(name="contrastive" if data and data.pairs else "cox" if data and data.time is not None else "auc")

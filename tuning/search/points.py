@@ -5,12 +5,14 @@ from typing import Any
 from msvr.algorithms.objectives import OBJECTIVES
 
 from ..config import Metric, Study
+from ..training.inputs import Inputs
+from ..training.towers import first_model
 
 #: A trial's settings by their plain names: method, rule, lr, model.hidden and so on.
 Point = dict[str, Any]
 
 
-def with_job_filled(study: Study) -> Study:
+def with_job_filled(study: Study, inputs: Inputs) -> Study:
     """Fill in the objective, the model and the metric. All objectives are judged by the first one's."""
     if not study.supervised:
         return study
@@ -19,7 +21,8 @@ def with_job_filled(study: Study) -> Study:
         limits = [o.options["max_fpr"] for o in study.objectives if o.name == "pauc"]
         if limits and len(study.objectives) > 1:  # the others must be judged at the same limit
             metric = Metric(name="pauc", max_fpr=limits[0])
-    filled = {"objective": study.objectives, "model": study.network, "metric": metric}
+    model = first_model(study, inputs) if study.paired else study.network
+    filled = {"objective": study.objectives, "model": model, "metric": metric}
     return study.model_copy(update=filled)
 
 

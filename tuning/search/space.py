@@ -30,7 +30,7 @@ class Space:
     """Building one checks the study against its data, so that no proposal can be refused later."""
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
-        self.study, self.inputs = with_job_filled(study), inputs
+        self.study, self.inputs = with_job_filled(study, inputs), inputs
         self.fit = Fit(self.study, inputs)
         self.problem, self.samples, self.methods = self.fit.problem, self.fit.samples, self.fit.methods
         self.metric, self.mode = judge(self.study, self.problem)

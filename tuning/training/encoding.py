@@ -20,7 +20,7 @@ from .published import Published
 #: `kind` is "as is", "framed", "words", "tokens" or "pixels". `shape` is what a model's function is told.
 Encoding = dict[str, Any]
 
-WORDS, LONGEST_IN_WORDS = 20_000, 512
+IMAGES = ("images", "image files")
 #: So many training images give the statistics of their channels.
 SAMPLE = 256
 #: What torchvision's ImageNet weights were trained on.
@@ -29,7 +29,7 @@ IMAGENET = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [
 
 def choose(model: Model, dataset: Dataset, published: Published | None, size: int | None) -> Encoding:
     kind, x = dataset.preprocessing["kind"], dataset.train.x
-    images = kind in ("images", "image files")
+    images = kind in IMAGES
     if model.name == "pretrained":
         if kind != "text" and not images:
             raise InputError("the model pretrained needs texts or images; see data.text and data.image")
@@ -40,8 +40,9 @@ def choose(model: Model, dataset: Dataset, published: Published | None, size: in
         raise InputError("texts, which data.text names, go with the models bag-of-words and pretrained, or your own")
     if kind == "text":
         earlier = published.described("model.json").get("encoding", {}) if published else {}
-        known = earlier.get("vocabulary") or vocabulary(x, WORDS)  # saved word vectors go with their own words
-        return {"kind": "words", "shape": [RESERVED + len(known)], "length": LONGEST_IN_WORDS, "vocabulary": known}
+        reading = (Model(name="bag-of-words") if ":" in model.name else model).options
+        known = earlier.get("vocabulary") or vocabulary(x, reading["words"])  # saved vectors go with their own words
+        return {"kind": "words", "shape": [RESERVED + len(known)], "length": reading["max_length"], "vocabulary": known}
     if images and (trained_on := _trained_on(published)):
         side = size or trained_on["input_size"][-1]
         framing = Framing(side, min(1, trained_on.get("crop_pct", 0.875)), trained_on.get("interpolation", "bilinear"))
@@ -109,6 +110,10 @@ class Converted:
     def fingerprint(self) -> str:
         return str(self.source.fingerprint)
 
+    @property
+    def quick(self) -> bool:
+        return isinstance(self.convert, WordNumbers)
+
     def __len__(self) -> int:
         return len(self.source)
 
@@ -142,5 +147,9 @@ def cut_note(parts: list[Any], convert: Any) -> str | None:
     if not hasattr(convert, "count_cut"):
         return None
     cut = sum(convert.count_cut(batch) for texts in parts for batch in texts.batches())
-    unit = "words" if isinstance(convert, WordNumbers) else "tokens; see model.max_length"
-    return f"{cut:,} of {sum(map(len, parts)):,} texts are cut at {convert.length} {unit}" if cut else None
+    unit = "words" if isinstance(convert, WordNumbers) else "tokens"
+    return (
+        f"{cut:,} of {sum(map(len, parts)):,} texts are cut at {convert.length} {unit}; see model.max_length"
+        if cut
+        else None
+    )

@@ -32,7 +32,7 @@ Piece = tuple[str, int, int]
 def runs_once(run: RunConfig, inputs: Inputs) -> bool:
     options = run.network.options
     draws = inputs.dataset is not None and getattr(inputs.dataset.train.x, "random", False)
-    return run.supervised and options["head_only"] and not options["augment"] and not draws
+    return run.supervised and not run.paired and options["head_only"] and not options["augment"] and not draws
 
 
 @dataclass

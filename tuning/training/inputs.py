@@ -16,7 +16,7 @@ from msvr.datasets.load import load_dataset
 from ..config import Job, Model
 from ..config.config_file import HUB
 from . import hugging_face
-from .encoding import Encoding, choose, converter, cut_note, encoded
+from .encoding import IMAGES, Encoding, choose, converter, cut_note, encoded
 from .published import Published, read_published
 
 SPLITS = ("train", "val", "test")
@@ -25,10 +25,19 @@ SPLITS = ("train", "val", "test")
 class Inputs:
     """It is filled by the driver and sent to workers, which therefore need neither the tables nor a hub."""
 
-    def __init__(self, job: Job) -> None:
-        self.dataset, self._size = _load(job), job.data.size if job.data else None
-        self.files: dict[str, Published] = {}
-        self.notes = list(self.dataset.notes) if self.dataset else []
+    def __init__(self, job: Job, side: Dataset | None = None, whole: "Inputs | None" = None) -> None:
+        """One `side` of pairs has inputs of its own, which share their files and notes with the `whole`."""
+        self.dataset, self._size = side or _load(job), job.data.size if job.data else None
+        self.files: dict[str, Published] = whole.files if whole else {}
+        self.notes: list[str] = whole.notes if whole else list(self.dataset.notes) if self.dataset else []
+        self.sides: list[Inputs] = [Inputs(job, part, self) for part in (self.dataset.parts if self.dataset else ())]
+        #: The rows that a vocabulary or an image's statistics come from. Two sides of one kind share them.
+        self._basis = self.dataset
+        if self.sides and self.sides[0].kind == self.sides[1].kind:
+            self.sides[0]._basis = self.sides[1]._basis = _joined(*(each.dataset for each in self.sides))
+        for one, other in zip(self.sides, reversed(self.sides), strict=True):
+            if one.kind[0] not in IMAGES and other.kind[0] in IMAGES:
+                one._size = None
         #: For each frozen backbone, what it makes of every row. features.py fills this.
         self.features: dict[str, Any] = {}
         #: While a study is being checked, features are not computed, and zeros stand in for them.
@@ -39,6 +48,12 @@ class Inputs:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_rows": {}, "_converters": {}}
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """Equal for inputs that one network can take."""
+        assert self.dataset
+        return tuple(map(self.dataset.preprocessing.get, ("kind", "shape", "dtype")))
 
     def published(self, name: str) -> Published:
         if name not in self.files:
@@ -54,12 +69,13 @@ class Inputs:
         return self.published(model.options["weights"]) if model.options["weights"] else None
 
     def encoding(self, model: Model) -> Encoding:
-        assert self.dataset
+        assert self._basis
         if (key := _key(model)) not in self._encodings:
-            self._encodings[key] = choose(model, self.dataset, self.origin(model), self._size)
+            self._encodings[key] = choose(model, self._basis, self.origin(model), self._size)
             texts = [getattr(self.dataset, split).x for split in SPLITS]
             if note := cut_note(texts, self._converter(model)):
-                self.note(note)
+                name = self.dataset.preprocessing.get("name") if self.dataset else None
+                self.note(f"{name!r}: {note}" if name else note)
         return self._encodings[key]
 
     def _converter(self, model: Model) -> Any:
@@ -84,13 +100,23 @@ class Inputs:
         paths = [
             path for split in SPLITS if self.dataset for path in getattr(getattr(self.dataset, split).x, "paths", ())
         ]
-        return paths[:: max(1, len(paths) // 50)]
+        return paths[:: max(1, len(paths) // 50)] + [path for side in self.sides for path in side.sample_paths()]
 
     def check_readable(self) -> None:
         """Load a row of each split that is not in memory, which fails on a node that lacks it."""
         for split in SPLITS if self.dataset else ():
             if not isinstance(x := getattr(self.dataset, split).x, np.ndarray):
                 x.fetch([len(x) - 1])
+        for side in self.sides:
+            side.check_readable()
+
+
+def _joined(first: Any, second: Any) -> Dataset:
+    """The first side, with the training texts of both if they are texts."""
+    joined: Dataset = first
+    if first.preprocessing["kind"] == "text":
+        joined = replace(first, train=Split(first.train.x.followed_by(second.train.x)))
+    return joined
 
 
 def _load(job: Job) -> Dataset | None:
@@ -105,14 +131,15 @@ def _load(job: Job) -> Dataset | None:
 
 def _key(model: Model) -> str:
     """Equal for models that take the same inputs."""
-    return json.dumps([model.name, *map(model.options.get, ("id", "weights", "max_length"))])
+    return json.dumps([model.name, *map(model.options.get, ("id", "weights", "max_length", "words"))])
 
 
 def as_rows(split: Split, chosen: Encoding) -> Rows:
     with warnings.catch_warnings():  # Ray's arrays are read-only, and nothing writes to them
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         parts: dict[str, Any] = {
-            name: torch.from_numpy(part) if isinstance(part, np.ndarray) else part for name, part in vars(split).items()
+            name: torch.from_numpy(part) if isinstance(part := getattr(split, name), np.ndarray) else part
+            for name in ("x", "y", "time", "event", "group")
         }
     return Rows(**parts, mean=chosen.get("mean"), std=chosen.get("std"))
 

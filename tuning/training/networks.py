@@ -46,13 +46,14 @@ def with_stem_of(model: Model, weights: dict[str, torch.Tensor]) -> Model:
     return model
 
 
-def starting_network(model: Model, inputs: Inputs, imports: Path | None) -> nn.Module:
+def starting_network(model: Model, inputs: Inputs, imports: Path | None, outputs: int | None = None) -> nn.Module:
     """The network for this data, with its starting weights loaded and its frozen parts frozen."""
     assert inputs.dataset
+    outputs = count_outputs(inputs.dataset) if outputs is None else outputs
     options = model.options
     weights = inputs.published(options["weights"]).state_dict() if options["weights"] else {}
     shaped = with_stem_of(model, weights) if weights else model
-    network = make_network(shaped, inputs.encoding(model), count_outputs(inputs.dataset), imports, inputs.origin(model))
+    network = make_network(shaped, inputs.encoding(model), outputs, imports, inputs.origin(model))
     if weights and (fresh := load_weights(network, weights)) and not options["head_only"]:
         inputs.note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
     _note_doubts(model, inputs, fresh_head=bool(weights and fresh))

@@ -80,7 +80,7 @@ class Items:
         named = [name for name in (*config.labels, config.time, config.event) if name is not None]
         outcomes = named or [name for name in LABELS if name in item][:1]
         inputs = [name for name in (config.text, config.image) if name is not None]
-        outcomes += [] if config.group is None else [config.group]
+        outcomes += [name for name in (config.group, config.split_by, config.split_after) if name is not None]
         if not outcomes or not {*outcomes, *inputs} <= item.keys():
             raise DataError(f"set data.labels, and data.text or data.image, to keys of {self.name}: {listing(item)}")
         inputs = inputs or [name for name in item if name not in outcomes]
@@ -182,7 +182,8 @@ def _table(items: Items, split: str) -> TableFile:
             values = np.array([*shown, ""])[values]
         columns |= {name if len(values) == 1 else f"{name}{i}": pa.array(each) for i, each in enumerate(values)}
     table = ArrowTable(Path(f"{items.name} ({split})"), config, pa.table(columns))
-    table.outcomes = [name for name in columns if name not in (config.time, config.event, config.group)]
+    others = (config.time, config.event, config.group, config.split_by, config.split_after)
+    table.outcomes = [name for name in columns if name not in others]
     return table
 
 

@@ -10,6 +10,7 @@ from msvr.algorithms.checker import find_faults
 from msvr.algorithms.costs import device_of
 from msvr.algorithms.models.dense import Dense
 from msvr.algorithms.models.encoder import Encoder
+from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.points import Points, evaluating
@@ -27,7 +28,7 @@ def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
 
 def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
     points, (_, batch) = Points(problem), one_batch(problem, 2, 16)
-    own_network = not isinstance(problem.model, Dense | Encoder) and not problem.pretrained
+    own_network = not isinstance(problem.model, Dense | Encoder | Towers) and not problem.pretrained
     own = points.flatten()
     far = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
 

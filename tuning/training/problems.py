@@ -12,15 +12,18 @@ from msvr.algorithms.metrics import OwnMetric
 from msvr.algorithms.models.dense import linear
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.images import Augment, image_shape
+from msvr.algorithms.models.towers import EachSide
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, overrides
+from msvr.algorithms.rows import Rows
 from msvr.datasets.dataset import Dataset
 
-from ..config import Job, RunConfig, config_file, default_objective
-from . import user_code
+from ..config import Job, Model, RunConfig, config_file, default_objective
+from . import towers, user_code
 from .devices import pick_device
+from .encoding import Encoding
 from .features import features_of, runs_once
 from .inputs import SPLITS, Inputs, count_outputs
 from .networks import gives_class_odds, starting_network
@@ -56,19 +59,23 @@ def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
 
 
 def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device) -> Supervised:
-    objective, model = run.objective or default_objective(run.data), run.network
-    encoding = inputs.encoding(model)
-    if runs_once(run, inputs):
-        features = features_of(run, inputs)
+    objective = run.objective or default_objective(run.data)
+    network: nn.Module
+    rows: dict[str, Rows]
+    if run.paired:
+        parts = list(zip(towers.plan(run, inputs).models, inputs.sides, strict=True))
+        network = towers.starting_towers(run, inputs)
+        rows = {split: towers.pair_rows(run, inputs, split, device) for split in SPLITS}
+    elif runs_once(run, inputs):
+        parts, features = [(run.network, inputs)], features_of(run, inputs)
         network = linear((features.width,), count_outputs(dataset))
         for parameter in network.parameters():  # with more features than rows, a random start is never unlearnt
             nn.init.zeros_(parameter)
         rows = {split: features.rows(inputs, split, device) for split in SPLITS}
     else:
-        network = starting_network(model, inputs, run.imports)
-        rows = {split: inputs.rows(split, device, model) for split in SPLITS}
-    if model.options["augment"] and encoding["kind"] != "pixels":
-        image_shape(encoding["shape"], "model.augment")
+        parts, network = [(run.network, inputs)], starting_network(run.network, inputs, run.imports)
+        rows = {split: inputs.rows(split, device, run.network) for split in SPLITS}
+    augments = [_augment(model, part.encoding(model)) for model, part in parts]
     judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
     if ":" in judged.get("name", ""):
         name = judged["name"]
@@ -76,20 +83,28 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         if run.metric and not run.metric.mode:
             inputs.note(f"a higher {name} is taken to be better; set metric.mode to min or max")
     problem: Supervised = OBJECTIVES[objective.name].load()(
-        with_class_odds(network) if gives_class_odds(model, dataset) else network,
+        with_class_odds(network) if gives_class_odds(run.network, dataset) else network,
         rows.pop("train"),
         held_out=rows,
-        augment=Augment() if model.options["augment"] else None,
+        augment=EachSide(*augments) if run.paired and any(augments) else augments[0],
         metric=judged.pop("name", None),
         **objective.options | judged,
     )
     if runs_once(run, inputs):
         _with_backbone[problem] = partial(features.whole_model, inputs)
-    if model.options["head_only"]:
+    if parts[0][0].options["head_only"] and not run.paired:
         problem.pretrained = "head"
-    elif model.name == "pretrained" or "published" in encoding:
+    elif any(model.name == "pretrained" or "published" in part.encoding(model) for model, part in parts):
         problem.pretrained = "whole"
     return problem.to(next(network.parameters()).dtype)
+
+
+def _augment(model: Model, encoding: Encoding) -> nn.Module | None:
+    if not model.options["augment"]:
+        return None
+    if encoding["kind"] != "pixels":
+        image_shape(encoding["shape"], "model.augment")
+    return Augment()
 
 
 def kept_module(problem: Problem) -> nn.Module:

@@ -10,13 +10,13 @@ from torch import nn
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.pretrained import state_dict_in
 
-from ..config import RunConfig, config_file
+from ..config import Model, RunConfig, config_file
 from ..console import say
 from ..errors import InputError, exit_is_failure
 from ..storage import locations, record
 from ..storage.folder import Folder
 from ..storage.tensors import from_bytes, to_bytes
-from . import user_code
+from . import towers, user_code
 from .features import features_of, runs_once
 from .inputs import Inputs, count_outputs
 from .loop import test_score
@@ -28,22 +28,35 @@ from .published import Published
 def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -> None:
     """model.pt is a state dict. model.json has all else that scoring needs, so the training data is not."""
     card: dict[str, Any] = {"format": record.FORMAT, "config": run.model_dump(mode="json", exclude_unset=True)}
-    if run.supervised:  # the default depends on data that may be gone
-        card["config"]["model"] = run.network.model_dump(mode="json")
-    if run.supervised and (dataset := inputs.dataset):
-        encoding, origin = inputs.encoding(run.network), inputs.origin(run.network)
-        card |= {"input_shape": encoding["shape"], "mean": encoding.get("mean"), "std": encoding.get("std")}
-        card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks, "preprocessing": dataset.preprocessing}
-        card |= {"encoding": encoding, "revision": origin.revision if origin else None}
+    if run.paired and inputs.dataset:
+        models, shared, outputs = towers.plan(run, inputs)
+        sides = zip(models, inputs.sides, ("encoder", "encoder" if shared else "second-encoder"), strict=True)
+        card["config"]["model"] = towers.first_model(run, inputs).model_dump(mode="json")
+        card |= {"outputs": outputs, "tasks": [], "preprocessing": inputs.dataset.preprocessing, "shared": shared}
+        card["sides"] = [{"model": side[0].model_dump(mode="json"), **_input_card(folder, *side)} for side in sides]
+    elif run.supervised and (dataset := inputs.dataset):
+        card["config"]["model"] = run.network.model_dump(mode="json")  # the default depends on data that may be gone
+        card |= _input_card(folder, run.network, inputs, "encoder")
+        card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks}
         card["class_odds"] = gives_class_odds(run.network, dataset)
-        if origin and run.network.name == "pretrained":
-            card["encoder"] = list(origin.descriptions)
-            for name, content in origin.descriptions.items():
-                folder.write(f"encoder/{name}", content)
         if runs_once(run, inputs):
             weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
     folder.write("model.pt", weights)
     folder.write("model.json", json.dumps(card))
+
+
+def _input_card(folder: Folder, model: Model, inputs: Inputs, place: str) -> dict[str, Any]:
+    """How new rows reach a network. An encoder's files are written to the sub-folder `place`."""
+    assert inputs.dataset
+    encoding, origin = inputs.encoding(model), inputs.origin(model)
+    card = {"input_shape": encoding["shape"], "mean": encoding.get("mean"), "std": encoding.get("std")}
+    card |= {"preprocessing": inputs.dataset.preprocessing, "encoding": encoding}
+    card["revision"] = origin.revision if origin else None
+    if origin and model.name == "pretrained":
+        card |= {"encoder": list(origin.descriptions), "encoder_folder": place}
+        for name, content in origin.descriptions.items():
+            folder.write(f"{place}/{name}", content)
+    return card
 
 
 def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> float | None:
@@ -67,9 +80,10 @@ def read_encoder(location: str | Path, card: dict[str, Any]) -> Published | None
     """The config and the tokenizer of the model `pretrained`, which lie beside its weights."""
     if "encoder" not in card:
         return None
-    files = {name: locations.read(location, f"encoder/{name}") for name in card["encoder"] if ".." not in name}
+    place = "second-encoder" if card.get("encoder_folder") == "second-encoder" else "encoder"
+    files = {name: locations.read(location, f"{place}/{name}") for name in card["encoder"] if ".." not in name}
     if missing := [name for name, content in files.items() if content is None]:
-        raise InputError(f"{locations.shown(location)} lacks encoder/{missing[0]}; keep that folder with the model")
+        raise InputError(f"{locations.shown(location)} lacks {place}/{missing[0]}; keep that folder with the model")
     return Published(f"the encoder in {locations.shown(location)}", {}, {k: v or b"" for k, v in files.items()})
 
 
@@ -99,6 +113,18 @@ def _with_code_found(
     return run.model_copy(update={"imports": found or run.imports})
 
 
+def _towers(location: str | Path, card: dict[str, Any], run: RunConfig, state: Any) -> nn.Module:
+    networks = []
+    for place, side in enumerate(card["sides"][: 1 if card["shared"] else 2]):
+        model = Model.model_validate(side["model"])
+        if side["model"]["name"] == card["config"]["model"]["name"]:  # the caller may have named its code anew
+            model = model.model_copy(update={"name": run.network.name})
+        own = {name: tensor for name, tensor in state.items() if name.startswith(f"towers.{place}.")}
+        encoder = read_encoder(location, side)
+        networks.append(make_network(with_stem_of(model, own), side["encoding"], card["outputs"], run.imports, encoder))
+    return towers.joined(networks, card["outputs"])
+
+
 @exit_is_failure()
 def load_model(location: str | Path, *, model: Any = None, imports: str | Path | None = None) -> nn.Module:
     """The winner of a study, or the result of `msvr train`, on the CPU and in eval mode.
@@ -110,7 +136,9 @@ def load_model(location: str | Path, *, model: Any = None, imports: str | Path |
     run = _with_code_found(card["config"], location, model, imports)
     state = from_bytes(weights, f"model.pt in {locations.shown(location)}")
     with torch.random.fork_rng(devices=[]):
-        if run.supervised:
+        if run.paired:
+            module: nn.Module = _towers(location, card, run, state)
+        elif run.supervised:
             network = with_stem_of(run.network, state_dict_in(state) or {})
             module = make_network(network, card["encoding"], card["outputs"], run.imports, read_encoder(location, card))
         else:

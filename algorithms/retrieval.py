@@ -1,0 +1,35 @@
+"""How well the first side of each pair finds its second among all the others."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+#: So many similarities are held at once.
+AT_ONCE = 2**21
+#: Of more pairs, so many are queries, evenly spread. All are still candidates.
+MOST_QUERIES = 10_000
+
+
+def strangers(some: Tensor, others: Tensor) -> Tensor:
+    """Which of the `others` share no side with each of `some` pairs, and so are its negatives: (some, others)."""
+    (a, b), (other_a, other_b) = some.T.unsqueeze(-1), others.T.contiguous()
+    return (a != other_a) & (b != other_b) & (a != other_b) & (b != other_a)
+
+
+def retrieval(a: Tensor, b: Tensor, sides: Tensor, metric: str, k: int) -> Tensor:
+    """Each query's "recall" or "ndcg" at k, from (..., size, pairs) embeddings: (..., queries).
+
+    A tie counts as the mean over its orders, so a model that has collapsed scores as chance does.
+    """
+    count = len(sides)
+    queries = torch.linspace(0, count - 1, min(count, MOST_QUERIES), dtype=torch.float64).round().long().to(a.device)
+    ranks = torch.arange(1, min(k, count) + 1, dtype=torch.float64, device=a.device)
+    gains = pad((torch.ones_like(ranks) if metric == "recall" else 1 / (ranks + 1).log2()).cumsum(0), (1, 0))
+    values = []
+    for part in queries.split(max(16, AT_ONCE // (count * a.shape[:-2].numel()))):
+        s = a[..., part].mT @ b
+        own = s[..., torch.arange(len(part), device=a.device), part].unsqueeze(-1)
+        s.masked_fill_(~strangers(sides[part], sides), -torch.inf)
+        above, last = (s > own).sum(-1), (s >= own).sum(-1) + 1
+        values.append((gains[last.clamp(max=len(ranks))] - gains[above.clamp(max=len(ranks))]) / (last - above))
+    return torch.cat(values, -1).where((a.sum((-2, -1)) + b.sum((-2, -1))).isfinite().unsqueeze(-1), torch.nan)

@@ -1,0 +1,75 @@
+"""Builds the towers and the rows of pairs."""
+
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from msvr.algorithms.models import MODELS, PAIRED
+from msvr.algorithms.models.encoder import Encoder
+from msvr.algorithms.models.towers import Towers
+from msvr.algorithms.rows import Pairs
+
+from ..config import Job, Model
+from ..errors import InputError
+from .inputs import Inputs
+from .networks import starting_network
+
+EMBEDDING_SIZE = 64
+DEFAULT_TOWERS = {"text": "bag-of-words", "image files": "cnn"}
+
+
+class Plan(NamedTuple):
+    """A model for each side, whether they are one tower, and its outputs: 0 for an encoder's own pooled vector."""
+
+    models: list[Model]
+    shared: bool
+    outputs: int
+
+
+def _default(side: Inputs) -> Model:
+    return Model(name=DEFAULT_TOWERS.get(side.kind[0], "mlp"))
+
+
+def first_model(job: Job, inputs: Inputs) -> Model:
+    """`model`, or the default for the first side."""
+    return job.model or _default(inputs.sides[0])
+
+
+def _takes(model: Model, side: Inputs) -> bool:
+    is_text = side.kind[0] == "text"
+    if model.name == "pretrained":
+        origin = side.origin(model)
+        return origin is not None and is_text != ("preprocessor_config.json" in origin.descriptions)
+    return model.name not in MODELS or is_text == (model.name == "bag-of-words")
+
+
+def plan(job: Job, inputs: Inputs) -> Plan:
+    """A side that `model` cannot take, and that `model.second` does not cover, gets the default for its kind."""
+    given, (a, b) = first_model(job, inputs), inputs.sides
+    model = Model.model_validate(given.model_dump(exclude=set(PAIRED)))
+    models = [model, job.second_model or model]
+    if not job.second_model and _takes(model, a) != _takes(model, b):
+        models = [model if _takes(model, side) else _default(side) for side in (a, b)]
+    alike = a.kind == b.kind and not job.second_model
+    if given.options.get("shared") and not alike:
+        raise InputError("model.shared needs two sides of one kind and shape")
+    shared = given.options.get("shared", alike)
+    as_published = alike and model.name == "pretrained" and not model.options["head_only"]
+    return Plan(models, shared, given.options.get("embedding_size", 0 if as_published else EMBEDDING_SIZE))
+
+
+def joined(networks: list[nn.Module], outputs: int) -> Towers:
+    first = networks[0]
+    return Towers(networks, first.pooled_width if isinstance(first, Encoder) and not outputs else outputs)
+
+
+def starting_towers(job: Job, inputs: Inputs) -> Towers:
+    models, shared, outputs = plan(job, inputs)
+    sides = list(zip(models, inputs.sides, strict=True))[: 1 if shared else 2]
+    return joined([starting_network(model, side, job.imports, outputs) for model, side in sides], outputs)
+
+
+def pair_rows(job: Job, inputs: Inputs, split: str, device: torch.device) -> Pairs:
+    a, b = (side.rows(split, device, model) for model, side in zip(plan(job, inputs).models, inputs.sides, strict=True))
+    return Pairs(a, b, torch.tensor(getattr(inputs.dataset, split).sides))
