@@ -1,5 +1,6 @@
 """What the parts of a run cost on a given problem, in samples."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -84,6 +85,7 @@ class Planner:
         return self._costs[b1, b2, snapshots]
 
     def schedule(self, settings: Settings, *, samples: int | None = None, steps: int | None = None) -> Schedule:
+        """The plan of the method's own steps, which follow those of a warm start."""
         b1, b2, snapshots = settings.blocks_per_step, settings.samples_per_block, settings.parts.snapshots
         reference = settings.reference or Reference()
         own = self.costs(b1, b2, snapshots)
@@ -91,4 +93,12 @@ class Planner:
         there = self.costs(drawn_there, reference.samples_per_block or b2, snapshots)
         if starts_lazily(self.problem, settings):
             own, there = replace(own, start=0), replace(there, start=0)
-        return Schedule(settings, own, there, samples=samples, steps=steps)
+        if not settings.warm_start:
+            return Schedule(settings, own, there, samples=samples, steps=steps)
+        if not (length := steps or (samples or 0) // own.step):
+            raise SettingError("warm_start needs the run's length; give steps or, to a Solver, samples")
+        warm, rest = int(settings.warm_start * length), 1 - settings.warm_start
+        shorter = {name: math.ceil(rest * x) for name in ("samples", "steps") if (x := getattr(reference, name))}
+        settings = replace(settings, reference=replace(reference, **shorter))
+        left = {"samples": samples and samples - warm * own.step, "steps": steps and steps - warm}
+        return Schedule(settings, own, there, **left, warm_steps=warm)

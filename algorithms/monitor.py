@@ -19,7 +19,7 @@ SAMPLE_CHUNKS = 8
 
 class Reading(NamedTuple):
     train_objective: float
-    #: The mean over visited blocks of ‖u − g(w)‖².
+    #: The mean over visited blocks of ‖u − g(w)‖². NaN during a warm start.
     tracker_error: float
     value: float
 
@@ -36,9 +36,12 @@ def measure(pack: Pack, *, validate: bool = True) -> list[Reading]:
         errors = (u - g).where(visited, 0).double().square().sum(-1)
         return [objective, errors.mean(-1) / visited.double().mean((-2, -1)), value]
 
-    pack.start()
+    warming = pack.t == 0 and pack.schedules[0].warm_steps > 0
+    if not warming:
+        pack.start()
     with evaluating(problem), pack.points.own_randomness():
-        u, visited = pack.tracked(blocks), pack.tracker.visited(blocks)
+        u = pack.weights.now.new_full((len(pack), len(blocks), 1), torch.nan) if warming else pack.tracked(blocks)
+        visited = pack.tracker.visited(blocks)
         visited = torch.ones_like(u[..., :1], dtype=torch.bool) if visited is None else visited
         columns = pack.points.each(pack.weights.now, read, u, visited)
     return [Reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]

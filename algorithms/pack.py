@@ -22,6 +22,7 @@ from .settings import SHARED, SettingError, Settings
 from .snapshots import Snapshot
 from .updates import UPDATES
 from .visit import Visit
+from .warm_start import hand_over, warm_members
 
 STATE_VERSION = 1
 HEAP_BYTES = 31 * 2**20
@@ -59,12 +60,17 @@ class Pack:
         self.snapshot, self.random_iterate = Snapshot(self.points), RandomIterate()
         self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
         self._refresh()
+        #: The pack that takes the steps of a warm start. `t` counts only those after it.
+        self.warm = self._warm_pack() if self.schedules[0].warm_steps else None
         # glibc returns freed memory to the system until it has seen a block this large freed. Without this, a
         # step's activations are faulted in anew each time, which can take longer than computing them.
         torch.empty(HEAP_BYTES, dtype=torch.uint8)
 
     def step(self, blocks: Tensor | None = None, batch: Any = None) -> None:
         """Take one step, on the given blocks and batch or on ones drawn here."""
+        if self.warm is not None:
+            self._warm_step(self.warm, given=blocks is not None or batch is not None)
+            return
         if not self._lazy:
             self.start()
         with self._working():
@@ -81,6 +87,28 @@ class Pack:
                 self._random_iterate()
         extra = self.shared.correction == "single-point" and self.estimate.corrects
         self._count(batch_rows(self.problem, draw.blocks, draw.batch, self.draws.size), self.method.passes + extra)
+
+    def _warm_pack(self) -> "Pack":
+        if not (steps := self.schedules[0].warm_steps):
+            raise SettingError("this state was saved during a warm start; set the same warm_start")
+        problem = self.problem.warm_problem()
+        members = warm_members(self.schedules, problem.num_blocks)
+        return Pack(problem, members, seed=stream_seed(self.seed, "warm start"), steps=steps)
+
+    def _warm_step(self, warm: "Pack", *, given: bool) -> None:
+        if given:
+            raise SettingError("a warm start draws its own batches; call step() without any, or set warm_start to 0")
+        hand_over(self.points, self.weights.now, warm.points, warm.weights.now)  # a Solver's may have been assigned
+        warm.step()
+        hand_over(warm.points, warm.weights.now, self.points, self.weights.now)
+        self.samples, self.passes = warm.samples, warm.passes
+        if warm.t == self.schedules[0].warm_steps:
+            self.warm = None
+
+    @property
+    def steps_done(self) -> int:
+        """Those of a warm start included."""
+        return self.t + self.schedules[0].warm_steps if self.warm is None else self.warm.t
 
     def _advance(self, draw: Draw, rates: Rates) -> None:
         """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
@@ -116,6 +144,8 @@ class Pack:
         """Fill u and z from one batch of every block, or from an exact pass. The first step calls this."""
         if self.tracker.state:
             return
+        if self.warm is not None:
+            raise SettingError("the tracker and the gradient estimate begin after the warm start")
         with self._working():
             if self._lazy:  # nothing is drawn from the run's streams
                 blocks = self.all_blocks()[: self.draws.count]
@@ -144,7 +174,7 @@ class Pack:
 
     def _sampled_start(self) -> tuple[Tensor, Tensor]:
         problem, outer, size = self.problem, self.tracker.outer, self.draws.size
-        point = self.weights.now[:1]  # the members are still equal
+        point, copies = self._distinct_members()
         rows, z = [], torch.zeros_like(point)
         self.points.reseed(stream_seed(self.seed, "start"))
         for blocks in self.all_blocks().split(start_chunk(problem, self.draws.count, size)):
@@ -153,11 +183,16 @@ class Pack:
             rows.append(outer.project(blocks, g))
             z += gradient
             self._count(batch_rows(problem, blocks, batch, size), 2)
-        return torch.cat(rows, 1).repeat(len(self), 1, 1), z.div_(problem.num_blocks).repeat(len(self), 1)
+        return torch.cat(rows, 1).repeat(copies, 1, 1), z.div_(problem.num_blocks).repeat(copies, 1)
+
+    def _distinct_members(self) -> tuple[Tensor, int]:
+        """The weights at the start, and how many members have each. Only a warm start makes them differ."""
+        return (self.weights.now, 1) if self.schedules[0].warm_steps else (self.weights.now[:1], len(self))
 
     def _exact_start(self) -> tuple[Tensor, Tensor]:
-        (g,) = self.points.each(self.weights.now[:1], lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
-        u = self.tracker.outer.project(self.all_blocks(), g).repeat(len(self), 1, 1)
+        point, copies = self._distinct_members()
+        (g,) = self.points.each(point, lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
+        u = self.tracker.outer.project(self.all_blocks(), g).repeat(copies, 1, 1)
         self._take_snapshot(u)
         return u, self.snapshot.z.clone()
 
@@ -228,6 +263,8 @@ class Pack:
         index = torch.tensor(members, dtype=torch.long, device=self.points.device)
         self.schedules = [self.schedules[member] for member in members]
         self._load_tensors(vars(self.state), lambda tensor: tensor.index_select(0, index))
+        if self.warm is not None:
+            self.warm.keep(members)
 
     def _load_tensors(self, tensors: dict[str, Tensor], convert: Callable[[Tensor], Tensor]) -> None:
         for part in self._parts:
@@ -268,6 +305,7 @@ class Pack:
             "chosen_buffers": self.random_iterate.buffers,
             "last_blocks": torch.zeros(0, dtype=torch.long) if last_blocks is None else last_blocks,
             **self.draws.state_dict(),
+            **({} if self.warm is None else {"warm": self.warm.state_dict()}),
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
@@ -286,6 +324,15 @@ class Pack:
         self.random_iterate.buffers = saved["chosen_buffers"]
         self.tracker.last_blocks = saved["last_blocks"].to(device)
         self.draws.load_state_dict(saved)
+        self.warm = self._warm_pack() if "warm" in saved else None
+        if self.warm is not None:
+            self.warm.load_state_dict(saved["warm"])
+
+
+def with_members(saved: dict[str, Any], places: Sequence[int]) -> dict[str, Any]:
+    """A pack's state dict with only these members."""
+    chosen = {"members": len(places), "tensors": {name: x[list(places)] for name, x in saved["tensors"].items()}}
+    return saved | chosen | ({"warm": with_members(saved["warm"], places)} if "warm" in saved else {})
 
 
 def _check_members(schedules: Sequence[Schedule], points: Points) -> None:

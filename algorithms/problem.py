@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .settings import SettingError
+
 
 class Problem(nn.Module):
     """Minimise ``F(w) = (1/m) Σ_i f_i(g_i(w))``, where ``w`` is this module's parameters.
@@ -54,6 +56,10 @@ class Problem(nn.Module):
     def backbone_parameters(self) -> list[nn.Parameter]:
         """Those whose step size the setting `backbone_lr_scale` multiplies."""
         return []
+
+    def warm_problem(self) -> "Problem":
+        """What the setting `warm_start` trains first. Its parameters must be among this problem's."""
+        raise SettingError(f"warm_start trains cross-entropy first, but {type(self).__name__} has no labels")
 
     def prefetch(self, batch: Any) -> None:
         """Begin to load a batch that a later step will use. Called only if `steps_ahead` is set."""

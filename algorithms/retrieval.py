@@ -16,13 +16,17 @@ def strangers(some: Tensor, others: Tensor) -> Tensor:
     return (a != other_a) & (b != other_b) & (a != other_b) & (b != other_a)
 
 
+def query_rows(pairs: int) -> Tensor:
+    return torch.linspace(0, pairs - 1, min(pairs, MOST_QUERIES), dtype=torch.float64).round().long()
+
+
 def retrieval(a: Tensor, b: Tensor, sides: Tensor, metric: str, k: int) -> Tensor:
     """Each query's "recall" or "ndcg" at k, from (..., size, pairs) embeddings: (..., queries).
 
     A tie counts as the mean over its orders, so a model that has collapsed scores as chance does.
     """
     count = len(sides)
-    queries = torch.linspace(0, count - 1, min(count, MOST_QUERIES), dtype=torch.float64).round().long().to(a.device)
+    queries = query_rows(count).to(a.device)
     ranks = torch.arange(1, min(k, count) + 1, dtype=torch.float64, device=a.device)
     gains = pad((torch.ones_like(ranks) if metric == "recall" else 1 / (ranks + 1).log2()).cumsum(0), (1, 0))
     values = []

@@ -23,7 +23,10 @@ class Costs:
 
 
 class Schedule:
-    """Turns settings and a length, in samples or in steps, into a plan. With neither, the run has no end."""
+    """Turns settings and a length, in samples or in steps, into a plan. With neither, the run has no end.
+
+    The `warm_steps` of a warm start come before that length. Only `marks` and the totals count them.
+    """
 
     def __init__(
         self,
@@ -33,8 +36,10 @@ class Schedule:
         *,
         samples: int | None = None,
         steps: int | None = None,
+        warm_steps: int = 0,
     ) -> None:
         self.settings, self.costs, self.rule = settings, costs, settings.coupling
+        self.warm_steps, self.warm_samples = warm_steps, warm_steps * costs.step
         self.caps = (math.inf, 1.0, self.rule.beta_cap)
         self.snapshot_every = self._interval(costs)
         #: Under pl-v3 each stage begins with a snapshot.
@@ -186,15 +191,26 @@ class Schedule:
         lengths = (min(t, end) - begin for begin, end in pairwise([0, *self.ends]) if t > begin)
         return sum(self._spent(self.costs, length) for length in lengths) or self.costs.start
 
+    @property
+    def total_steps(self) -> int | None:
+        return None if self.steps is None else self.warm_steps + self.steps
+
+    def total_samples_after(self, t: int) -> int:
+        """As `samples_after`, with the warm start counted in both."""
+        if 0 < t <= self.warm_steps:
+            return t * self.costs.step
+        return t and self.warm_samples + self.samples_after(t - self.warm_steps)
+
     def marks(self, count: int) -> list[int]:
         """`count` different step counts, as near as can be to equal fractions of the budget."""
-        if self.steps is None or self.budget is None or self.steps < count:
+        steps = self.total_steps
+        if steps is None or self.budget is None or steps < count:
             raise SettingError(
-                f"the budget buys {self.settings.method} {self.steps} steps, too few for {count} evaluations; "
+                f"the budget buys {self.settings.method} {steps} steps, too few for {count} evaluations; "
                 "raise budget.samples or lower budget.evaluations"
             )
-        marks = [0]
+        marks, budget = [0], self.warm_samples + self.budget
         for done in range(1, count + 1):
-            within = bisect_left(range(self.steps + 1), self.budget * done // count + 1, key=self.samples_after) - 1
-            marks.append(min(max(within, marks[-1] + 1), self.steps - (count - done)))
+            within = bisect_left(range(steps + 1), budget * done // count + 1, key=self.total_samples_after) - 1
+            marks.append(min(max(within, marks[-1] + 1), steps - (count - done)))
         return marks[1:]

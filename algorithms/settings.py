@@ -56,6 +56,7 @@ BOUNDS = {
     **dict.fromkeys(("shrink", "growth"), Bounds(1, 100, closed=True)),
     **dict.fromkeys(EXPONENTS, Bounds(-4, 4, closed=True)),
     "warmup": Bounds(high=1, closed=True),
+    "warm_start": Bounds(high=0.95, closed=True),
     "stages": Bounds(1, MAX_STAGES, closed=True, whole=True),
 }
 CHOICES = {
@@ -165,6 +166,7 @@ class Settings(_Checked):
     beta_b: float = 0.0
     beta_c: float = 0.0
     warmup: float = 0.0
+    warm_start: float = 0.0
     backbone_lr_scale: float = 1.0
     # These two default to the problem's own choice.
     order: str | None = None
@@ -211,12 +213,15 @@ SHARED = (
     "precision",
     "order",
     "start",
+    "warm_start",
 )
 
 
-def applies(name: str, method: str, rule: str) -> bool:
-    """Whether a setting has any effect under this method and rule."""
+def applies(name: str, method: str, rule: str, *, linear: bool = False) -> bool:
+    """Whether a setting has any effect under this method and rule. If f is `linear`, no tracker is ever read."""
     parts = METHODS[method]
+    if linear and name in ("beta", "gamma", "gamma_scale", "correction", "order", "warm_start", *EXPONENTS[-3:]):
+        return False
     if any(name in entry.settings for entry in RULES.values()):
         return name in RULES[resolve(rule, method)].settings
     return {

@@ -67,7 +67,7 @@ class Solver(Pack):
     @property
     def steps(self) -> int | None:
         """The length of the run, if one was given or follows from a target."""
-        return self.schedule.steps
+        return self.schedule.total_steps
 
     @property
     def u(self) -> Tensor:

@@ -1,62 +1,83 @@
-"""Default studies on five tables, beside cross-entropy with the same search and a logistic regression."""
+"""Default studies beside cross-entropy with a whole study of its own: on five tables, and on a rare class of images."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from common import arguments, print_table, real_sets
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, roc_auc_score
-from sklearn.multiclass import OneVsRestClassifier
+from runs import inputs_of
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
 
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
+from msvr.tuning import RunConfig, export
 from msvr.tuning.commands.tune import run_here
+from msvr.tuning.training.saved_model import score_test
+from msvr.tuning.training.testing import percentile_interval
 
-#: Logistic regression's test score on other splits of the same sets.
-FLOORS = {
-    ("letter", "auc"): 0.943,
-    ("yeast", "auc"): 0.656,
-    ("bibtex", "auc"): 0.912,
-    ("adult", "auc"): 0.901,
-    ("mammography", "auc"): 0.900,
-    ("mammography", "ap"): 0.644,
-}
+TABLES = ("adult", "mammography", "yeast", "letter", "bibtex")
+SPLITS = range(3)
+#: Boosting fits one model a task, which for bibtex's 159 takes longer than all else here.
+MOST_BOOSTED = 30
 
 
-def logistic(data: dict[str, Any], metric: str) -> float:
-    """On the study's own split, with C chosen on its validation rows."""
+def boosting(data: dict[str, Any]) -> float:
+    """Untuned, on the study's own split."""
     dataset = load_dataset(DataConfig(**data))
-    judge = roc_auc_score if metric == "auc" else average_precision_score
-    results = []
-    for strength in (0.01, 0.1, 1, 10):
-        model = OneVsRestClassifier(LogisticRegression(C=strength, max_iter=300)).fit(dataset.train.x, dataset.train.y)
-        splits = [(s.y, model.decision_function(s.x).reshape(s.y.shape)) for s in (dataset.val, dataset.test)]
-        results.append(
-            [np.mean([judge(y, h) for y, h in zip(ys.T, hs.T, strict=True) if y.any()]) for ys, hs in splits]
+    train, test = dataset.train, dataset.test
+    if len(dataset.tasks) > MOST_BOOSTED:
+        return np.nan
+    models = (HistGradientBoostingClassifier(random_state=0).fit(train.x, y) for y in train.y.T)
+    return fmean(roc_auc_score(y, model.decision_function(test.x)) for y, model in zip(test.y.T, models, strict=True))
+
+
+def both(study: dict[str, Any], out: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    return run_here(study, out / "default"), run_here(study | {"objective": "cross-entropy"}, out / "cross-entropy")
+
+
+def table_row(name: str, data: dict[str, Any], out: Path) -> list[str]:
+    splits = [data | {"split_seed": seed} for seed in SPLITS]
+    ours, plain = zip(*(both({"data": each}, out / f"{name}-{each['split_seed']}") for each in splits), strict=True)
+    means = [fmean(summary["test"] for summary in side) for side in (ours, plain)]
+    leads = [", ".join(f"{a[key] - b[key]:+.4f}" for a, b in zip(ours, plain, strict=True)) for key in ("test", "val")]
+    return [name, *(f"{x:.4f}" for x in (*means, fmean(map(boosting, splits)))), *leads]
+
+
+def rare_rows(data: dict[str, Any], out: Path) -> Iterator[list[object]]:
+    """One class against the rest, at 14 × 14. Of 12,000 training images, 2% are positive."""
+    images = load_dataset(DataConfig(**data))
+    for kind in (2, 6):
+        positive = images.train.y[:, kind]
+        chosen = np.r_[np.flatnonzero(positive)[:240], np.flatnonzero(~positive)[:11_760]]
+        arrays = {}
+        for name, rows in {"train": chosen, "val": slice(None), "test": slice(None)}.items():
+            split = getattr(images, name)
+            arrays[f"x_{name}"] = split.x[rows].reshape(-1, 14, 2, 14, 2).mean((2, 4)).round().astype(np.uint8)
+            arrays[f"y_{name}"] = split.y[rows, kind].astype(int)
+        (folder := out / f"rare-{kind}").mkdir(parents=True, exist_ok=True)
+        np.savez(folder / "rows.npz", **arrays)
+        job = {"data": {"path": folder / "rows.npz"}, "model": {"name": "mlp", "hidden": [64]}, "metric": "pauc"}
+        summary, inputs = both(job, folder)[0], inputs_of(job)
+        ours, plain = (
+            score_test(RunConfig.model_validate(export(each)[0]), inputs, (each / "model.pt").read_bytes())
+            for each in (folder / "default", folder / "cross-entropy")
         )
-    return float(max(results)[1])
-
-
-def rows(folder: Path, out: Path, names: list[str]) -> Iterator[list[str]]:
-    for (name, metric), floor in FLOORS.items():
-        if name in names:
-            data = real_sets(folder)[name]
-            ours, baseline = (
-                run_here({"data": data, "objective": objective, "metric": metric}, out / f"{name}-{metric}-{objective}")
-                for objective in (metric, "cross-entropy")
-            )
-            scores = (floor, logistic(data, metric), ours["test"], baseline["test"])
-            yield [
-                name,
-                f"`{metric}`",
-                *(f"{x:.3f}" for x in scores),
-                f"{ours['seconds']:.0f}, {baseline['seconds']:.0f}",
-            ]
+        low, high = percentile_interval(np.subtract(ours.resamples, plain.resamples))
+        winner = export(folder / "default")[0]
+        solver = winner["solver"]
+        about = f"`{winner['objective']['name']}`, `{solver['method']}`, warm start {solver.get('warm_start', 0)}"
+        lead = f"{summary['test'] - plain.score:+.4f} ({low:+.4f} to {high:+.4f})"
+        yield [kind, about, f"{summary['test']:.4f}", f"{plain.score:.4f}", lead]
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, *dict.fromkeys(name for name, _ in FLOORS))
-    header = ["set", "objective and metric", "floor", "logistic, this split", "tuned", "tuned cross-entropy", "seconds"]
-    print_table(header, rows(given.data, given.out / "tables", given.only))
+    given = arguments(__doc__, "rare", *TABLES)
+    sets, out = real_sets(given.data), given.out / "tables"
+    if "rare" in given.only:
+        header = ["class", "the default study's winner", "default", "cross-entropy", "difference"]
+        print_table(header, rare_rows(sets["fashion-mnist"], out))
+    header = ["set", "default", "cross-entropy", "boosting", "test difference, by split", "validation difference"]
+    print_table(header, (table_row(name, sets[name], out) for name in TABLES if name in given.only))

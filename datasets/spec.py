@@ -54,7 +54,7 @@ _COLUMN_KEYS = {
     "split_by",
     "split_after",
 }
-_TABLE_KEYS = {"missing", "case_sensitive", *_COLUMN_KEYS, *_ARRAY_KEYS}
+_TABLE_KEYS = {"numbers", "missing", "case_sensitive", *_COLUMN_KEYS, *_ARRAY_KEYS}
 
 
 class DataError(ValueError):
@@ -155,8 +155,8 @@ class DataConfig(Dialect):
     text: Column | None = Field(default=None, description="The column with the text that is the input.")
     pairs: Columns = Field(default=[], description="Two columns, or two arrays, whose values belong together.")
     size: int | None = Field(default=None, ge=4, le=4096, description="The side of the images that the model gets.")
-    numbers: Literal["standard", "raw"] | None = Field(
-        default=None, description="raw keeps an array's dtype and shape."
+    numbers: Literal["standard", "robust", "bins", "auto", "raw"] | None = Field(
+        default=None, description="How a table's numbers become features. raw keeps an array's dtype and shape."
     )
     drop: Columns = Field(default=[], description="Columns that are not features.")
     keep: Columns = Field(default=[], description="Columns that are features though they look like ids or labels.")
@@ -207,6 +207,8 @@ class DataConfig(Dialect):
         ]:
             if {one, other} <= given:
                 raise ValueError(f"give either {one} or {other}")
+        if self.numbers == "raw" and not (self.path and (self.format or format_of(self.path)) == "npz"):
+            raise ValueError("numbers: raw is for the arrays of an .npz file")
         if self.pairs and len(set(self.pairs)) != 2:
             raise ValueError("pairs takes two different columns, such as [question, answer]")
         if self.dataset is not None and ":" not in self.dataset:
@@ -219,6 +221,12 @@ class DataConfig(Dialect):
         if self.blocks * self.items * self.dim > 500_000_000 or self.dim > 100_000:
             raise ValueError("planted data is limited to 500,000,000 for blocks × items × dim, and 100,000 for dim")
         return self
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether the inputs may be a table's columns. An .npz file can still turn out to hold images."""
+        whole = self.pairs or (self.image, self.text) != (None, None) or (self.path and self.path.is_dir())
+        return not whole and (self.path is not None or self.table is not None)
 
     def _source(self) -> tuple[str, set[str]]:
         """The source in words, and the keys that apply to it."""

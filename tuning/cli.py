@@ -12,7 +12,6 @@ from .console import say
 from .errors import InputError, Interrupted, StudyError
 
 app = typer.Typer(
-    help="Tune and run MSVR compositional optimisers.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -39,6 +38,23 @@ class Format(StrEnum):
     python = "python"
     loop = "loop"
     encoder = "sentence-transformers"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"msvr-tune {version('msvr-tune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Tune and run MSVR compositional optimisers."""
 
 
 @app.command()
@@ -175,7 +191,7 @@ def export(
 
 @app.command()
 def report(
-    results: Annotated[list[str], Argument(metavar="DIR...", help="The folders or URIs of studies.")],
+    results: Annotated[list[str], Argument(metavar="DIR...", help="The folders or URIs of studies or runs.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Default: DIR/report.html for one local folder, else ./report.html.")
     ] = None,

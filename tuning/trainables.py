@@ -61,10 +61,14 @@ class MSVRTrainable(Trainable):
 
     def step(self) -> dict[str, Any]:
         training = self.training
-        (evaluation,) = training.advance().values()
+        ((member, evaluation),) = training.advance().items()
         diverged = evaluation.value is None
         worst = HUGE if training.mode == "min" else -HUGE
-        outcome = {"value": worst if diverged else evaluation.value, "diverged": diverged, "done": training.finished}
+        outcome = {
+            "value": worst if diverged else training.value(member, evaluation),
+            "diverged": diverged,
+            "done": training.finished,
+        }
         return evaluation.rows[0] | outcome
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:

@@ -31,6 +31,8 @@ class ObjectiveEntry:
     home: str
     metric: str
     options: Mapping[str, Option]
+    #: f(u) = u, so this is ordinary training, against which the others are measured.
+    baseline: bool = False
 
     def load(self) -> Any:
         module, name = self.home.split(":")
@@ -53,9 +55,9 @@ OBJECTIVES = {
         "worst-group-accuracy",
         {"divergence": ("kl", ("kl", "cvar")), "temperature": (1.0, Bounds()), "quantile": (0.5, Bounds(high=1))},
     ),
-    "cross-entropy": ObjectiveEntry("cross_entropy:CrossEntropy", "auc", {}),
+    "cross-entropy": ObjectiveEntry("cross_entropy:CrossEntropy", "auc", {}, baseline=True),
     "contrastive": ObjectiveEntry("contrastive:Contrastive", "ndcg", {"temperature": _TAU}),
-    "infonce": ObjectiveEntry("contrastive:InfoNCE", "ndcg", {"temperature": _TAU}),
+    "infonce": ObjectiveEntry("contrastive:InfoNCE", "ndcg", {"temperature": _TAU}, baseline=True),
 }
 
 

@@ -110,6 +110,13 @@ class Supervised(Problem):
         head = {parameter for layer in heads for parameter in layer.parameters(recurse=False)}
         return [parameter for parameter in self.model.parameters() if parameter not in head]
 
+    def warm_problem(self) -> Problem:
+        from .cross_entropy import CrossEntropy  # which is built on this class
+
+        if self.data.y is None:
+            return super().warm_problem()
+        return CrossEntropy(self.model, self.data, augment=self.augment)
+
     def prefetch(self, batch: Any) -> None:
         prefetch(batch.x)
 

@@ -1,39 +1,31 @@
 """Columns to a float32 matrix, by a plain-JSON recipe that is fitted on the training rows alone.
 
-A numeric column gives `(value − mean) / scale`, with `fill` for a missing value, and a 0/1 column that marks
-missing values if the training rows had any. A column of categories gives one 0/1 column for each.
+numbers.py says what a numeric column gives, with a 0/1 column that marks missing values if the training rows had any.
+A column of categories gives one 0/1 column for each.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from msvr.datasets.spec import DataError, check_limit
+from msvr.datasets.tabular import numbers
 from msvr.datasets.tabular.columns import Categories, Values
+from msvr.datasets.tabular.numbers import Recipe
 
-Recipe = dict[str, Any]
 
-
-def fit(name: str, column: Values) -> Recipe:
+def fit(name: str, column: Values, scaling: str = "standard") -> Recipe:
     """The recipe for one column, from its training rows."""
     if isinstance(column, Categories):
         keys = [column.keys[code] for code in np.flatnonzero(column.counts())]
         check_limit("categories", len(keys), f"column {name!r}", "list it in data.drop, or merge its rare values")
         return {"name": name, "categories": keys}
-    values = column[~np.isnan(column)]
-    mean = float(values.mean()) if len(values) else 0.0
-    recipe = {"name": name, "fill": mean, "marks_missing": len(values) < len(column)}
-    if not len(values) or values.min() == values.max():
-        return recipe | {"mean": mean, "scale": None}  # always 0: training says nothing about other values
-    if ((values == 0) | (values == 1)).all():
-        return recipe | {"mean": 0.0, "scale": 1.0}  # like a category; scaling would blow up a rare flag
-    return recipe | {"mean": mean, "scale": float(values.std()) or None}
+    return {"name": name} | numbers.fit(column, scaling)
 
 
 def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A matrix for each array of rows. It empties `columns`, so that they and the matrices are never both whole."""
-    widths = [len(each["categories"]) if "categories" in each else 1 + each["marks_missing"] for each in recipes]
+    widths = [len(each["categories"]) if "categories" in each else numbers.width(each) for each in recipes]
     cells = sum(map(len, splits)) * sum(widths)
     widest = recipes[int(np.argmax(widths))]["name"]
     check_limit(
@@ -54,10 +46,7 @@ def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequen
                 seen = np.flatnonzero(values >= 0)
                 block[start + values[seen].astype(int), seen] = 1
                 continue
-            absent = np.isnan(values)
-            block[start] = np.where(absent, (recipe["fill"] - recipe["mean"]) / (recipe["scale"] or 1), values)
-            if recipe["marks_missing"]:
-                block[start + 1] = absent
+            numbers.expand(values, recipe, block[start : start + numbers.width(recipe)])
         x[first : first + step] = block.T
     return np.split(x, np.cumsum([len(each) for each in splits])[:-1])
 
@@ -67,7 +56,7 @@ def _compact(column: Values, recipe: Recipe) -> np.ndarray:
     if isinstance(column, Categories):
         index = {key: position for position, key in enumerate(recipe["categories"])}
         return np.array([index.get(key, -1) for key in column.keys], np.int32)[column.codes]
-    scaled = (column - recipe["mean"]) / (recipe["scale"] or np.inf) + 0.0  # adding 0 turns −0 into 0
+    scaled = numbers.scaled(column, recipe)
     if (np.abs(scaled) > np.finfo(np.float32).max).any():
         raise DataError(f"column {recipe['name']!r} has values too far from its training values for float32; mend them")
     return scaled

@@ -12,7 +12,7 @@ from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.spec import SPLIT_KEYS, DataConfig, DataError, Dialect, listing
 from msvr.datasets.splitting import Outcomes, check_splits, split_rows
-from msvr.datasets.tabular import features, screening
+from msvr.datasets.tabular import features, numbers, screening
 from msvr.datasets.tabular.columns import Categories, ColumnReader
 from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles, read_outcomes
@@ -67,7 +67,15 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
         )
     notes += screening.check_copies(values, targets, outcomes, rows, keep)
     notes += more + screening.sibling_notes(values, roles, keep)
-    recipes = [features.fit(name, column[splits[0]]) for name, column in values.items()]
+    numeric = {name: column for name, column in values.items() if isinstance(column, np.ndarray)}
+    scaling = numbers.resolve(config.numbers, numeric.values(), sum(map(len, splits)))
+    recipes = [features.fit(name, column[splits[0]], scaling) for name, column in values.items()]
+    if scaling == "standard" and (swamped := [name for name in numeric if numbers.is_swamped(numeric[name])]):
+        notes.append(
+            f"a few extreme values drown all others in {listing(swamped)}; set data.numbers to robust, or list them "
+            "in data.missing"
+        )
+    numeric.clear()  # encoding frees each column as it goes
     for recipe in recipes:
         notes += _unseen_notes(values[recipe["name"]], recipe, splits)
     preprocessing |= {
@@ -76,6 +84,7 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
         "named": first.named,
         "outcomes": roles.outcomes,
         "case_sensitive": config.case_sensitive,
+        "numbers": scaling,
         "features": recipes,
     }
     return assemble(features.encode(values, recipes, splits), outcomes, splits, preprocessing, notes)

@@ -25,6 +25,7 @@ from msvr.tuning.cli import app
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.report import report
+from msvr.tuning.storage.record import TRIAL_TAIL
 
 FIXTURES = Path(__file__).with_name("format-1")
 
@@ -58,8 +59,11 @@ def test_a_finished_study_is_left_as_it_is_and_then_extended(project, file):
     after = load("study")
     assert len(after.trials) == 12
     assert after.study["space"] == before.study["space"]
-    assert list(after.trials) == list(before.trials)
-    pd.testing.assert_frame_equal(after.trials.head(6).drop(columns="config"), before.trials.drop(columns="config"))
+    assert {key for key in after.trials if key not in TRIAL_TAIL} <= set(before.trials)
+    assert (after.study["rules"], after.study["data"]["numbers"]) == (before.study["rules"], None)
+    pd.testing.assert_frame_equal(
+        after.trials.head(6)[list(before.trials)].drop(columns="config"), before.trials.drop(columns="config")
+    )
     open_every_file(project / "study")
 
 
@@ -94,9 +98,8 @@ def test_a_model_gives_its_scores_without_its_training_data(name):
 def test_an_exported_config_repeats_its_value(project):
     summary = train("exported.yaml", "again", device="cpu", overrides=["data.path=churn.csv"])
     expected = json.loads(Path("train/summary.json").read_text())
-    assert summary | {"seconds": 0} == pytest.approx(
-        summary | expected | {"seconds": 0, "format": summary["format"]}, abs=1e-6
-    )
+    del expected["seconds"], expected["format"]
+    assert {key: summary[key] for key in expected} == pytest.approx(expected, abs=1e-6)
     assert summary["val"] == pytest.approx(load("study").summary["val"], abs=1e-6)
 
 
@@ -112,7 +115,9 @@ def test_every_objective_and_method_repeats_its_run(project):
     for number, run in enumerate(lines("runs.jsonl")):
         config = run.pop("config")
         summary = train(config, f"run-{number}", device="cpu")
-        assert {key: summary[key] for key in run} == pytest.approx(run, abs=1e-6), config
+        # Convolutions round differently from one kind of CPU to another, and training can magnify that.
+        tolerance = 2e-3 if "cnn" in str(config.get("model")) else 1e-6
+        assert {key: summary[key] for key in run} == pytest.approx(run, abs=tolerance), config
 
 
 def test_a_solver_goes_on_from_its_state(project):

@@ -50,6 +50,27 @@ def studies(tmp_path_factory):
             "search": RANDOM,
         },
         "diverged": TINY | {"budget": few, "space": TINY["space"] | {"lr": 1e30}, "methods": "sox", "search": RANDOM},
+        "collapsed": {
+            "data": {"name": "digits"},
+            "objective": "auc",
+            "model": {"name": "mlp", "hidden": [16]},
+            "methods": "sox",
+            "space": {
+                "lr": [0.002, 0.003, 0.005, 0.007, 0.01, 0.02, 0.03, 300, 1e30],
+                "samples_per_block": 64,
+                "weight_decay": 0,
+            },
+            "search": {"sampler": "grid", "pruner": "none"},
+            "budget": {"samples": 12_000, "evaluations": 2},
+        },
+        "clear": {
+            "data": {"name": "digits"},
+            "model": "linear",
+            "methods": "sox",
+            "space": {"lr": [0.02, 1e-5]},
+            "compare": {"by": "lr", "seeds": 3},
+            "budget": few | {"trials": 1, "samples": 8000},
+        },
         "<script>window.hacked=1": {
             "data": {"path": str(root / "table.csv"), "labels": ["<script>window.hacked=1</script>"]},
             "objective": ["auc", "ap"],

@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+from importlib.metadata import version
 
 import pytest
-from commands import msvr
+from commands import TINY, msvr
 
+from msvr.tuning import load
+from msvr.tuning.commands.tune import run_here
 from msvr.tuning.errors import InputError
 from msvr.tuning.report import report, write_report
 from msvr.tuning.storage.folder import Folder
@@ -69,3 +72,35 @@ def test_bad_options_are_refused(unstarted):
         report([unstarted], unstarted / "study.yaml")
     with pytest.raises(InputError, match="cannot write"):
         report([unstarted], unstarted / "study.yaml" / "report.html")
+
+
+def test_a_leader_that_is_not_the_kept_trial_shows_its_config_and_close_means_differ(studies, tmp_path):
+    folder = shutil.copytree(studies("clear"), tmp_path / "study")
+    summary = json.loads((folder / "summary.json").read_text())
+    arms = summary["comparison"]["arms"]
+    summary["best_trial"], arms[0]["mean"], arms[1]["mean"] = arms[1]["trial"], 0.999994, 0.999991
+    (folder / "summary.json").write_text(json.dumps(summary))
+    page = report([folder], target=0.1).read_text()
+    assert all(f"lr: {lr}" in page for lr in ("0.02", "1.0e-05"))
+    assert all(f">{mean} " in page for mean in ("0.999994", "0.999991"))
+    assert '<td class="number">≤' in page
+
+
+def test_the_table_gives_the_rates_that_ran(tmp_path):
+    shapes = {"samples_per_block": [4, 16], "blocks_per_step": 4, "lr": 0.01, "alpha": 0.1, "beta": 0.03}
+    study = {"data": TINY["data"], "methods": "sox", "rules": "linear", "space": shapes}
+    run_here(
+        study
+        | {
+            "search": {"sampler": "grid", "start": [{"samples_per_block": 16}]},
+            "budget": {"samples": 4000, "trials": 1},
+        },
+        tmp_path,
+    )
+    assert load(tmp_path).trials[["beta", "first_beta"]].values.tolist() == [[0.03, 0.12]]
+    assert '<td class="number">0.12</td>' in (tmp_path / "report.html").read_text()
+    assert " 0.12 " in msvr("tune", tmp_path / "study.yaml", "--out", tmp_path).stdout
+
+
+def test_the_version_is_printed():
+    assert msvr("--version").stdout == f"msvr-tune {version('msvr-tune')}\n"

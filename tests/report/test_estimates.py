@@ -81,7 +81,7 @@ def test_a_curve_over_shapes_ends_at_the_trials_value_and_cost(studies):
 
 def test_shapes_are_plotted_at_the_reference_lr(studies):
     view = view_of(studies("shapes"))
-    rows = shapes.last_values(view)
+    rows = shapes.kept_values(view)
     for trial in view.complete.itertuples():
         own = rows[rows["trial"] == trial.trial]
         assert dict(zip(own["shape"], own["lr"], strict=True)) == {"2x4": trial.lr, "8x4": trial.lr}

@@ -4,8 +4,9 @@ import json
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+from msvr.tuning import export, load, train
 from msvr.tuning.report import report
 
 MARKS = ".scatterlayer .point, .scatterlayer .js-line, .barlayer .point"
@@ -37,7 +38,7 @@ def visit(browser, tmp_path):
     yield open_page
     page.close()
     assert errors == []
-    assert requests == [path.as_uri()]
+    assert set(requests) == {path.as_uri()}
 
 
 def drawn(page):
@@ -114,3 +115,46 @@ def test_5000_trials_give_a_bounded_page(visit, made_up):
     assert page.locator(".point").count() < 2500
     assert page.locator("canvas").count() == 0
     assert len(page.evaluate("[...document.querySelectorAll('.panel script')].map(s => s.text).join('')")) < 600_000
+
+
+def test_trials_that_diverged_or_fell_to_chance_are_counted_and_drawn(visit, studies):
+    page = visit(studies("collapsed"))
+    text = page.inner_text("main")
+    assert "1 of 9 trials diverged" in text
+    assert "1 trial ended near chance" in text
+    plot = page.locator("figure", has_text="cosine rule").locator(".plot")
+    low, high = plot.evaluate("plot => plot.layout.yaxis.range")
+    (height,) = plot.evaluate("plot => plot.data.flatMap(trace => trace.y.filter((y, i) => trace.x[i] == 300))")[:1]
+    assert low < height < high
+    for words in ("95% interval", "best.yaml", "msvr export", "B1 blocks", "passes count", "The weakest 5 of 10 tasks"):
+        assert words in text
+
+
+def test_a_clear_winner_with_every_sample_counted(visit, studies):
+    folder = studies("clear")
+    page, record = visit(folder, studies("collapsed"), width=375), load(folder)
+    assert page.inner_text(".answer h2") == "lr=0.02 wins"
+    assert "and of the test rows" in page.inner_text(".answer")
+    assert f"{4 * record.trials.samples.sum():,}" in page.locator("table").first.inner_text()
+    table = page.locator(".table", has_text="best trial of each lr")
+    before = table.locator("td").first.bounding_box()["x"]
+    assert table.locator(".scroll").evaluate("box => (box.scrollLeft = 500, box.scrollLeft)") > 0
+    assert table.locator("td").first.bounding_box()["x"] == pytest.approx(before, abs=1)
+
+
+def test_a_zoom_keeps_its_labels_and_outlasts_hiding_a_line(visit, studies):
+    page = visit(studies("plain"))
+    plot = page.locator("figure", has_text="stagewise rule").locator(".plot")
+    assert plot.evaluate("plot => plot.layout.xaxis.tickvals.length")
+    plot.evaluate("plot => Plotly.relayout(plot, {'xaxis.range[0]': -1.95, 'xaxis.range[1]': -1.75})")
+    expect(plot.locator(".xtick").nth(1)).to_be_attached()
+    page.locator(".panel", has_text="stagewise rule").locator(".legend button").first.click()
+    assert plot.evaluate("plot => plot.layout.xaxis.range") == [-1.95, -1.75]
+
+
+def test_the_folder_of_one_run_has_a_page(visit, studies, tmp_path):
+    train(export(studies("collapsed"))[0], tmp_path / "run")
+    page = visit(tmp_path / "run")
+    assert page.inner_text(".answer h2") == "One run: sox under the cosine rule"
+    assert drawn(page)[:2] == ["validation auc", "training objective"]
+    assert "One run" in visit(tmp_path / "run", studies("collapsed")).inner_text("main")

@@ -38,6 +38,7 @@ def churn(tmp_path_factory):
         "data": {"path": "churn.csv", "labels": ["=left"]},
         "objective": ["auc", "ap", "cross-entropy"],
         "methods": ["sox", "msvr-v3"],
+        "rules": ["constant", "stagewise"],
         "budget": {"trials": 24, "samples": 8000, "evaluations": 4},
         "space": {"model.hidden": [[4], [4, 4]], "objective.margin": [0.5, 1.0]},
     }
@@ -51,7 +52,7 @@ def test_the_tables_agree_with_each_other_and_the_summary(churn):
     assert list(trials.index) == list(range(24))
     assert not steps.duplicated(["trial", "shape", "seed", "step"]).any()
     last = steps.groupby("trial").last()
-    assert last.value.tolist() == trials.value.tolist()
+    assert steps.groupby("trial").value.max().tolist() == trials.value.tolist()
     assert last.samples.tolist() == trials.samples.tolist()
     assert trials.samples.max() <= 8000
     assert {
@@ -59,7 +60,8 @@ def test_the_tables_agree_with_each_other_and_the_summary(churn):
     } == trials.state.value_counts().to_dict()
     assert summary["val"] == trials.value[summary["best_trial"]] == trials[trials.state == "complete"].value.max()
     assert summary["test"] > 0.9
-    assert sorted(path.name for path in (churn / "weights").iterdir()) == [f"trial-{summary['best_trial']}.pt"]
+    kept = {f"trial-{summary['baseline'][key]}.pt" for key in ("trial", "baseline_trial")}
+    assert {path.name for path in (churn / "weights").iterdir()} == kept
 
 
 def test_each_objective_and_method_is_tried_and_has_typed_columns(churn):
@@ -68,7 +70,7 @@ def test_each_objective_and_method_is_tried_and_has_typed_columns(churn):
     assert trials[trials.objective == "cross-entropy"]["objective.margin"].isna().all()
     kinds = {name: str(schema.field(name).type) for name in ("lr", "samples_per_block", "stages", "model.hidden")}
     assert kinds == {"lr": "double", "samples_per_block": "int64", "stages": "int64", "model.hidden": "string"}
-    assert schema.metadata[b"msvr.format"] == b"1"
+    assert schema.metadata[b"msvr.format"] == b"2"
     shared = ["objective", "method", "blocks_per_step", "samples_per_block", "model.hidden"]
     assert (trials.groupby("pack")[shared].nunique() == 1).all().all()
 

@@ -52,7 +52,7 @@ def test_a_stage_too_short_for_a_snapshot_is_never_proposed():
 
 def test_defaults_bend_to_a_small_budget_and_say_so():
     space = space_of(DIGITS, "budget.samples=1000")
-    assert space.methods == ["sox", "msvr-v1", "msvr-v2"]
+    assert space.methods == ["sox", "bsgd", "msvr-v1", "msvr-v2"]
     assert space.domain("samples_per_block", {"objective": "auc"}) == [64]
     assert "msvr-v3 is left out" in space.inputs.notes[-1]
     with pytest.raises(SettingError, match="the start costs"):
@@ -111,7 +111,7 @@ def test_starts_come_first_and_must_fit_the_study(tmp_path):
     run_here(TINY | {"search": {"start": [start]}}, tmp_path)
     assert load(tmp_path).trials.iloc[0][list(start)].to_dict() == start
     with pytest.raises(InputError, match="outside the study's methods"):
-        make_arms(space_of(TINY | {"search": {"start": [{"method": "bsgd"}]}}))
+        make_arms(space_of(TINY | {"search": {"start": [{"method": "variant-v1"}]}}))
 
 
 def test_a_start_runs_under_a_method_and_rule_that_use_its_settings(tmp_path):
@@ -130,7 +130,7 @@ def test_a_rival_that_the_budget_cannot_run_is_refused():
 def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():
     space = space_of(DIGITS, "budget.trials=96")
     assert space.fit.largest_pack(None) > 12
-    assert [make_arms(space)[0].pack_size(32, workers) for workers in (2, 8, 100)] == [12, 3, 1]
+    assert [make_arms(space)[0].pack_size(32, workers) for workers in (2, 8, 100)] == [8, 3, 1]
     assert space_of(DIGITS, "model={name: cnn, batch_norm: true}").fit.largest_pack(2**36) == 1
     convolutional = space_of(DIGITS, "model=cnn")
     assert (

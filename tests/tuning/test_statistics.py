@@ -37,3 +37,23 @@ def test_pairing_finds_a_difference_far_below_the_spread_between_seeds():
 def test_a_rival_that_diverged_on_some_seeds_cannot_lead():
     result = verdict({"steady": {1: 2.0, 2: 2.1, 3: 2.2}, "wild": {1: 1.0, 2: 1.2}, "lost": {}}, "min")
     assert (result["leader"], result["winner"]) == ("steady", None)
+
+
+def false_wins_on_rows(rows, repeats=500):
+    """Two equal rivals on a mean over few rows. Each suits some rows better, on every seed."""
+    random, wins = np.random.default_rng(0), np.zeros(2)
+    for _ in range(repeats):
+        scores = random.normal(size=(2, 1, rows)) + 0.5 * random.normal(size=(2, 5, rows)) + random.normal(size=rows)
+        resampled = scores @ random.multinomial(rows, np.full(rows, 1 / rows), 200).T / rows
+        results = {str(k): dict(enumerate(scores[k].mean(1).tolist())) for k in range(2)}
+        resamples = {str(k): dict(enumerate(resampled[k])) for k in range(2)}
+        wins += [verdict(results, "max", given)["winner"] is not None for given in (resamples, None)]
+    return wins / repeats
+
+
+@pytest.mark.parametrize("rows", [39, 400])
+def test_pairing_over_rows_keeps_the_stated_error_rate_where_seeds_alone_do_not(rows):
+    with_rows, seeds_alone = false_wins_on_rows(rows)
+    print(rows, with_rows, seeds_alone)
+    assert 0.01 < with_rows <= 0.06
+    assert seeds_alone > 0.4

@@ -124,9 +124,11 @@ def test_a_browser_shows_the_curves_and_every_searched_column(study, tensorboard
         page.screenshot(path=tmp_path / "curves.png")
         page.get_by_role("tab", name="hparams").click()
         query = page.locator("tf-hparams-query-pane")
-        for column in {*searched, "model.kind"} - {"reference"}:
+        for column in {*searched, "model.kind", "state", "seed"} - {"reference"}:
             expect(query.locator(".hparam-checkbox").get_by_text(column, exact=True)).to_be_visible(timeout=60_000)
+        expect(query.locator(".metric-checkbox")).to_have_text([tuning.load(study[0]).summary["metric"]])
         expect(page.locator("tf-hparams-table-view")).to_contain_text("-0013")
+        expect(page.locator("tf-hparams-table-view")).to_contain_text("complete")
         page.screenshot(path=tmp_path / "hparams.png")
 
 

@@ -15,6 +15,7 @@ from ..errors import InputError, StudyError
 from ..report import write_report
 from ..search import manifest
 from ..search.callbacks import Callback, Callbacks
+from ..search.points import with_numbers
 from ..search.proposals import make_arms
 from ..search.recorder import Recorder
 from ..search.space import Space
@@ -36,8 +37,9 @@ def open_folder(out: str | Path) -> Folder:
 def drive(
     study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals, callbacks: Sequence[Callback]
 ) -> dict[str, Any]:
-    study = job_files.with_lasting_inputs(study)
-    listeners, inputs, out = Callbacks(callbacks), Inputs(study), job_files.results_place(out)
+    listeners, out = Callbacks(callbacks), job_files.results_place(out)
+    study = with_numbers(manifest.with_edition_of(job_files.with_lasting_inputs(study), out))
+    inputs = Inputs(study)
     study, table = saved_table.detached(study, out)
     inputs.defers_features = True
     space = Space(study, inputs)

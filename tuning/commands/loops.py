@@ -21,6 +21,7 @@ from ..errors import InputError, exit_is_failure
 from ..training.inputs import Inputs
 from ..training.problems import make_problem
 from .export import note_functions, ranked_configs
+from .scripts import loss_of
 
 TEMPLATE = '''\
 """A training loop with the settings that msvr-tune found. A loader draws other batches than the study did."""
@@ -41,11 +42,11 @@ JOB = {job}
 torch.manual_seed({seed})
 problem = build_problem(JOB)  # the study's rows and starting weights; put your own in their place
 model, train = problem.model, problem.data
-{sampler}
+{keeping}{warm_start}{sampler}
 {loader}
 
 {setup}
-for x, {names}index in loader:
+for step, (x, {names}index) in enumerate(loader, 1):
 
     def closure():
         optimizer.zero_grad()
@@ -55,10 +56,35 @@ for x, {names}index in loader:
         return loss
 
     optimizer.step(closure)
-
+{evaluation}
 print(problem.metric, "val", score(problem, "val"), "test", score(problem, "test"))
 torch.save(model_weights(problem), "trained.pt")
 '''
+KEEPING = """best = {{"loss": float("inf")}}
+
+
+def keep_if_best():
+    if (loss := {loss}) < best["loss"]:
+        best.update(loss=loss, weights={{name: tensor.clone() for name, tensor in model.state_dict().items()}})
+
+
+"""
+EVALUATION = """    if step % {every} == 0 or step == STEPS:
+        keep_if_best()
+
+model.load_state_dict(best["weights"])"""
+WARM_START = """# The warm start is ordinary cross-entropy training.
+{groups}
+optimizer = MSVR(groups, steps={steps}, **{settings})
+for step in range(1, {steps} + 1):
+    index = torch.randint(len(train), (BATCH,), device=train.y.device)
+    x, y = train.features(index), train.y[index]
+    optimizer.zero_grad()
+    output = scores_in(model({inputs}))
+    {call}.backward()
+    optimizer.step()
+{evaluation}
+"""
 EVENLY = """kind = train.{}.flatten().long().cpu()  # each is drawn equally often
 sampler = torch.utils.data.WeightedRandomSampler(1 / kind.bincount()[kind], STEPS * BATCH)"""
 AT_RANDOM = "sampler = torch.utils.data.RandomSampler(train, num_samples=STEPS * BATCH)"
@@ -132,7 +158,20 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     softmax = 'torch.nn.functional.cross_entropy(output, y.to(output), reduction="none")'
     even = form.loss and form.columns and (problem.tasks == 1 or "group" in form.columns)
     job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads")}
+    x, best = "problem.augment(x)" if problem.augment else "x", run.budget.keep == "best"
+    every = max(1, (schedule.total_steps or 1) // run.budget.evaluations)
+    warm_start = WARM_START.format(
+        groups=parameters,
+        steps=schedule.warm_steps,
+        settings=_warm_settings(run.solver, schedule),
+        inputs=x,
+        call=BINARY.format(""),
+        evaluation=f"    if step % {every} == 0:\n        keep_if_best()\n" if best else "",
+    )
     return TEMPLATE.format(
+        keeping=KEEPING.format(loss=loss_of(run)) if best else "",
+        warm_start=warm_start if schedule.warm_steps else "",
+        evaluation=EVALUATION.format(every=every) if best else "",
         steps=schedule.steps,
         batch=schedule.costs.step,
         settings=pformat(_settings(run.solver, schedule, problem), sort_dicts=False, width=100),
@@ -142,7 +181,7 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
         loader=_loader(form, problem),
         setup=f"{parameters}\n{setup}",
         names="".join(f"{name}, " for name in form.columns),
-        inputs="problem.augment(x)" if problem.augment else "x",
+        inputs=x,
         call=form.call.format(softmax if problem.exclusive else BINARY.format(', reduction="none"')),
     )
 
@@ -154,6 +193,11 @@ def _loader(form: Form, problem: Supervised) -> str:
     columns = "".join(f"train.{name}[index], " for name in form.columns)  # texts are padded a batch at a time
     batches = "DataLoader(range(len(train)), BATCH, sampler=sampler)"
     return f"loader = ((train.features(index), {columns}index) for index in {batches})"
+
+
+def _warm_settings(solver: Settings, schedule: Schedule) -> dict[str, Any]:
+    inherited = {name: getattr(solver, name) for name in ("update", "weight_decay", "clip", "warmup")}
+    return {"method": "bsgd", "rule": "cosine", "lr": schedule.rates(0)[0], **inherited}
 
 
 def _settings(solver: Settings, schedule: Schedule, problem: Supervised) -> dict[str, Any]:

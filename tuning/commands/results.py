@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ..config.scales import enough_digits
 from ..console import printable
 from ..storage import locations, record
 
@@ -25,27 +26,30 @@ def _table(title: str, header: list[str], rows: list[list[str]]) -> Table:
     return table
 
 
-def _best_of_each(trials: list[dict[str, Any]], summary: dict[str, Any]) -> Table:
+def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, Any]) -> Table:
     keys = ["objective", "method"] if len({trial.get("objective") for trial in trials}) > 1 else ["method"]
     sign = -1 if summary["mode"] == "max" else 1
     best: dict[tuple[str, ...], dict[str, Any]] = {}
     for trial in sorted(trials, key=lambda t: (record.STATES.index(t["state"]), sign * (t["value"] or 0))):
         best.setdefault(tuple(trial[key] for key in keys), trial)
+    digits = enough_digits((trial["value"] for trial in best.values()), 5)
     rows = [
         [
             *name,
-            _cell(trial["value"], 5) if trial["state"] == "complete" else trial["state"],
-            *(_cell(trial.get(key)) for key in ("trial", "rule", *_SETTINGS)),
+            _cell(trial["value"], digits) if trial["state"] == "complete" else trial["state"],
+            *(_cell((trial | record.rates_that_ran(trial, steps)).get(key)) for key in ("trial", "rule", *_SETTINGS)),
         ]
         for name, trial in best.items()
     ]
     return _table(
-        "Best trial of each method", [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()], rows
+        "Best trial of each method, with the rates at which it began",
+        [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()],
+        rows,
     )
 
 
-def _span(interval: dict[str, Any]) -> str:
-    return f"{_cell(interval['mean'], 5)} ({_cell(interval['low'], 5)} to {_cell(interval['high'], 5)})"
+def _span(interval: dict[str, Any], digits: int = 5) -> str:
+    return "{} ({} to {})".format(*(_cell(interval[key], digits) for key in ("mean", "low", "high")))
 
 
 def _reruns(verdict: dict[str, Any], summary: dict[str, Any]) -> Table:
@@ -54,13 +58,14 @@ def _reruns(verdict: dict[str, Any], summary: dict[str, Any]) -> Table:
     rows = [
         [
             _cell(arm["name"]),
-            _span(arm),
-            "" if arm["name"] == verdict["leader"] else _span(arm["difference"]),
+            _span(arm, enough_digits((each["mean"] for each in verdict["arms"]), 5)),
+            "" if arm["name"] == verdict["leader"] else _span(arm["difference"], 3),
             str(arm["n"]),
         ]
         for arm in verdict["arms"]
     ]
     title = f"On {len(verdict['seeds'])} fresh seeds: means with {verdict['level']:.0%} intervals"
+    title += ", which cover the test rows too" if verdict.get("over_rows") else ""
     return _table(title, ["", printable(what), "leader minus this", "seeds"], rows)
 
 
@@ -70,7 +75,9 @@ def show(location: str | Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200
-    console.print(_best_of_each(trials, summary))
+    console.print(
+        _best_of_each(trials, record.read_table(location, "steps.parquet", record.STEPS).to_pandas(), summary)
+    )
     if verdict := summary.get("comparison") or summary.get("confirmation"):
         console.print(_reruns(verdict, summary))
         answer = f"{verdict['winner']} wins" if verdict["winner"] else f"no clear winner; {verdict['leader']} leads"
@@ -78,10 +85,13 @@ def show(location: str | Path) -> None:
     winner = next(trial for trial in trials if trial["trial"] == summary["best_trial"])
     counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
     base = where if locations.local_path(location) else where.partition("?")[0]
+    ends = summary.get("test_interval")
     lines = [
         f"{'Kept' if summary.get('comparison') else 'Winner'}: trial {winner['trial']} ({winner['method']}), "
         f"validation {summary['metric']} {_cell(summary['val'], 5)}, "
-        f"test {summary['test_metric']} {_cell(summary['test'], 5)}",
+        f"test {summary['test_metric']} {_cell(summary['test'], 5)}"
+        + (f" (95% interval {_cell(ends[0], 4)} to {_cell(ends[1], 4)})" if ends else ""),
+        *([summary["baseline"]["sentence"]] if summary.get("baseline") else []),
         f"Trials: {counts}, in {summary['seconds']:.0f} s"
         + ("" if summary["status"] == "finished" else "; out of time"),
         *(f"Warning: {warning}" for warning in summary["warnings"]),

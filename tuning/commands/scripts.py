@@ -19,12 +19,23 @@ JOB = {job}
 
 {threads}problem = build_problem(JOB)  # or any msvr.algorithms.Problem of your own
 solver = Solver(problem, seed={seed!r}, samples={samples!r}, **SETTINGS)
-for _ in range(solver.steps):
-    solver.step()
+{steps}
 print(problem.metric, "val", score(problem, "val"), "test", score(problem, "test"))
 torch.save(problem.state_dict(), "problem.pt")
 torch.save(model_weights(problem), "trained.pt")
 '''
+TO_THE_END = """\
+for _ in range(solver.steps):
+    solver.step()"""
+KEEPING_THE_BEST = """\
+best = None
+for mark in solver.schedule.marks(min({evaluations}, solver.steps)):
+    while solver.steps_done < mark:
+        solver.step()
+    loss = {loss}
+    if best is None or loss < best:
+        best, kept = loss, {{name: tensor.clone() for name, tensor in problem.state_dict().items()}}
+problem.load_state_dict(kept)"""
 
 
 def as_script(config: dict[str, Any]) -> str:
@@ -36,6 +47,16 @@ def as_script(config: dict[str, Any]) -> str:
         settings=pformat({key: settings.get(key) for key in config["solver"]}, sort_dicts=False, width=100),
         job=pformat(job, sort_dicts=False, width=100),
         threads=f"torch.set_num_threads({run.threads})\n" if run.threads else "",
+        steps=KEEPING_THE_BEST.format(evaluations=run.budget.evaluations, loss=loss_of(run))
+        if run.budget.keep == "best"
+        else TO_THE_END,
         seed=run.seed,
         samples=run.budget.samples,
     )
+
+
+def loss_of(run: RunConfig) -> str:
+    """The code for a run's value, of which less is better."""
+    if run.metric and run.metric.name == "objective":
+        return "problem.exact_objective().item()"
+    return 'score(problem, "val") * (-1 if problem.mode == "max" else 1)'

@@ -11,8 +11,6 @@ from ..errors import InputError, StudyError, describe, exit_is_failure
 from ..storage import locations, saved_table
 from ..storage.folder import Folder
 
-CONFIG = "run.yaml"
-
 
 @exit_is_failure()
 def train(
@@ -24,12 +22,14 @@ def train(
         raise InputError("msvr train writes to a local folder, not to a URI")
 
     from ..storage import record  # these take seconds to import, so the config is checked first
+    from ..storage.run_record import CONFIG
     from ..training.devices import pick_device
     from ..training.inputs import Inputs
     from ..training.loop import Training
     from ..training.preflight import check_runs
     from ..training.problems import make_problem
     from ..training.saved_model import keep_model
+    from ..training.testing import summary_of
 
     where, inputs = pick_device(device), Inputs(run)
     run, table = saved_table.detached(run, path)
@@ -57,7 +57,8 @@ def train(
             rows += [{"trial": 0, **row} for row in evaluation.rows]
             folder.write("steps.parquet", record.to_parquet(rows, record.STEPS))
             say(f"{rows[-1]['samples']:>12,} samples  {training.metric} {rows[-1]['value']:.6g}")
-        sound = evaluation.value is not None
+        sound, value = evaluation.value is not None, training.value(0, evaluation)
+        kept = next(row for row in rows if row["value"] == value) if sound and run.budget.keep == "best" else rows[-1]
         if sound:
             keep_model(folder, run, inputs, training.weights(0))
         summary = {
@@ -65,10 +66,11 @@ def train(
             "state": "complete" if sound else "diverged",
             "metric": training.metric,
             "mode": training.mode,
-            "val": evaluation.value,
-            "test": training.test(0) if sound else None,
+            "val": value,
+            **summary_of(training.test(0) if sound else None, inputs),
             "test_metric": training.problem.metric,
-            **{name: rows[-1][name] for name in ("train_objective", "samples", "passes")},
+            "train_objective": kept["train_objective"],
+            **{name: rows[-1][name] for name in ("samples", "passes")},
             "seconds": time.monotonic() - began,
         }
         folder.write("summary.json", record.to_json(summary))

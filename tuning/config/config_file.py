@@ -92,6 +92,10 @@ def read(source: Source) -> dict[str, Any]:
     folder = Path.cwd()
     if isinstance(source, Job):
         content = source.model_dump(mode="json", exclude_unset=True)
+        if isinstance(source, Study):
+            content |= {"record": source.record} if source.record else {}
+            content |= {"model": source.model.as_given} if source.model else {}
+            content |= {"objective": [each.as_given for each in source.objective]} if source.objective else {}
         if source.data and source.data.table is not None:
             content["data"]["table"] = source.data.table
     elif isinstance(source, Mapping):

@@ -1,6 +1,6 @@
 """What a study and a run config have in common: the data, the model, the objective and the metric."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -27,14 +27,20 @@ class Named(BaseModel):
 
     name: str
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _fill(cls, given: Any) -> Any:
+    def _fill(cls, given: Any, build: Callable[[Any], Self]) -> Self:
         given = {"name": given} if isinstance(given, str) else given
         if not isinstance(given, dict) or not isinstance(given.get("name"), str):
-            return given
+            return build(given)
         options = {key: value for key, value in given.items() if key != "name"}
-        return {"name": given["name"], **cls._checked(given["name"], options)}
+        named = build({"name": given["name"], **cls._checked(given["name"], options)})
+        named.model_fields_set.intersection_update(given)  # a study may search the options that were left out
+        return named
+
+    @property
+    def as_given(self) -> dict[str, Any]:
+        return {key: value for key, value in self.model_dump(mode="json").items() if key in self.model_fields_set}
 
     @staticmethod
     def _checked(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

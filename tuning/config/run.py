@@ -1,6 +1,6 @@
 """The run config: one job with fixed solver settings."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from .job import Job, Objective, Section
 BATCH = ("blocks_per_step", "samples_per_block")
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
+Keep = Literal["best", "last"]
 Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 
 
@@ -31,9 +32,13 @@ class Shape(Section):
         return f"{self.blocks_per_step}x{self.samples_per_block}" + (f"@{self.samples}" if self.samples else "")
 
 
-class RunBudget(Section):
+class Length(Section):
     samples: Count | None = Field(default=None, description="For each run; default: from the size of the data.")
     evaluations: int = Field(default=8, ge=1, le=1000)
+
+
+class RunBudget(Length):
+    keep: Keep = Field(default="last", description="Which evaluation is the run's value and model.")
 
 
 class RunConfig(Job):

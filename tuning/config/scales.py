@@ -1,7 +1,7 @@
 """How the values of each metric are averaged and named. The search, the record and the report all ask here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
@@ -39,3 +39,9 @@ SCALES = {
 
 def scale_of(metric: str) -> Scale:
     return SCALES.get(metric) or Scale(f"validation {metric}")
+
+
+def enough_digits(values: Iterable[float | None], least: int) -> int:
+    """The significant digits with which values that differ also print differently, as scores near 1 may not."""
+    distinct = {value for value in values if value is not None and math.isfinite(value)}
+    return next((n for n in range(least, 8) if len({f"{x:.{n}g}" for x in distinct}) == len(distinct)), 8)

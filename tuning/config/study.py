@@ -12,10 +12,13 @@ from msvr.algorithms.settings import Settings, check_setting, unknown
 
 from .domains import Range, as_domain, as_list, extremes
 from .job import Job, Objective, Section, default_objective
-from .run import BATCH, RunBudget, Shape
+from .run import BATCH, Keep, Length, Shape
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
+EDITION = 2
+#: The objective that is made for each metric, where that is not the usual one for the data.
+FITTING = {"ap": "ap", "pauc": "pauc", "worst-group-accuracy": "group-dro"}
 #: The solver's settings that `space` may hold.
 SEARCHABLE = tuple(f.name for f in fields(Settings) if f.name not in ("method", "rule", "target", "reference"))
 #: The keys that have a list of their own in a study file.
@@ -35,7 +38,7 @@ Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
 Seeds = Annotated[int, Field(ge=2, le=1000)]
 
 
-class Budget(RunBudget):
+class Budget(Length):
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Default: 48, or the whole grid.")
     minutes: float | None = Field(default=None, gt=0, description="For each start of the command.")
 
@@ -49,6 +52,7 @@ class Search(Section):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     pruner: Literal["halving", "none"] = "halving"
     pack: Annotated[int, Field(ge=1, le=MAX_PACK)] | Literal["auto"] = "auto"
+    keep: Keep | None = Field(default=None, description="Default: best for a held-out metric, else last.")
     start: list[dict[str, Any]] = Field(default=[], description="Settings to try first.")
     confirm: Confirm | None = Field(default=None, description="Rerun the top few on fresh seeds to name the winner.")
 
@@ -77,6 +81,7 @@ class Study(Job):
 
     objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] | None = None
     methods: Annotated[Names, _known("method")] | None = None
+    #: A model on data has other default rules; see search/defaults.py.
     rules: Annotated[Names, _known("rule")] = ["constant", "theorem", "stagewise"]
     budget: Budget = Budget()
     space: dict[str, Annotated[Any, AfterValidator(as_domain)]] = {}
@@ -84,12 +89,29 @@ class Study(Job):
     search: Search = Search()
     compare: Compare | None = None
     resources: Resources = Resources()
-    #: What a study's folder adds to its study.yaml. It is not read, so that file can be run again.
+    #: What a study's folder adds to its study.yaml. Only the edition of its defaults is read.
     record: dict[str, Any] | None = Field(default=None, exclude=True)
 
     @property
+    def edition(self) -> int:
+        """Which defaults fill what the study leaves out. A folder keeps those that it began with."""
+        record = self.record or {}
+        return 1 if record.get("defaults", record.get("format")) == 1 else EDITION
+
+    @property
     def objectives(self) -> list[Objective]:
-        return self.objective or ([default_objective(self.data)] if self.supervised else [])
+        """By default, the objective that fits the metric, and ordinary training as its rival."""
+        if self.objective or not self.supervised:
+            return self.objective or []
+        usual, metric = default_objective(self.data), self.metric
+        if self.edition == 1 or usual.name == "cox" or (metric and metric.name == "objective"):
+            return [usual]
+        if metric and metric.name in FITTING and "objective.sampling" not in self.space:
+            limit = {"max_fpr": metric.max_fpr} if metric.name == "pauc" and metric.max_fpr else {}
+            usual = Objective.model_validate({"name": FITTING[metric.name], **limit})
+        if self.compare and "objective" not in self.compare.by:  # every rival would hold the same baseline
+            return [usual]
+        return [usual, Objective(name="infonce" if self.paired else "cross-entropy")]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

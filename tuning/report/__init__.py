@@ -12,10 +12,12 @@ NAME = "report.html"
 
 
 def _page(locations: Sequence[str | Path], target: float | None = None) -> bytes:
-    from ..storage import record
+    from ..storage import record, run_record
     from .page import render
 
-    return render([record.load(location) for location in locations], target).encode(errors="replace")
+    return render([run_record.load(location) or record.load(location) for location in locations], target).encode(
+        errors="replace"
+    )
 
 
 def write_report(folder: Folder) -> None:

@@ -29,4 +29,6 @@ def about_section(view: View) -> list[Part]:
         "trials": ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states),
         "versions": ", ".join(f"{name} {version}" for name, version in study["record"]["versions"].items()),
     }
+    for name in ("search", "trials") if view.single else ():
+        del facts[name]
     return [Table("", [], [[name, fact] for name, fact in facts.items() if fact], words=2)]

@@ -138,14 +138,17 @@ def curves_section(view: View, curves: list[Curve], target: float | None) -> lis
     for curve in curves:
         reached, costs = cost_to_reach(curve.judged, float(view.scaled(target)), view.sign)
         outcome = f"{reached} of {count(len(curve.runs), 'seed')}" if curve.fresh else "yes" if reached else "no"
-        rows.append([curve.name, outcome, *(number(cost, 3) for cost in costs)])
+        at_once = costs[0] <= np.median([run[COSTS[0]].iloc[0] for run in curve.judged])
+        rows.append([curve.name, outcome, *("≤" * int(at_once) + number(cost, 3) for cost in costs)])
     title = f"Cost to reach {view.label} {'≥' if view.sign < 0 else '≤'} {target:g}"
     return [
         Panel(tabs, {curve.name: curve.colour for curve in curves}, caption),
         Table(title, ["", "reached", *COSTS], rows, words=2),
         Note(
-            "Costs are read at the first evaluation that meets the target, as the median where there are seeds; "
+            "Costs are read at the first evaluation that meets the target, as the median where there are seeds, and "
+            "≤ marks a target that the very first had met; "
             "`msvr report --target` sets another. "
+            "Samples are the rows drawn, and passes count each row once for each forward or backward pass. "
             "The seconds of a packed trial are its share of the pack's time in steps.",
             "aside",
         ),

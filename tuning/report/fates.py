@@ -43,11 +43,13 @@ def fates_figure(view: View, key: str, height: int) -> Figure:
 
 def divergence(view: View, key: str) -> str:
     values = view.trials[key][view.trials["state"] == "diverged"]
+    fallen = int(view.collapsed.sum())
+    chance = f" {count(fallen, 'trial')} ended near chance." if fallen else ""
     if values.empty:
-        return "No trial diverged."
+        return f"No trial diverged.{chance}"
     low, high = number(values.min(), 3), number(values.max(), 3)
     where = f"with {key} {low}" if low == high else f"with {key} from {low} to {high}"
-    return f"{len(values):,} of {count(len(view.trials), 'trial')} diverged, {where}."
+    return f"{len(values):,} of {count(len(view.trials), 'trial')} diverged, {where}.{chance}"
 
 
 def errors_table(view: View) -> list[Table]:

@@ -26,7 +26,7 @@ def overview(views: list[View]) -> list[Part]:
             view.metric,
             *(score(view.summary.get(key)) for key in ("val", "test")),
             f"{len(view.trials):,}",
-            f"{view.trials['samples'].sum():,}",
+            f"{view.steps.groupby(['trial', 'seed', 'shape'])['samples'].max().sum():,}",
             duration(view.summary.get("seconds", 0)),
         ]
         for view in views

@@ -30,6 +30,16 @@ function labelled(given, large) {
   return { ...numbers, minorloglabels: "complete", ...given };
 }
 
+// A log axis has ticks that were chosen for its whole range. Once it is zoomed, plotly chooses them.
+function retick(plot, change) {
+  for (const name of ["xaxis", "yaxis"]) {
+    const { type, tickvals } = plot.layout[name];
+    if (type === "log" && tickvals && (`${name}.range[0]` in change || `${name}.autorange` in change)) {
+      Plotly.relayout(plot, { [`${name}.tickmode`]: "auto" });
+    }
+  }
+}
+
 function activate(panel) {
   const tabs = JSON.parse(panel.querySelector("script").textContent);
   const places = [...panel.querySelectorAll(".plot")];
@@ -58,10 +68,13 @@ function activate(panel) {
     button.addEventListener("click", () => {
       if (!hidden.delete(button.value)) hidden.add(button.value);
       button.setAttribute("aria-pressed", !hidden.has(button.value));
-      draw();
+      // Drawing again would undo a zoom.
+      for (const plot of places.filter((place) => place.data?.length)) {
+        Plotly.restyle(plot, { visible: plot.data.map((trace) => !hidden.has(trace.legendgroup)) });
+      }
     });
   }
-  return draw();
+  return draw().then((plots) => plots.forEach((plot) => plot.on("plotly_relayout", (change) => retick(plot, change))));
 }
 
 // From the top, with a pause before each panel, so that the answer can be read while the rest is drawn.

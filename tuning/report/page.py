@@ -45,12 +45,14 @@ def render(records: Sequence[Record], target: float | None = None) -> str:
     views = _views(records)
     sections = {
         "Learning curves": _curves(views, target),
-        "What more trials buy": [expected_section(view) for view in views],
-        "Which settings matter": [settings_section(view) for view in views],
+        "What more trials buy": [[] if view.single else expected_section(view) for view in views],
+        "Which settings matter": [[] if view.single else settings_section(view) for view in views],
         "Rates over time": [rates_section(view) for view in views],
-        "Step size and batch shape": [shapes_section(view) for view in views],
+        "Step size and batch shape": [[] if view.single else shapes_section(view) for view in views],
         "About the study": [about_section(view) for view in views],
     }
+    if all(view.single for view in views):
+        sections = {title: sections[title] for title in ("Learning curves", "Rates over time", "About the study")}
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}

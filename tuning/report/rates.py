@@ -51,7 +51,7 @@ def rates_section(view: View) -> list[Part]:
         return [Note("No trial is complete.", "aside")]
     caption = (
         f"The best trial of each {view.kind}, read at its evaluations. Dotted lines mark the ends of stages"
-        f"{' at the first shape' if colours else ''}, if it has stages. "
+        f"{' at the first shape' if colours else ''}, if it has stages. A warm start has no tracker. "
         "The tracker's error is the mean of ‖u − g(w)‖² over blocks."
     )
     return [Panel(tabs, colours, caption, "tiny")]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from . import plots
-from .parts import Figure, Json, Note, Panel, Part, number
+from .parts import Figure, Json, Note, Panel, Part, count, number
 from .view import View
 
 #: For one tab, over all its figures.
@@ -14,19 +14,25 @@ BINS = 8
 FEWEST_TRIALS = 3
 
 
-def last_values(view: View) -> pd.DataFrame:
+def kept_values(view: View) -> pd.DataFrame:
     """A row for each shape of each complete or pruned trial, best first. Its lr is the trial's reference value."""
-    last = view.search_steps.drop_duplicates(["trial", "shape"], keep="last")[["trial", "shape", "value"]]
-    trials = view.trials.reindex(columns=["trial", "state", "rule", "group", "lr", "fate"])
-    rows = last.merge(trials, on="trial")
+    trials = view.trials.reindex(columns=["trial", "state", "rule", "group", "lr", "fate", "kept_evaluation"])
+    rows = view.search_steps[["trial", "shape", "value", "evaluation"]].merge(trials, on="trial")
+    rows = rows[~(rows["evaluation"] > rows["kept_evaluation"])].drop_duplicates(["trial", "shape"], keep="last")
     rows = rows[rows["state"].isin(["complete", "pruned"]) & rows["shape"].isin(view.shape_colours)]
     return rows.assign(loss=view.sign * view.scaled(rows["value"])).sort_values(["fate", "loss"])
 
 
-def _axes(view: View, rows: pd.DataFrame) -> tuple[Json, Json]:
-    """The same for every rule. Outliers on the bad side, by Tukey's fence, lie beyond the edge."""
+def _pinned(view: View, rows: pd.DataFrame) -> pd.DataFrame:
+    """Outliers on the bad side would flatten all else, so they are drawn at Tukey's fence."""
     first, third = rows["loss"].quantile([0.25, 0.75])
-    best, worst = rows["loss"].min(), min(rows["loss"].max(), third + 1.5 * (third - first))
+    loss = rows["loss"].clip(upper=third + 1.5 * (third - first))
+    return rows.assign(beyond=loss < rows["loss"], loss=loss, height=view.unscaled(view.sign * loss))
+
+
+def _axes(view: View, rows: pd.DataFrame) -> tuple[Json, Json]:
+    """The same for every rule."""
+    best, worst = rows["loss"].min(), rows["loss"].max()
     room = 0.07 * (worst - best) or 0.01
     y = view.value_axis(range=plots.numbers(sorted([view.sign * (best - room), view.sign * (worst + room)])))
     low, high = np.log10([rows["lr"].min(), rows["lr"].max()])
@@ -40,24 +46,26 @@ def _traces(view: View, shape: str, rows: pd.DataFrame, colour: str, most: int) 
             f"trial {row.trial}, {row.group}, {shape}, {row.state}: {number(row.value)} at lr {number(row.lr, 3)}"
             for row in chosen.itertuples()
         ]
-        return plots.dots(shape, chosen["lr"], view.drawn(chosen["value"]), colour, texts, **marker)
+        return plots.dots(shape, chosen["lr"], chosen["height"], colour, texts, **marker)
 
     some, complete = rows.iloc[plots.spread(len(rows), most)], rows[rows["state"] == "complete"]
     traces = [
-        dots(some[some["state"] == "pruned"], symbol="circle-open", size=6, opacity=0.6),
-        dots(some[some["state"] == "complete"], size=7, opacity=0.65),
+        dots(some[(some["state"] == "pruned") & ~some["beyond"]], symbol="circle-open", size=6, opacity=0.6),
+        dots(some[(some["state"] == "complete") & ~some["beyond"]], size=7, opacity=0.65),
+        dots(some[some["beyond"]], symbol="triangle-down" if view.sign < 0 else "triangle-up", size=9),
     ]
     if len(complete) >= FEWEST_TRIALS:
         edge = complete.groupby(pd.cut(np.log10(complete["lr"]), BINS, labels=False)).head(1).sort_values("lr")
-        traces.append(plots.line(shape, edge["lr"], view.drawn(edge["value"]), colour, hoverinfo="skip", opacity=0.7))
+        traces.append(plots.line(shape, edge["lr"], edge["height"], colour, hoverinfo="skip", opacity=0.7))
         traces.append(dots(complete[:1], symbol="star", size=14, line={"color": "white", "width": 1}))
     return traces
 
 
 def shapes_section(view: View) -> list[Part]:
-    rows = last_values(view)
+    rows = kept_values(view)
     if rows.empty:
         return [Note("No trial has a value.", "aside")]
+    rows = _pinned(view, rows)
     every, colours = view.search_steps["shape"].nunique(), view.shape_colours
     rules, axes = [rule for rule in view.study["rules"] if rule in set(rows["rule"])], _axes(view, rows)
     choices = {group: rows[rows["group"] == group] for group in view.groups if group in set(rows["group"])}
@@ -72,6 +80,8 @@ def shapes_section(view: View) -> list[Part]:
         "ones along lr and a star marks the optimum. A rule holds the optimum still if its stars stand above one lr. "
         "Hollow points were pruned early."
     )
+    if beyond := rows["trial"][rows["beyond"]].nunique():
+        caption += f" Triangles are pinned to the edge: {count(beyond, 'trial')} far worse than the rest."
     if every > len(colours):
         caption += f" These are the commonest {len(colours)} of {every} shapes."
     if not view.study["shapes"]:

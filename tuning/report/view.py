@@ -14,6 +14,7 @@ from .parts import Json, Note
 
 #: A gap can round to zero, which no log axis shows.
 SMALLEST_GAP = 1e-16
+HALF_IS_CHANCE = ("auc", "pauc", "concordance")
 COSTS = ["samples", "passes", "seconds"]
 
 
@@ -21,6 +22,8 @@ class View:
     def __init__(self, source: record.Record, palette: plots.Palette) -> None:
         self.name, self.study, self.summary = str(source.name), source.study, source.summary
         self.steps, self.seeds, self.palette = source.steps, source.seeds, palette
+        #: The folder of `msvr train`, shown as a study of one trial.
+        self.single = bool(self.study["record"].get("single"))
         self.metric = self.study["record"]["metric"]
         #: Times a value, this gives a loss: lower is better.
         self.sign = -1 if self.study["record"]["mode"] == "max" else 1
@@ -53,6 +56,13 @@ class View:
     def winner(self) -> pd.Series | None:
         rows = self.trials[self.trials["trial"] == self.summary.get("best_trial")]
         return rows.iloc[0] if len(rows) else None
+
+    @cached_property
+    def collapsed(self) -> pd.Series:
+        """Which trials ended near chance, where that is ½: with under a quarter of the best trial's gain on it."""
+        last = self.trials["trial"].map(self.search_steps.groupby("trial")["value"].last())
+        near = 0.5 + (self.trials["value"].max() - 0.5) / 4 if self.metric in HALF_IS_CHANCE else -np.inf
+        return (last <= near) & self.trials["state"].isin(["complete", "pruned"])
 
     @cached_property
     def search_steps(self) -> pd.DataFrame:

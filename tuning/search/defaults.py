@@ -1,18 +1,24 @@
-"""Default budgets and ranges, fitted to the problem and the update."""
+"""Default budgets and ranges, fitted to the problem and the update.
+
+`edition` is `Study.edition`. A folder of edition 1 is extended with the space that it began with.
+"""
 
 import math
 from typing import Any
 
 from msvr.algorithms.costs import Planner
+from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised, convolves
 from msvr.algorithms.problem import Problem
-from msvr.algorithms.rules import EXPONENTS
+from msvr.algorithms.rules import EXPONENTS, RULES
 
+from ..config import Study
 from ..config.domains import Range
 
 TRIALS = 48
-METHODS = ("sox", "msvr-v1", "msvr-v2", "msvr-v3")
+#: An exact pass that compares more than this takes longer than many steps, so -v3 is then no default.
+MOST_COMPARISONS = 10**8
 PASSES = 30
 #: Batches of shared rows are sized for a run of about so many steps.
 STEPS = 1000
@@ -25,6 +31,18 @@ PRETRAINED: dict[str | None, dict[str, Any]] = {
     "whole": {"backbone_lr_scale": Range(low=0.003, high=0.3, log=True), "warmup": 0.1, "start": "lazy"},
     "head": {"weight_decay": Range(low=0.01, high=30.0, log=True)},
     None: {},
+}
+#: With any other option of an objective given, none of its options is searched unasked.
+UNSEARCHED = {"name", "max_fpr", "sampling"}
+DROPOUT = [0.0, 0.1, 0.3]
+#: The option that is searched of each objective.
+OPTIONS: dict[str, tuple[str, Any]] = {
+    "auc": ("margin", [1.0, 0.5]),
+    "ap": ("margin", [1.0, 0.5]),
+    "pauc": ("temperature", [1.0, 0.2]),
+    "group-dro": ("temperature", [1.0, 0.2]),
+    "contrastive": ("temperature", Range(low=0.03, high=0.3, log=True)),
+    "infonce": ("temperature", Range(low=0.03, high=0.3, log=True)),
 }
 
 
@@ -40,16 +58,55 @@ def samples(problem: Problem) -> int:
     return int(float(f"{max(min(max(PASSES * rows, 100_000), 2_000_000), 4 * rows):.2g}"))
 
 
-def updates(problem: Problem) -> list[str]:
+def methods(study: Study) -> list[str]:
+    if study.edition == 1:
+        return ["sox", "msvr-v1", "msvr-v2", "msvr-v3"]
+    if study.objectives and not study.compare and all(OBJECTIVES[each.name].baseline for each in study.objectives):
+        return ["bsgd"]
+    return ["sox", "bsgd", "msvr-v1"] + ([] if study.paired else ["msvr-v2", "msvr-v3"])
+
+
+def rules(study: Study) -> list[str]:
+    """On data, one rule that decays; and the others too if the study is about rules."""
+    if "rules" in study.model_fields_set or study.edition == 1 or not study.supervised:
+        return study.rules
+    keys = {*study.space, *(key for start in study.search.start for key in start)}
+    own_settings = any(keys.intersection(rule.settings) for rule in RULES.values())
+    about_rules = study.shapes or own_settings or "rule" in keys or (study.compare and "rule" in study.compare.by)
+    return ["anneal" if study.paired else "cosine", *(study.rules if about_rules else ())]
+
+
+def options(study: Study) -> dict[str, Any]:
+    """The options of the model and of the objective that are searched, unless the study gives them."""
+    if study.edition == 1 or not study.supervised or study.search.sampler == "grid":
+        return {}
+    model = study.network
+    chosen: dict[str, Any] = {}
+    if model.name in ("mlp", "cnn") and model.options.get("hidden") != [] and not model.options["head_only"]:
+        chosen |= {} if "dropout" in model.model_fields_set or study.paired else {"model.dropout": DROPOUT}
+    by_objective = study.metric and study.metric.name == "objective"
+    searchable = [each for each in study.objectives if each.name in OPTIONS]
+    for objective in () if by_objective or any(key.startswith("objective.") for key in study.space) else searchable:
+        name, domain = OPTIONS[objective.name]
+        takers = [each for each in study.objectives if name in each.options]
+        if all(OPTIONS.get(each.name) == (name, domain) and each.model_fields_set <= UNSEARCHED for each in takers):
+            chosen[f"objective.{name}"] = domain
+    return chosen
+
+
+def updates(problem: Problem, edition: int) -> list[str]:
     if isinstance(problem, Supervised):
-        return ["adamw" if problem.pretrained else "adam"]
+        return ["adamw" if problem.pretrained or edition > 1 else "adam"]
     return ["plain"] if isinstance(problem, Planted) else ["plain", "adam"]
 
 
-def batches(planner: Planner, budget: int) -> tuple[list[int], list[int]]:
+def batches(planner: Planner, budget: int, edition: int) -> tuple[list[int], list[int]]:
     """Choices of B1 and B2. They depend on what one more block costs."""
     problem = planner.problem
     m, cost = problem.num_blocks, planner.costs(min(problem.num_blocks, 4), 64, False).step
+    if problem.blocks_are_items:  # a batch is its blocks
+        sizes = (16, 32) if _pretrained(problem) == "whole" else (64, 128, 256)
+        return sorted({min(m, size) for size in sizes}), [1]
     shares = sorted({math.ceil(min(m, 1024) / part) for part in (2, 1)})
     if cost >= 128:  # each block has rows of its own
         return (shares, [16, 32, 64]) if m <= 32 else ([4, 8, 16], [4, 8, 16])
@@ -59,10 +116,11 @@ def batches(planner: Planner, budget: int) -> tuple[list[int], list[int]]:
         else 2 ** round(math.log2(min(max(budget / STEPS, 128), 128 if convolves(problem) else 512)))
     )
     # Blocks that share their rows are free, unless each adds a row of its own.
-    return shares if cost <= 64 else sorted({min(m, rows // part) for part in (4, 2)}), [rows // 2, rows, 2 * rows]
+    free = shares if edition == 1 else [m]
+    return free if cost <= 64 else sorted({min(m, rows // part) for part in (4, 2)}), [rows // 2, rows, 2 * rows]
 
 
-def ranges(problem: Problem, update: str) -> dict[str, Any]:
+def ranges(problem: Problem, update: str, edition: int) -> dict[str, Any]:
     supervised = isinstance(problem, Supervised)
     if update in ("adam", "amsgrad", "adamw"):
         large = sum(p.numel() for p in problem.parameters() if p.requires_grad) >= LARGE
@@ -80,5 +138,19 @@ def ranges(problem: Problem, update: str) -> dict[str, Any]:
         "stages": Range(low=2, high=6),
         "growth": [round(math.sqrt(2), 4), 2.0],
         **{name: Range(low=0.0, high=1.0 if name.endswith("c") else 1.5) for name in EXPONENTS},
+        **(_on_data(problem, update, lr) if isinstance(problem, Supervised) and edition > 1 else {}),
         **PRETRAINED[_pretrained(problem)],
     }
+
+
+def _on_data(problem: Supervised, update: str, lr: tuple[float, float]) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    if update == "adamw" and not problem.pretrained:
+        chosen["lr"] = Range(low=3 * lr[0], high=lr[1] * (3 if convolves(problem) else 5), log=True)
+        chosen["weight_decay"] = Range(low=1e-3, high=1.0, log=True)
+        chosen["alpha"] = Range(low=0.03, high=0.6, log=True)
+    if problem.blocks_are_items:  # m/B1 is large, and the paper's γ with it
+        chosen |= {"beta": Range(low=0.1, high=1.0, log=True), "gamma": Range(low=1e-3, high=0.3, log=True)}
+    elif problem.data.y is not None:
+        chosen["warm_start"] = [0.0, 0.5]
+    return chosen

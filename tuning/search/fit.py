@@ -10,6 +10,7 @@ import torch
 
 from msvr.algorithms.costs import Planner
 from msvr.algorithms.methods import METHODS
+from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.settings import SettingError, Settings, applies
 
 from ..config import BATCH, RunConfig, Shape, Study
@@ -28,9 +29,12 @@ CORNERS = 16
 COSTLY_START = 0.2
 
 
-def _corners(study: Study) -> list[Point]:
+def _corners(study: Study, objective: str) -> list[Point]:
     """The options of the model, objective and problem at which the problem is tried. The middle comes first."""
     options = {key: domain for key, domain in study.space.items() if "." in key}
+    if objective:
+        own = [f"objective.{name}" for name in OBJECTIVES[objective].options]
+        options = {key: domain for key, domain in options.items() if key in own or not key.startswith("objective.")}
     ends = {key: extremes(domain) for key, domain in options.items()}
     centre = {key: middle(key, domain) for key, domain in options.items()}
     if math.prod(map(len, ends.values())) <= CORNERS:
@@ -50,23 +54,36 @@ class Fit:
         self._planners = {name: self._variants(name) for name in names}
         #: The first objective's problem, at the middle of the space.
         self.problem = self._planners[names[0]][0].problem
+        self._ranges = defaults.ranges(self.problem, "plain", study.edition)
         #: The starts that trials may have. None is the problem's own.
-        self.starts = extremes(study.space.get("start", defaults.ranges(self.problem, "plain").get("start")))
+        self.starts = extremes(study.space.get("start", self._ranges.get("start")))
+        #: The shares of a warm start. The default one is left out if the budget cannot pay for it.
+        self.warm_starts = study.space.get("warm_start", 0.0)
+        if any(extremes(self.warm_starts)):
+            self.problem.warm_problem()
         self.samples = study.budget.samples or defaults.samples(self.problem)
         #: For each objective, the domains of B1 and B2.
         self.batches = {name: self._fit_batches(name) for name in names}
-        self.methods = [method for method in study.methods or defaults.METHODS if self._fits(method)]
+        self.methods = [method for method in study.methods or defaults.methods(study) if self._fits(method)]
         self.stages = {
             (method, rule): self._fit_stages(method, rule)
             for method in self.methods
             for rule in study.rules
             if applies("stages", method, rule)
         }
+        if "warm_start" not in study.space and "warm_start" in self._ranges:
+            self._fit_warm_starts()
         self._note_costly_start()
+
+    def _fit_warm_starts(self) -> None:
+        self.warm_starts = self._ranges["warm_start"]
+        for method, rule in itertools.product(self.methods, self.study.rules):
+            if self._first_refusal(method=method, rule=rule, stages=max(extremes(self.stages.get((method, rule), 1)))):
+                self.warm_starts = 0.0
 
     def _variants(self, objective: str) -> list[Planner]:
         planners, errors = [], []
-        for point in _corners(self.study):
+        for point in _corners(self.study, objective):
             job = job_at(self.study, point | {"objective": objective})
             try:
                 problem = make_problem(RunConfig.model_validate(job | {"budget": {"samples": 1}}), self.inputs, CPU)
@@ -90,6 +107,9 @@ class Fit:
             key: extremes(space[key]) for key in ("snapshot_every", "precision", "iterate") if key in space
         }
         others["start"] = self.starts
+        others["warm_start"] = [
+            0.0 if objective and OBJECTIVES[objective].baseline else max(extremes(self.warm_starts))
+        ]
         growth = max(extremes(space.get("growth", Settings.growth)))
         corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
         try:
@@ -107,9 +127,13 @@ class Fit:
             return self.study.shapes[0].model_dump(exclude={"samples"})
         given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
         smallest = min(self._planners[objective], key=lambda planner: planner.problem.num_blocks)
-        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples), strict=True)) | given
+        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples, self.study.edition), strict=True)) | given
+        if smallest.problem.blocks_are_items and list(given) == [BATCH[1]]:  # a batch has max(B1, B2) pairs
+            batches[BATCH[0]] = [min(smallest.problem.num_blocks, *extremes(given[BATCH[1]]))]
         if objective == "cross-entropy" and BATCH[0] not in given:  # as in ordinary training
             batches[BATCH[0]] = batches[BATCH[0]][-1:]
+        for key in set(BATCH) - set(given) if self.study.edition > 1 else ():
+            batches[key] = sorted({*batches[key], *(start[key] for start in self.study.search.start if key in start)})
         for key in reversed(BATCH):
             while key not in given and len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
                 batches[key] = batches[key][:-1]
@@ -121,16 +145,20 @@ class Fit:
     def _fits(self, method: str) -> bool:
         stages = 1 if "stages" not in self.study.space else min(extremes(self.study.space["stages"]))
         refusals = (self._first_refusal(method=method, rule=rule, stages=stages) for rule in self.study.rules)
-        if (refusal := next(filter(None, refusals), None)) is None:
+        refusal = next(filter(None, refusals), None)
+        costly = self.study.edition > 1 and self.problem.comparisons_per_pass > defaults.MOST_COMPARISONS
+        if costly and METHODS[method].snapshots and not self.study.methods:
+            refusal = SettingError(f"its exact pass compares {self.problem.comparisons_per_pass:,} pairs; see methods")
+        if refusal is None:
             return True
-        if self.study.methods or method == defaults.METHODS[0]:
+        if self.study.methods or method == defaults.methods(self.study)[0]:
             raise refusal
         self.inputs.note(f"{method} is left out: {refusal}")
         return False
 
     def _fit_stages(self, method: str, rule: str) -> Any:
         """The numbers of stages that leave every stage long enough."""
-        domain = self.study.space.get("stages", defaults.ranges(self.problem, "plain")["stages"])
+        domain = self.study.space.get("stages", self._ranges["stages"])
         counts = range(int(domain.low), int(domain.high) + 1) if isinstance(domain, Range) else sorted(as_list(domain))
         fit = list(itertools.takewhile(lambda s: not self._first_refusal(method=method, rule=rule, stages=s), counts))
         if len(fit) < len(counts) and ("stages" in self.study.space or not fit):

@@ -80,7 +80,7 @@ class Journal:
 
     def __init__(self, path: Path, mode: str) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._file = _File(path)
+        self._file, self._mode = _File(path), mode
         self._storage = JournalStorage(self._file)
         self._direction = StudyDirection.MAXIMIZE if mode == "max" else StudyDirection.MINIMIZE
         names = [study.study_name for study in self._storage.get_all_studies()]
@@ -99,7 +99,7 @@ class Journal:
             frozen.user_attrs,
             self._storage.get_trial_id_from_study_id_trial_number(study, frozen.number),
         )
-        trial = Trial(id=number, **attributes["msvr"] | attributes.get("msvr/update", {}))
+        trial = Trial(id=number, mode=self._mode, **attributes["msvr"] | attributes.get("msvr/update", {}))
         while evaluation := attributes.get(f"msvr/{len(trial.evaluations) + 1}"):
             trial.evaluations.append(evaluation)
         return trial
@@ -117,7 +117,7 @@ class Journal:
             state=TrialState.RUNNING, params=params, distributions=distributions, user_attrs={"msvr": fields}
         )
         study = self._study("reruns" if fields.get("rerun") else fields["arm"] or "msvr")
-        self.trials.append(Trial(id=self._storage.create_new_trial(study, template), **fields))
+        self.trials.append(Trial(id=self._storage.create_new_trial(study, template), mode=self._mode, **fields))
         return self.trials[-1]
 
     def report(self, trial: Trial, evaluation: dict[str, Any]) -> None:
@@ -127,11 +127,11 @@ class Journal:
     def update(self, trial: Trial, **changes: Any) -> None:
         """Move a trial to another pack, or end it by giving it a state."""
         vars(trial).update(changes)
-        names = ("pack", "state", "error", "test", "stage_ends")
+        names = ("pack", "state", "error", "test", "resamples", "stage_ends", "first_rates")
         self._storage.set_trial_user_attr(trial.id, "msvr/update", {name: getattr(trial, name) for name in names})
         if trial.state in ("complete", "pruned"):  # only now, since a trial that diverges must show none
-            for step, evaluation in enumerate(trial.evaluations, 1):
-                self._storage.set_trial_intermediate_value(trial.id, step, evaluation["value"])
+            for step in range(1, len(trial.evaluations) + 1):
+                self._storage.set_trial_intermediate_value(trial.id, step, trial.kept(step)["value"])
         if trial.state != "running":
             values = None if trial.value is None else [trial.value]
             self._storage.set_trial_state_values(trial.id, _STATES[trial.state], values)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from msvr.datasets.spec import PATH_KEYS
@@ -18,8 +19,25 @@ NAME = "study.yaml"
 #: What may change when a study is run again. Files may move, since their content is compared.
 FREE = (
     *("budget.trials", "budget.minutes", "resources", "search.pack", "search.confirm", "compare.seeds"),
-    *("imports", "model.weights", "model.id", "record", *(f"data.{key}" for key in PATH_KEYS)),
+    *(
+        "imports",
+        "model.weights",
+        "model.id",
+        "model.second.weights",
+        "model.second.id",
+        "record",
+        *(f"data.{key}" for key in PATH_KEYS),
+    ),
 )
+
+
+def with_edition_of(study: Study, location: str | Path) -> Study:
+    """If the folder holds a study already, the study with that one's defaults."""
+    try:
+        before = record.read_manifest(location)["record"]
+    except InputError:  # whatever is wrong is told when the folder is opened
+        return study
+    return study.model_copy(update={"record": before})
 
 
 def write(folder: Folder, space: Space, trials: int, name: str) -> None:
@@ -33,6 +51,7 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
     )
     content["record"] = {
         "format": record.FORMAT,
+        "defaults": space.study.edition,
         "name": name,
         "metric": space.metric,
         "mode": space.mode,

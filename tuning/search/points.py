@@ -7,15 +7,34 @@ from msvr.algorithms.objectives import OBJECTIVES
 from ..config import Metric, Study
 from ..training.inputs import Inputs
 from ..training.towers import first_model
+from . import defaults
 
 #: A trial's settings by their plain names: method, rule, lr, model.hidden and so on.
 Point = dict[str, Any]
 
 
+def with_numbers(study: Study) -> Study:
+    """Fill in `data.numbers`, before the data is read.
+
+    Bins are for the built-in MLP: a linear model should stay linear, and a user's own may count on its columns.
+    Saved weights expect the released scaling.
+    """
+    data, model = study.data, study.network
+    if study.edition == 1 or not study.supervised or not data or data.numbers or not data.has_columns:
+        return study
+    saved = model.options["weights"] or "model.weights" in study.space
+    numbers = "standard" if saved else "auto" if model.name == "mlp" else "robust"
+    return study.model_copy(update={"data": data.model_copy(update={"numbers": numbers})})
+
+
 def with_job_filled(study: Study, inputs: Inputs) -> Study:
-    """Fill in the objective, the model and the metric. All objectives are judged by the first one's."""
+    """Fill in the defaults that need no problem built. All objectives are judged by the first one's metric."""
     if not study.supervised:
         return study
+    study = study.model_copy(update={"rules": defaults.rules(study), "space": defaults.options(study) | study.space})
+    if study.data and study.data.numbers not in (None, "raw") and inputs.dataset and study.edition > 1:
+        numbers = inputs.dataset.preprocessing.get("numbers")
+        study = study.model_copy(update={"data": study.data.model_copy(update={"numbers": numbers})})
     metric = study.metric or Metric(name=OBJECTIVES[study.objectives[0].name].metric)
     if metric.name == "pauc" and metric.max_fpr is None:
         limits = [o.options["max_fpr"] for o in study.objectives if o.name == "pauc"]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from msvr.algorithms.draws import stream_seed
-from msvr.algorithms.settings import applies, unknown
+from msvr.algorithms.methods import METHODS
+from msvr.algorithms.settings import unknown
 
 from ..config import LISTED, MAX_TRIALS
 from ..config.domains import Range, as_list, holds
@@ -20,6 +21,8 @@ from .space import RATE_KEYS, Space
 
 #: `pack: auto` leaves the sampler at least so many rounds of proposals to learn from.
 ROUNDS = 4
+#: A method that is behind the leader, and slower, gets no more trials while it has had this share of the passes.
+SLOW_SHARE = 0.08
 
 
 def _text(point: Point) -> str:
@@ -40,10 +43,8 @@ class Arm:
         if self.grid is not None:
             self.budget = min(self.budget, len(self.starts) + len(self.grid))
         # The first packs go through the objectives and methods in turn, so that each is tried.
-        keys = [key for key in ("objective", "method") if key not in pinned and space.domain(key, {})]
-        self._openings = [
-            dict(zip(keys, x, strict=True)) for x in itertools.product(*(space.domain(k, {}) for k in keys))
-        ]
+        self._branches = _branches(space, pinned)
+        self._openings = list(self._branches) if len(self._branches) > 1 or "method" not in pinned else []
         self.trials: list[Trial] = []
         self._waiting: dict[str, list[Point]] = defaultdict(list)
 
@@ -67,14 +68,14 @@ class Arm:
         """For `pack: auto`. Smaller packs give the sampler more rounds, and more tries at what members share."""
         if self.grid is not None:
             return max(1, min(largest, int(self.budget / max(1, workers))))
-        branches = len(as_list(self.pinned.get("method", self.space.methods))) * max(
-            1, len(self.space.study.objectives)
-        )
-        return max(1, min(largest, int(self.budget / max(ROUNDS * max(1, workers), 2 * branches))))
+        return max(1, min(largest, int(self.budget / max(ROUNDS * max(1, workers), 2 * len(self._branches)))))
 
-    def propose(self, journal: Journal, size: int, number: int) -> list[Trial]:
-        """The next pack, entered in the journal under the trial numbers from `number` on."""
-        size = min(size, self.left)
+    def propose(self, journal: Journal, size: int, limit: int, number: int) -> list[Trial]:
+        """The next pack, entered in the journal under the trial numbers from `number` on.
+
+        It has `size` members if it can, and never more than `limit`.
+        """
+        size = min(size, limit, self.left)
         if len(self.trials) < len(self.starts):  # alone, so that `msvr train` repeats it exactly
             pins = [self.starts[len(self.trials)]]
         elif self.grid is not None:
@@ -85,6 +86,9 @@ class Arm:
             # TPE learns a method's rates once it has so many trials, so more would be spent blindly.
             learns = self.space.study.search.pack == "auto" and self.space.study.search.sampler == "tpe"
             pins = [opening] * (min(size, samplers.STARTUP) if learns else size)
+            if learns and self.space.pools and not self.trials:
+                size = min(limit, samplers.STARTUP, max(size, self.budget // ROUNDS))
+                pins = samplers.first_pack(self.space, opening | self.pinned, size)
         else:
             pins = [{}] * size
         members: list[Trial] = []
@@ -92,11 +96,39 @@ class Arm:
             shared = self.space.pack_key(members[0].point) if members else {}
             history = journal.history(self.name) if self.space.study.search.sampler == "tpe" else ()
             point, params, distributions = self._sampler.propose(self.space, pin | shared | self.pinned, history)
+            if not (pin or members) and history and (leader := self._in_place_of(point)):
+                point, params, distributions = self._sampler.propose(self.space, leader | self.pinned, history)
             fields: dict[str, Any] = {"number": number + len(members), "arm": self.name, "point": point}
             pack = members[0].id if members else len(journal.trials)
             members.append(journal.add(params, distributions, **fields, pack=pack, config=self.space.run_config(point)))
         self.trials += members
         return members
+
+    def _in_place_of(self, point: Point) -> Point | None:
+        """The leader's objective and method, if this point's method is slower, behind, and has had its share."""
+        sign = -1 if self.space.mode == "max" else 1
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        leader = min(complete, key=lambda trial: sign * (trial.value or 0), default=None)
+        if leader is None or _passes(point) <= _passes(leader.point):
+            return None
+        own = sum(trial.point["method"] == point["method"] for trial in self.trials)
+        if own * _passes(point) < SLOW_SHARE * sum(_passes(trial.point) for trial in self.trials):
+            return None
+        return {key: leader.point[key] for key in ("objective", "method") if key in leader.point}
+
+
+def _branches(space: Space, pinned: Point) -> list[Point]:
+    """The pairs of an objective and a method: a baseline first, and then the quickest."""
+    heads = (
+        head for head in space.heads() if all(pinned.get(key, head[key]) == head[key] for key in LISTED if key in head)
+    )
+    pairs: list[Point] = [{key: head[key] for key in ("objective", "method") if key in head} for head in heads]
+    distinct = {_text(pair): pair for pair in pairs}.values()
+    return sorted(distinct, key=lambda pair: (not space.is_linear(pair), _passes(pair)))
+
+
+def _passes(point: Point) -> int:
+    return METHODS[point["method"]].passes
 
 
 def _heads(trial: Trial) -> Point:
@@ -129,13 +161,15 @@ def _check_pins(space: Space, source: str, pins: Sequence[Point]) -> None:
     for key, domain in space.domains():
         domains[key].append(domain)
     for key, value in (item for pin in pins for item in pin.items()):
-        if key not in domains or not (key in RATE_KEYS or all(holds(d, value) for d in domains[key])):
+        anywhere = any if key == "method" else all
+        if key not in domains or not (key in RATE_KEYS or anywhere(holds(d, value) for d in domains[key])):
             home = LISTED.get(key, "space")
             raise InputError(f"{source} has {key} {value}, which is outside the study's {home} or its budget")
 
 
 def _placed(space: Space, start: Point) -> Point:
-    """A start, with a method and a rule under which all its settings apply, unless any would do."""
-    pairs = list(itertools.product(*(as_list(start.get(key, space.domain(key, {}))) for key in ("method", "rule"))))
-    fit = [pair for pair in pairs if all(applies(key, *pair) for key in start)]
-    return start if len(fit) in (0, len(pairs)) else {"method": fit[0][0], "rule": fit[0][1]} | start
+    """A start, with an objective, a method and a rule under which all its settings apply, unless any would do."""
+    heads = [{key: head[key] for key in LISTED if key in head} for head in space.heads()]
+    heads = [head for head in heads if all(start.get(key, value) == value for key, value in head.items())]
+    fit = [head for head in heads if all(space.acts(key, head) for key in start)]
+    return start if not fit or (len(fit) == len(heads) and len(space.study.objectives) < 2) else fit[0] | start

@@ -17,15 +17,18 @@ class Halving:
     A schedule that decays is behind early and ahead late. So trials are ranked only within their rule, and the
     best trial of each method always goes on. Under a rule that decays, the runs with the higher rates are the
     noisier ones at first and often win: it skips the first cut, and keeps a full half at the second.
+
+    A `brisk` one is for a held-out metric, on which such runs are not behind. It keeps a third at every cut.
     """
 
-    def __init__(self, evaluations: int) -> None:
-        self._evaluations = evaluations
+    def __init__(self, evaluations: int, *, brisk: bool = False) -> None:
+        self._evaluations, self._brisk = evaluations, brisk
         self._losses: dict[Hashable, list[float]] = defaultdict(list)
 
     def _cuts(self, rule: str) -> dict[int, bool]:
         """The evaluations at which the rule's trials are cut, and whether a full half is kept there."""
-        parts = {2: False, 4: True} if RULES[rule].varies or RULES[rule].staged else dict.fromkeys((2, 4, 8), False)
+        slow = (RULES[rule].varies or RULES[rule].staged) and not self._brisk
+        parts = {2: False, 4: True} if slow else dict.fromkeys((2, 4, 8), False)
         cuts = {math.ceil(self._evaluations / part): lenient for part, lenient in parts.items()}
         return {evaluation: lenient for evaluation, lenient in cuts.items() if evaluation < self._evaluations}
 
@@ -40,5 +43,6 @@ class Halving:
         peers = self._losses.get((rule, evaluation), [])
         if len(peers) < PEERS or loss <= self._losses[rule, evaluation, method][0]:
             return False
-        kept = len(peers) / 2 if self._cuts(rule)[evaluation] else min(len(peers) / 2, 2 * math.sqrt(len(peers)))
+        share = len(peers) / (3 if self._brisk else 2)
+        kept = share if self._cuts(rule)[evaluation] else min(share, 2 * math.sqrt(len(peers)))
         return bisect_left(peers, loss) >= kept

@@ -8,7 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from msvr.algorithms.held_out import Assessment
 from msvr.algorithms.rules import resolve
+from msvr.algorithms.schedule import RATES
 from msvr.algorithms.settings import BOUNDS
 
 from ..config import RunConfig, config_file
@@ -16,7 +18,8 @@ from ..config.domains import extremes
 from ..storage import record, tensorboard
 from ..storage.trial import Trial
 from ..training.saved_model import keep_model, score_test
-from . import statistics
+from ..training.testing import summary_of
+from . import baseline, statistics
 from .edges import edge_warnings
 from .state import SearchState, weights_name
 
@@ -55,6 +58,7 @@ class Recorder:
         self._one_split = not self.space.problem.has_splits and self.space.metric == self.space.problem.metric
         self._due = 0.0
         self._kept: Trial | None = None
+        self._tests: dict[int, Assessment | None] = {}
 
     def _trial_row(self, trial: Trial) -> dict[str, Any]:
         rows = list(step_rows(trial))
@@ -71,6 +75,8 @@ class Recorder:
             **{name: sum(row[name] for row in last) for name in ("samples", "passes", "seconds")},
             "trial": trial.number,
             "resolved_rule": resolve(point["rule"], point["method"]),
+            "kept_evaluation": trial.kept()["rows"][0]["evaluation"] if trial.value is not None else None,
+            **{f"first_{name}": x for name, x in zip(RATES, trial.first_rates, strict=False) if name in point},
             "capped": ",".join(sorted({name for row in rows for name in row["capped"].split(",") if name})),
             "config": json.dumps(trial.config),
         }
@@ -79,7 +85,7 @@ class Recorder:
         return [
             {"trial": trial.number, "seed": trial.config["seed"]}
             | {name: getattr(trial, name) for name in ("arm", "state", "value", "test", "error")}
-            | {"train_objective": trial.evaluations[-1]["rows"][0]["train_objective"] if trial.evaluations else None}
+            | {"train_objective": trial.kept()["rows"][0]["train_objective"] if trial.evaluations else None}
             for trial in self.search.journal.trials
             if trial.rerun and trial.state != "running" and trial.config["seed"] in self.search.seeds
         ]
@@ -90,10 +96,13 @@ class Recorder:
             self.write("running")
 
     def write(self, status: str, *, test: bool = False) -> None:
-        """With `test`, also score the winner on the test split, unless that has been done."""
+        """With `test`, also score the winner and the baseline on the test split."""
         search, folder = self.search, self.folder
+        numeric = {key: kind in (pa.int64(), pa.float64()) for key, kind in self._settings.items()}
         for trial in search.changed.values():
-            events = tensorboard.event_file(trial, several_shapes=len(search.study.shapes) > 1)
+            events = tensorboard.event_file(
+                trial, self.space.metric, numeric, several_shapes=len(search.study.shapes) > 1
+            )
             folder.extend(tensorboard.file_name(trial), events)
         search.changed.clear()
         began, worked = time.monotonic(), time.thread_time()
@@ -117,16 +126,28 @@ class Recorder:
             raise FileNotFoundError(f"{weights_name(trial)} is missing; `msvr train` on its config makes it again")
         return weights
 
+    def _test(self, trial: Trial) -> Assessment | None:
+        if self._one_split and trial.value is not None:
+            return Assessment(trial.value, [], [])
+        if trial.number not in self._tests and (weights := self._weights(trial)):
+            self._tests[trial.number] = score_test(RunConfig.model_validate(trial.config), self.space.inputs, weights)
+        return self._tests.get(trial.number)
+
+    def _baseline(self) -> dict[str, Any] | None:
+        sides, problem = self.search.sides, self.space.problem
+        if len(sides) < 2 or not (ours := self._test(sides[False])) or not (plain := self._test(sides[True])):
+            return None
+        return baseline.finding(sides[False], sides[True], (ours, plain), problem.metric, problem.mode)
+
     def _summarise(self, status: str, test: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()
-        score = self.summary.get("test") if best and best.number == self.summary.get("best_trial") else None
-        if best and (best is not self._kept or (test and score is None)) and (weights := self._weights(best)):
-            run = RunConfig.model_validate(best.config)
+        if best and best is not self._kept and (weights := self._weights(best)):
             self.folder.write("best.yaml", config_file.dump(best.config))
-            keep_model(self.folder, run, space.inputs, weights)
+            keep_model(self.folder, RunConfig.model_validate(best.config), space.inputs, weights)
             self._kept = best
-            if test and score is None:
-                score = best.value if self._one_split else score_test(run, space.inputs, weights)
+        tested = summary_of(self._test(best) if best and test else None, space.inputs)
+        if best and not test and best.number == self.summary.get("best_trial"):
+            tested = {key: self.summary.get(key, empty) for key, empty in tested.items()}
         summary = {
             "format": record.FORMAT,
             "status": status,
@@ -134,8 +155,9 @@ class Recorder:
             "mode": space.mode,
             "best_trial": best.number if best else None,
             "val": best.value if best else None,
-            "test": score,
+            **tested,
             "test_metric": space.problem.metric,
+            "baseline": self._baseline() if test else None,
             "trials": {state: search.counts[state] for state in record.STATES},
             "seconds": time.monotonic() - self._began,
             "warnings": edge_warnings(space, best.point) if best else [],
@@ -151,12 +173,15 @@ class Recorder:
         column = "test" if comparing and space.metric != "objective" and not self._one_split else "value"
         leaders = {t.arm if comparing else f"trial {t.number}": t for best in search.leaders.values() for t in best}
         results: dict[str, dict[int, float]] = {name: {} for name in (search.arms if comparing else leaders)}
+        resamples: dict[str, dict[int, list[float]]] = {name: {} for name in results}
         for name, leader in leaders.items():
             for seed in search.seeds:
-                value = getattr(search.reruns[leader.number][seed], column)
-                if value is not None and math.isfinite(value):
-                    results[name][seed] = space.scale.apply(value)
-        verdict = statistics.verdict(results, space.mode)
+                rerun = search.reruns[leader.number][seed]
+                if (value := getattr(rerun, column)) is not None and math.isfinite(value):
+                    results[name][seed], resamples[name][seed] = space.scale.apply(value), rerun.resamples
+        over_rows = column == "test" and all(each for runs in resamples.values() for each in runs.values())
+        verdict = statistics.verdict(results, space.mode, resamples if over_rows else None)
+        verdict |= {"over_rows": True} if over_rows else {}
         for arm in verdict["arms"]:
             arm["trial"] = leaders[arm["name"]].number if arm["name"] in leaders else None
         return {"column": column, "scale": space.scale.name, "seeds": search.seeds, **verdict}

@@ -17,10 +17,12 @@ from ..config.domains import Range, as_list, extremes, holds, is_whole, middle, 
 from ..errors import InputError
 from .optuna_internals import StudyView
 from .points import Point
-from .space import LEVELS, Space
+from .space import LEVELS, POOLED, Space
 
 #: TPE draws a group of settings at random until so many trials with that group have ended.
 STARTUP = 6
+#: With so many trials, a branch no longer learns from the others.
+OWN_TRIALS = 24
 #: A grid takes so many step sizes from the default range of lr, and the middle of the other default ranges.
 GRID_STEPS = 5
 
@@ -46,6 +48,27 @@ def _as_seen(trial: FrozenTrial) -> FrozenTrial:
     return trial
 
 
+def _renamed(trial: FrozenTrial, prefix: str, wanted: dict[str, BaseDistribution]) -> FrozenTrial:
+    """The trial as if it had drawn the wanted settings under this prefix."""
+    seen = copy.copy(trial)
+    found = {name.rpartition("/")[2]: name for name in trial.params}
+    keys = [key for key in wanted if key in found and trial.distributions[found[key]] == wanted[key]]
+    seen.params = {prefix + key: trial.params[found[key]] for key in keys}
+    seen.distributions = {prefix + key: wanted[key] for key in keys}
+    return seen
+
+
+def first_pack(space: Space, head: Point, size: int) -> list[Point]:
+    """A study's first trials lie in the middle of the space, but for lr, whose range they cover evenly."""
+    point = dict(head)
+    for level in range(LEVELS):
+        point |= {key: middle(key, space.domain(key, point)) for key in space.group(level, point)[1] if key not in head}
+    rates = space.domain("lr", point)
+    if "lr" in head or not isinstance(rates, Range) or not rates.log:
+        return [head] * size
+    return [point | {"lr": rates.low * (rates.high / rates.low) ** ((i + 0.5) / size)} for i in range(size)]
+
+
 class Sampler:
     def __init__(self, kind: str, mode: str, seed: int) -> None:
         storage = optuna.storages.InMemoryStorage()
@@ -69,7 +92,10 @@ class Sampler:
             prefix, keys = space.group(level, point)
             domains = {key: space.domain(key, point) for key in keys}
             searched = {key: _distribution(key, domain) for key, domain in domains.items() if varies(domain)}
-            drawn = self._draw({prefix + key: d for key, d in searched.items() if key not in pinned}, history)
+            free = {key: distribution for key, distribution in searched.items() if key not in pinned}
+            pooled = {key: free.pop(key) for key in list(free) if space.pools and key.startswith(POOLED)}
+            drawn = self._draw({prefix + key: d for key, d in free.items()}, history)
+            drawn |= self._draw_pooled(prefix, pooled, history)
             for key, domain in domains.items():
                 name = prefix + key
                 if name in drawn and not isinstance(domain, Range):
@@ -79,6 +105,13 @@ class Sampler:
                 if key in searched and holds(domain, point[key]):
                     params[name], distributions[name] = _plain(point[key]), searched[key]
         return point, params, distributions
+
+    def _draw_pooled(self, prefix: str, free: dict[str, BaseDistribution], history: Sequence[FrozenTrial]) -> Point:
+        """Until a branch has trials enough of its own, it learns these settings from those of all branches."""
+        named = {prefix + key: distribution for key, distribution in free.items()}
+        if free and sum(named.keys() <= trial.params.keys() for trial in history) < OWN_TRIALS:
+            history = [_renamed(trial, prefix, free) for trial in history]
+        return self._draw(named, history)
 
     def _draw(self, free: dict[str, BaseDistribution], history: Sequence[FrozenTrial]) -> dict[str, Any]:
         drawn = {}

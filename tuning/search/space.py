@@ -10,7 +10,7 @@ from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.rules import RULES, resolve
 from msvr.algorithms.settings import SHARED, applies
 
-from ..config import BATCH, Study
+from ..config import BATCH, LISTED, Study
 from ..config.domains import Range, as_list, middle, varies
 from ..config.scales import scale_of
 from ..training.inputs import Inputs
@@ -20,10 +20,11 @@ from .fit import Fit
 from .points import Point, job_at, with_job_filled
 
 #: A point is drawn in so many groups of settings.
-LEVELS = 5
-METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start")
+LEVELS = 6
+METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start", "warm_start")
 RULE_KEYS = tuple(dict.fromkeys(key for rule in RULES.values() for key in rule.settings))
 RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
+POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "model.", *BATCH)
 
 
 class Space:
@@ -37,27 +38,64 @@ class Space:
         self.scale = scale_of(self.metric)
         self._objectives = [objective.name for objective in study.objectives]
         self._ranges: dict[str, dict[str, Any]] = {}
+        study = self.study
+        held_out = self.scale.held_out and self.problem.has_splits and study.edition > 1
+        self.keep = study.search.keep or ("best" if held_out else "last")
+        #: On data, the settings of POOLED mean much the same under every objective and method.
+        self.pools = study.supervised and study.edition > 1
         for key in study.space:
-            if not any(applies(key, method, rule) for method in self.methods for rule in study.rules):
-                inputs.note(f"space.{key} has no effect under these methods and rules")
+            if not any(self.acts(key, head) for head in self.heads()):
+                inputs.note(f"space.{key} has no effect under these objectives, methods and rules")
+
+    def is_baseline(self, point: Point) -> bool:
+        """Whether this is ordinary training: an objective with no f or, in a study without one, no tracker."""
+        if any(OBJECTIVES[name].baseline for name in self._objectives):
+            return OBJECTIVES[point["objective"]].baseline
+        return bool(point["method"] == "bsgd")
+
+    def is_linear(self, point: Point) -> bool:
+        return self.study.edition > 1 and "objective" in point and OBJECTIVES[point["objective"]].baseline
+
+    def acts(self, key: str, point: Point) -> bool:
+        return applies(key, point["method"], point["rule"], linear=self.is_linear(point))
+
+    def _methods(self, point: Point) -> list[str]:
+        """Where f is linear, methods that differ only in their tracker are one. A baseline in a race is `bsgd`."""
+        if not self.is_linear(point) or (self.study.compare and "method" in self.study.compare.by):
+            return self.methods
+        if len(self._objectives) > 1 and "bsgd" in self.methods:
+            return ["bsgd"]
+        kinds: dict[tuple[type, bool], str] = {}
+        for name in self.methods:
+            kinds.setdefault((METHODS[name].estimate, METHODS[name].snapshots), name)
+        return list(kinds.values())
 
     def domain(self, key: str, point: Point) -> Any:
         """What a setting may be, given those drawn before it. A key that is not searched has its default."""
         study = self.study
-        listed = {"objective": self._objectives, "method": self.methods, "rule": study.rules}
-        if key in listed:
-            return listed[key]
+        if key in LISTED:
+            return {"objective": self._objectives, "method": self._methods(point), "rule": study.rules}[key]
         if key in BATCH:
             return self.fit.batches[point.get("objective", "")][key]
         if key == "stages":
             return self.fit.stages[point["method"], point["rule"]]
         if key in study.space:
             return study.space[key]
-        return defaults.updates(self.problem) if key == "update" else self._default_ranges(point["update"])[key]
+        if key == "warm_start":
+            return 0.0 if study.search.sampler == "grid" else self.fit.warm_starts
+        if key == "update":
+            tried_first = (start[key] for start in study.search.start if key in start and self._objectives)
+            return list(dict.fromkeys([*defaults.updates(self.problem, study.edition), *tried_first]))
+        return self._default_ranges(point["update"])[key]
 
     def _default_ranges(self, update: str) -> dict[str, Any]:
         if update not in self._ranges:
-            self._ranges[update] = defaults.ranges(self.problem, update)
+            ranges = defaults.ranges(self.problem, update, self.study.edition)
+            if "gamma_scale" in self.study.space:
+                ranges.pop("gamma", None)
+            if "gamma" in ranges or "gamma" in self.study.space:
+                del ranges["gamma_scale"]
+            self._ranges[update] = ranges
         return self._ranges[update]
 
     def group(self, level: int, point: Point) -> tuple[str, list[str]]:
@@ -65,21 +103,28 @@ class Space:
 
         So the settings of a method or a rule are drawn only when it is chosen, and each method learns its own.
         """
-        space = self.study.space
-        if level == 0:
-            options = [key for key in space if key.startswith(("model.", "problem."))]
-            return "", [*(["objective"] if self._objectives else []), "method", "rule", "update", *options]
-        objective, method, rule = point.get("objective", ""), point["method"], point["rule"]
+        space, objective = self.study.space, point.get("objective", "")
         branch = f"{objective}/" if len(self._objectives) > 1 else ""
+        if level == 0:
+            return "", ["objective"] if self._objectives else []
         if level == 1:
+            options = [key for key in space if key.startswith(("model.", "problem."))]
+            return branch if self.study.edition > 1 else "", ["method", "rule", "update", *options]
+        if level == 2:
             own = [f"objective.{name}" for name in OBJECTIVES[objective].options] if objective else []
             return branch, [*BATCH, *(key for key in own if key in space)]
+        method, rule = point["method"], point["rule"]
         update = f"{point['update']}/" if varies(self.domain("update", point)) else ""
-        suffix, keys = [("", METHOD_KEYS), (update, RATE_KEYS), (f"{resolve(rule, method)}/", RULE_KEYS)][level - 2]
-        ranged = self._default_ranges(point["update"]).keys() - ({"gamma_scale"} if "gamma" in space else set())
-        return f"{branch}{method}/{suffix}", [
-            k for k in keys if (k in space or k in ranged) and applies(k, method, rule)
-        ]
+        suffix, keys = [("", METHOD_KEYS), (update, RATE_KEYS), (f"{resolve(rule, method)}/", RULE_KEYS)][level - 3]
+        ranged = self._default_ranges(point["update"])
+        return f"{branch}{method}/{suffix}", [k for k in keys if (k in space or k in ranged) and self.acts(k, point)]
+
+    def heads(self) -> Iterator[Point]:
+        """Every branch of the space: an objective, a method, a rule and an update."""
+        for first in [{"objective": name} for name in self._objectives] or [{}]:
+            keys = ("method", "rule", "update")
+            for values in itertools.product(*(as_list(self.domain(key, first)) for key in keys)):
+                yield first | dict(zip(keys, values, strict=True))
 
     def pack_key(self, point: Point) -> Point:
         """The settings that the members of a pack have in common."""
@@ -100,17 +145,16 @@ class Space:
         samples = (study.shapes[0].samples if study.shapes else None) or self.samples
         reference = {key: middle(key, self.domain(key, point)) for key in BATCH} | {"samples": samples}
         solver = {key: value for key, value in point.items() if "." not in key and key != "objective"}
+        keep = {"keep": self.keep} if study.edition > 1 or study.search.keep else {}
         return job_at(study, point) | {
             "solver": solver | {"reference": reference},
-            "budget": {"samples": samples, "evaluations": study.budget.evaluations},
+            "budget": {"samples": samples, "evaluations": study.budget.evaluations, **keep},
             "threads": max(1, int(study.resources.cpu)),
         }
 
     def domains(self) -> Iterator[tuple[str, Any]]:
         """Every setting with its domain, once for each branch of the space."""
-        heads = ["objective"] * bool(self._objectives) + ["method", "rule", "update"]
-        for values in itertools.product(*(as_list(self.domain(key, {})) for key in heads)):
-            point = dict(zip(heads, values, strict=True))
+        for point in self.heads():
             for level in range(LEVELS):
                 yield from ((key, self.domain(key, point)) for key in self.group(level, point)[1])
 
@@ -122,8 +166,11 @@ class Space:
         skipped = ("objective", "method", "rule", *(BATCH if self.study.shapes else ()))
         grid = self.study.search.sampler == "grid"
         common = {key: next(iter(each.values())) for key, each in found.items() if len(each) == 1}
+        if varies(self.domain("update", {})) and "weight_decay" not in self.study.space:  # not every update has it
+            common.pop("weight_decay", None)
         space = {k: d for k, d in common.items() if k not in skipped and not (grid and isinstance(d, Range))}
         budget = self.study.budget.model_copy(update={"samples": self.samples, "trials": trials})
+        search = self.study.search.model_copy(update={"keep": self.keep} if self.study.edition > 1 else {})
         return self.study.model_copy(
-            update={"methods": self.methods, "budget": budget, "space": space | self.study.space}
+            update={"methods": self.methods, "budget": budget, "search": search, "space": space | self.study.space}
         )

@@ -10,6 +10,7 @@ from msvr.algorithms.rules import resolve
 from ..storage.folder import Folder
 from ..storage.trial import Trial
 from ..training.worker import Outcome
+from .baseline import kept_warm_start
 from .callbacks import Callbacks
 from .journal import Journal
 from .proposals import Arm
@@ -38,9 +39,11 @@ class SearchState:
         self.space, self.study, self.folder = space, space.study, folder
         self.arms = {arm.name: arm for arm in arms}
         self.journal = Journal(folder.path / JOURNAL, space.mode)
-        self._halving = {arm.name: Halving(self.study.budget.evaluations) for arm in arms}
+        self._halving = {arm.name: Halving(self.study.budget.evaluations, brisk=space.keep == "best") for arm in arms}
         #: For each arm, its best complete trials, whose weights are kept.
         self.leaders: dict[str, list[Trial]] = {arm.name: [] for arm in arms}
+        #: In a study on data, the best complete trial of ordinary training (True), and the best other one.
+        self.sides: dict[bool, Trial] = {}
         self.packs: dict[int, list[Trial]] = defaultdict(list)
         self.reruns: dict[int, dict[int, Trial]] = defaultdict(dict)
         self.counts: Counter[str] = Counter()
@@ -50,7 +53,7 @@ class SearchState:
             self._recall(trial)
         for arm in arms:
             arm.resume([trial for trial in self.trials if trial.arm == arm.name])
-        needed = {*map(checkpoint_name, self.packs), *(weights_name(t) for best in self.leaders.values() for t in best)}
+        needed = {*map(checkpoint_name, self.packs), *map(weights_name, self._contenders())}
         for name in {*folder.names("checkpoints"), *folder.names("weights")} - needed:
             folder.remove(name)
 
@@ -82,19 +85,29 @@ class SearchState:
     def _standing(self, trial: Trial, done: int) -> tuple[str, Any, int, float]:
         point = trial.point
         method = point.get("objective"), point["method"]
-        return resolve(point["rule"], point["method"]), method, done, self.loss(trial.evaluations[done - 1]["value"])
+        return resolve(point["rule"], point["method"]), method, done, self.loss(trial.kept(done)["value"])
 
     def _rank(self, trial: Trial, done: int) -> None:
         if not trial.rerun and trial.evaluations[done - 1]["value"] is not None:
             self._halving[trial.arm].report(*self._standing(trial, done))
 
-    def _place(self, trial: Trial) -> Trial | None:
-        """Enter a trial among its arm's leaders if it is complete. Returns the one for which there is no room."""
+    def _order(self, trial: Trial) -> tuple[float, int]:
+        return self.loss(trial.value), trial.number
+
+    def _place(self, trial: Trial) -> None:
+        """Enter a trial among its arm's leaders, and on its side, if it is complete and there is room."""
         if trial.state != "complete":
-            return trial
+            return
         leaders, confirm = self.leaders[trial.arm], self.study.search.confirm
-        insort(leaders, trial, key=lambda each: (self.loss(each.value), each.number))
-        return leaders.pop() if len(leaders) > (confirm.top if confirm and not self.study.compare else 1) else None
+        insort(leaders, trial, key=self._order)
+        del leaders[confirm.top if confirm and not self.study.compare else 1 :]
+        if self.study.supervised and not self.study.compare and self.study.edition > 1:
+            side = self.space.is_baseline(trial.point) or kept_warm_start(trial)
+            self.sides[side] = min(trial, self.sides.get(side, trial), key=self._order)
+
+    def _contenders(self) -> list[Trial]:
+        """The trials whose weights are kept."""
+        return [*(trial for best in self.leaders.values() for trial in best), *self.sides.values()]
 
     @property
     def seeds(self) -> list[int]:
@@ -125,7 +138,7 @@ class SearchState:
             pack = self.study.search.pack
             size = arm.pack_size(largest, workers / len(self.arms)) if pack == "auto" else pack
             number = sum(len(each.trials) for each in self.arms.values())
-            members = arm.propose(self.journal, int(min(size, limit)), number)
+            members = arm.propose(self.journal, size, int(min(largest if pack == "auto" else size, limit)), number)
         elif missing := self._missing_reruns():
             trial, seed = missing[0]
             fields = {name: getattr(trial, name) for name in ("number", "arm", "point")}
@@ -151,18 +164,21 @@ class SearchState:
                 self._callbacks.evaluated(trial)
                 self._rank(trial, done)
             self.changed[trial.id] = trial
-        outdone = []
+        before = set(map(weights_name, self._contenders()))
         for trial in fresh:
             if state := self._verdict(trial, outcome):
-                ends, test = outcome.members[trial.id].stage_ends, outcome.tests.get(trial.id)
-                outdone.append(self._end(trial, state=state, stage_ends=ends, test=test))
+                evaluation, test = outcome.members[trial.id], outcome.tests.get(trial.id)
+                tested = {"test": test.score, "resamples": test.resamples} if test else {}
+                self._end(
+                    trial, state=state, stage_ends=evaluation.stage_ends, first_rates=evaluation.first_rates, **tested
+                )
+        kept = set(map(weights_name, self._contenders()))
         for trial in fresh:
-            leads = any(trial.number == leader.number for leader in self.leaders[trial.arm])
-            if leads and trial.state == "complete" and trial.config["seed"] == self.study.seed:
+            if weights_name(trial) in kept and trial.state == "complete" and trial.config["seed"] == self.study.seed:
                 self.folder.write(weights_name(trial), outcome.weights[trial.id])
         self._commit()
-        for loser in filter(None, outdone):
-            self.folder.remove(weights_name(loser))
+        for name in before - kept:
+            self.folder.remove(name)
         going_on = self._regroup(pack)
         if going_on and outcome.checkpoint:
             self.folder.write(checkpoint_name(pack), outcome.checkpoint)
@@ -180,14 +196,13 @@ class SearchState:
             else None
         )
 
-    def _end(self, trial: Trial, **result: Any) -> Trial | None:
+    def _end(self, trial: Trial, **result: Any) -> None:
         self.journal.update(trial, **result)
         self._callbacks.ended(trial)
         self.changed[trial.id] = trial
-        if trial.rerun:
-            return None
-        self.counts[trial.state] += 1
-        return self._place(trial)
+        if not trial.rerun:
+            self.counts[trial.state] += 1
+            self._place(trial)
 
     def _regroup(self, pack: int) -> list[Trial]:
         self.packs[pack] = [trial for trial in self.packs[pack] if trial.state == "running" and trial.pack == pack]
@@ -218,7 +233,7 @@ class SearchState:
         """The best complete trial; or, once the leaders have been rerun, the best of them on the fresh seeds."""
         leaders = [trial for best in self.leaders.values() for trial in best]
         if not (self.seeds and self.finished):
-            return min(leaders, key=lambda trial: (self.loss(trial.value), trial.number), default=None)
+            return min(leaders, key=self._order, default=None)
 
         def standing(trial: Trial) -> tuple[int, float]:
             values = [value for seed in self.seeds if (value := self.reruns[trial.number][seed].value) is not None]

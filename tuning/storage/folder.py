@@ -71,10 +71,14 @@ class Folder:
         self.touch(name)
 
     def extend(self, name: str, content: bytes) -> None:
-        """Append to a file whatever it lacks of `content`, which begins with all that the file has."""
+        """Append to a file whatever it lacks of `content`, for readers that follow it. Any other is replaced."""
+        present = self.read(name) or b""
+        if not content.startswith(present):
+            self.write(name, content)
+            return
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         with (self.path / name).open("ab") as file:
-            if file.write(content[file.tell() :]):
+            if file.write(content[len(present) :]):
                 self.touch(name)
 
     def touch(self, name: str) -> None:

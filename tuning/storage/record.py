@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,8 @@ from . import locations
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+#: Format 2 only adds files, columns and keys to format 1, so both are read by the same code.
+FORMAT = 2
 STATES = ("complete", "pruned", "diverged", "failed")
 
 
@@ -32,6 +34,7 @@ TRIAL_HEAD = _columns(trial="int64", state="string", value="float64", method="st
 TRIAL_TAIL = {
     **_COSTS,
     **_columns(error="string", arm="string", resolved_rule="string", capped="string"),
+    **_columns(kept_evaluation="int64", first_lr="float64", first_alpha="float64", first_beta="float64"),
     "stage_ends": pa.list_(pa.int64()),
     **_PLACE,
     "config": pa.string(),
@@ -49,10 +52,13 @@ SEEDS = {
 }
 
 
+def as_table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> pa.Table:
+    return pa.Table.from_pylist(list(rows), pa.schema(columns, metadata={"msvr.format": str(FORMAT)}))
+
+
 def to_parquet(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> bytes:
-    schema = pa.schema(columns, metadata={"msvr.format": str(FORMAT)})
     file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(list(rows), schema), file, compression="zstd")
+    pq.write_table(as_table(rows, columns), file, compression="zstd")
     return file.getvalue()
 
 
@@ -63,8 +69,8 @@ def to_json(content: Any) -> str:
 
 
 def check_format(version: Any, name: str) -> None:
-    if str(version) != str(FORMAT):
-        raise InputError(f"{name} has format {version}, and this msvr-tune reads format {FORMAT}; upgrade it")
+    if str(version) not in ("1", str(FORMAT)):
+        raise InputError(f"{name} has format {version}, and this msvr-tune reads formats up to {FORMAT}; upgrade it")
 
 
 class NoStudy(InputError):
@@ -125,3 +131,16 @@ def load(location: str | Path) -> Record:
     tables = {"trials": TRIAL_HEAD | TRIAL_TAIL, "steps": STEPS, "seeds": SEEDS}
     frames = {name: read_table(location, f"{name}.parquet", columns).to_pandas() for name, columns in tables.items()}
     return Record(study["record"]["name"], study, summary, **frames)
+
+
+def rates_that_ran(trial: Mapping[str, Any], steps: "pd.DataFrame") -> dict[str, float | None]:
+    """A trial's η, α and β at its first step, where it has them. Format 1 knows them at its first evaluation."""
+    rows = steps[steps["trial"] == trial["trial"]]
+
+    def known(value: Any) -> float | None:
+        return None if value is None or math.isnan(value) else float(value)
+
+    def first(name: str) -> float | None:
+        return known(trial.get(f"first_{name}")) or (known(rows[name].iloc[0]) if len(rows) else None)
+
+    return {name: known(trial.get(name)) and first(name) for name in ("lr", "alpha", "beta")}

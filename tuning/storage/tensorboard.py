@@ -1,12 +1,12 @@
 """A trial as a TensorBoard run: scalars against samples, and its settings for the HParams tab.
 
 The bytes follow from the journal alone and only ever grow, so a file can be completed after any crash and no
-point stands twice. No run holds an experiment summary: TensorBoard would take all its columns from the first.
+point stands twice. HParams reads a run's settings once, so they are written at its end, when its state is known.
 """
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -34,7 +34,7 @@ def _hparams(tag: str, **info: Any) -> Summary:
 
 def _start(trial: Trial, began: float) -> Summary:
     info = plugin_data_pb2.SessionStartInfo(group_name=run_name(trial), start_time_secs=began)
-    for key, value in trial.point.items():
+    for key, value in (trial.point | {"state": trial.state, "seed": trial.config["seed"]}).items():
         if isinstance(value, int | float) and not isinstance(value, bool):
             info.hparams[key].number_value = value
         else:
@@ -42,12 +42,23 @@ def _start(trial: Trial, began: float) -> Summary:
     return _hparams(metadata.SESSION_START_INFO_TAG, session_start_info=info)
 
 
-def _events(trial: Trial, several_shapes: bool) -> Iterator[Event]:
+def _columns(numeric: Mapping[str, bool], metric: str) -> Summary:
+    """Without these, HParams would list each rate twice: as a setting, and as a curve."""
+    kinds = {"state": False, "method": False, "rule": False, **numeric, "seed": True}
+    settings = [
+        api_pb2.HParamInfo(name=name, type=api_pb2.DATA_TYPE_FLOAT64 if number else api_pb2.DATA_TYPE_STRING)
+        for name, number in kinds.items()
+    ]
+    metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=metric))]
+    return _hparams(metadata.EXPERIMENT_TAG, experiment=api_pb2.Experiment(hparam_infos=settings, metric_infos=metrics))
+
+
+def _events(trial: Trial, metric: str, numeric: Mapping[str, bool], several_shapes: bool) -> Iterator[Event]:
     if not trial.evaluations and trial.state == "running":
         return  # its start is not known yet, and bytes that are written cannot change
     now = trial.evaluations[0]["began"] if trial.evaluations else 0.0
     yield Event(wall_time=now, file_version="brain.Event:2")
-    yield Event(wall_time=now, summary=_start(trial, now))
+    start = _start(trial, now)
     for evaluation in trial.evaluations:
         now = evaluation["ended"]
         for index, row in enumerate(evaluation["rows"]):
@@ -57,17 +68,20 @@ def _events(trial: Trial, several_shapes: bool) -> Iterator[Event]:
             values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
             yield Event(wall_time=now, step=row["samples"], summary=Summary(value=values))
     if trial.state != "running":
-        if trial.value is not None:  # HParams shows only its first five metrics unasked, and this name sorts first
-            final = Summary(value=[Summary.Value(tag="Final value", simple_value=trial.value)])
+        yield Event(wall_time=now, summary=_columns(numeric, metric))
+        yield Event(wall_time=now, summary=start)
+        if trial.value is not None:
+            final = Summary(value=[Summary.Value(tag=tag, simple_value=trial.value) for tag in ("Final value", metric)])
             yield Event(wall_time=now, step=trial.evaluations[-1]["rows"][0]["samples"], summary=final)
         status = api_pb2.STATUS_SUCCESS if trial.state in ("complete", "pruned") else api_pb2.STATUS_FAILURE
         info = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=now)
         yield Event(wall_time=now, summary=_hparams(metadata.SESSION_END_INFO_TAG, session_end_info=info))
 
 
-def event_file(trial: Trial, *, several_shapes: bool) -> bytes:
+def event_file(trial: Trial, metric: str, numeric: Mapping[str, bool], *, several_shapes: bool) -> bytes:
+    """`numeric` has the study's settings, and whether each is a number."""
     file = io.BytesIO()
     writer = RecordWriter(file)
-    for event in _events(trial, several_shapes):
+    for event in _events(trial, f"final {metric}" if metric in SCALARS else metric, numeric, several_shapes):
         writer.write(event.SerializeToString(deterministic=True))
     return file.getvalue()

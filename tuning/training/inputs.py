@@ -28,6 +28,7 @@ class Inputs:
     def __init__(self, job: Job, side: Dataset | None = None, whole: "Inputs | None" = None) -> None:
         """One `side` of pairs has inputs of its own, which share their files and notes with the `whole`."""
         self.dataset, self._size = side or _load(job), job.data.size if job.data else None
+        self.supervised = job.supervised
         self.files: dict[str, Published] = whole.files if whole else {}
         self.notes: list[str] = whole.notes if whole else list(self.dataset.notes) if self.dataset else []
         self.sides: list[Inputs] = [Inputs(job, part, self) for part in (self.dataset.parts if self.dataset else ())]

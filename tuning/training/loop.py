@@ -9,20 +9,25 @@ from typing import Any
 
 import torch
 
-from msvr.algorithms.monitor import measure, score
-from msvr.algorithms.pack import Pack
+from msvr.algorithms.held_out import Assessment
+from msvr.algorithms.monitor import measure
+from msvr.algorithms.pack import Pack, with_members
 from msvr.algorithms.problem import Problem
 from msvr.algorithms.schedule import RATES
+from msvr.algorithms.warm_start import warm_rates
 
 from ..config import RunConfig, Shape
 from ..config.scales import scale_of
-from ..console import say
-from ..errors import InputError, describe
+from ..errors import InputError
 from ..storage.tensors import from_bytes, to_bytes
+from .best import Best
 from .inputs import Inputs
 from .problems import judge, kept_module, make_problem
+from .testing import assess_test
 
 CHECKPOINT_VERSION = 1
+#: The `stage` of an evaluation during a warm start.
+WARM_STAGE = -1
 #: Weights are looked at once in so many steps, since a look waits for the GPU.
 LOOK_EVERY = 100
 #: An objective beyond this has diverged, although it is finite.
@@ -38,15 +43,8 @@ class Evaluation:
     rows: list[dict[str, Any]] = field(default_factory=list)
     #: The samples at which its stages end, at the first shape.
     stage_ends: list[int] = field(default_factory=list)
-
-
-def test_score(problem: Problem) -> float | None:
-    """A user's problem may have no test split, which must not cost them the result."""
-    try:
-        return score(problem, "test")
-    except Exception as error:
-        say(f"warning: there is no test score: {describe(error)}")
-        return None
+    #: η, α and β at its first step, at the first shape.
+    first_rates: list[float] = field(default_factory=list)
 
 
 class Training:
@@ -64,7 +62,7 @@ class Training:
         shapes: Sequence[Shape] = (),
         problem: Problem | None = None,
     ) -> None:
-        self.members, self.run = list(runs), next(iter(runs.values()))
+        self.members, self.run, self._inputs = list(runs), next(iter(runs.values())), inputs
         solver = self.run.solver
         self.shapes = shapes or [Shape.model_validate([solver.blocks_per_step, solver.samples_per_block])]
         self.packs: list[Pack] = []
@@ -78,11 +76,14 @@ class Training:
             )
         self.problem = self.packs[0].problem
         self.metric, self.mode = judge(self.run, self.problem)
-        self.evaluations = min(self.run.budget.evaluations, *(pack.schedules[0].steps or 1 for pack in self.packs))
+        self.evaluations = min(
+            self.run.budget.evaluations, *(pack.schedules[0].total_steps or 1 for pack in self.packs)
+        )
         self._marks = [pack.schedules[0].marks(self.evaluations) for pack in self.packs]
         #: For each shape, one member's share of the time spent in steps.
         self._seconds = [0.0] * len(self.packs)
         self.done = 0
+        self._best = Best(self.mode)
 
     @property
     def finished(self) -> bool:
@@ -92,6 +93,7 @@ class Training:
         places = [place for place, member in enumerate(self.members) if member in members]
         if len(places) < len(self.members):
             self.members = [self.members[place] for place in places]
+            self._best.keep(self.members)
             for pack in self.packs:
                 pack.keep(places)
 
@@ -100,19 +102,26 @@ class Training:
         results = {member: Evaluation() for member in self.members}
         with self._arithmetic():
             for index, pack in enumerate(self.packs):
-                while self.members and pack.t < self._marks[index][self.done]:
-                    self._steps(index, min(self._marks[index][self.done] - pack.t, LOOK_EVERY), results)
+                while self.members and (left := self._marks[index][self.done] - pack.steps_done) > 0:
+                    self._steps(index, min(left, LOOK_EVERY), results)
             self.done += 1
             for index, pack in enumerate(self.packs if self.members else ()):
                 for place, reading in enumerate(measure(pack, validate=self.metric != "objective")):
                     results[self.members[place]].rows.append(self._row(index, place) | reading._asdict())
-        for member, schedule in zip(self.members, self.packs[0].schedules, strict=True):
-            rows = results[member].rows
-            results[member].stage_ends = [schedule.samples_after(end) for end in schedule.ends]
-            if all(abs(row["train_objective"]) < HUGE and abs(row["value"]) < HUGE for row in rows):
-                results[member].value = scale_of(self.metric).mean([row["value"] for row in rows])
+        for place, (member, schedule) in enumerate(zip(self.members, self.packs[0].schedules, strict=True)):
+            result = results[member]
+            result.stage_ends = [schedule.warm_samples + schedule.samples_after(end) for end in schedule.ends]
+            result.first_rates = [schedule.uncapped(0)[0], *schedule.rates(0)[1:]]
+            if all(abs(row["train_objective"]) < HUGE and abs(row["value"]) < HUGE for row in result.rows):
+                result.value = scale_of(self.metric).mean([row["value"] for row in result.rows])
+                if self.run.budget.keep == "best":
+                    self._best.offer(member, result.value, self.packs[0], place)
         self.keep([member for member in self.members if results[member].value is not None])
         return results
+
+    def value(self, member: int, latest: Evaluation) -> float | None:
+        """The run's value so far: that of the evaluation which it keeps."""
+        return self._best.held[member]["value"] if member in self._best.held else latest.value
 
     @contextmanager
     def _arithmetic(self) -> Iterator[None]:
@@ -141,44 +150,46 @@ class Training:
     def _row(self, index: int, place: int) -> dict[str, Any]:
         pack = self.packs[index]
         schedule, last = pack.schedules[place], pack.t - 1
+        rates = schedule.rates(last) if pack.t else warm_rates(schedule, pack.steps_done - 1)
         return {
             "shape": self.shapes[index].label,
             "seed": self.run.seed,
-            "step": pack.t,
+            "step": pack.steps_done,
             "evaluation": self.done,
-            "stage": schedule.stage(last),
+            "stage": schedule.stage(last) if pack.t else WARM_STAGE,
             "samples": pack.samples,
             "passes": pack.passes,
             "seconds": self._seconds[index],
-            **dict(zip(RATES, schedule.rates(last), strict=True)),
-            "capped": ",".join(schedule.capped(last)),
+            **dict(zip(RATES, rates, strict=True)),
+            "capped": ",".join(schedule.capped(last) if pack.t else ()),
         }
 
     def _load(self, member: int) -> None:
-        """Put a member's weights, at the first shape, into the problem."""
+        """Put the weights that a member keeps, at the first shape, into the problem."""
         pack, place = self.packs[0], self.members.index(member)
-        for parameter, value in zip(
-            pack.points.parameters, pack.points.split(pack.weights.now[place : place + 1]), strict=True
-        ):
+        kept = self._best.recall(member, pack) if member in self._best.held else pack.weights.now[place, None]
+        for parameter, value in zip(pack.points.parameters, pack.points.split(kept), strict=True):
             parameter.detach().copy_(value.detach())
 
     def weights(self, member: int) -> bytes:
         self._load(member)
         return to_bytes({name: tensor.cpu() for name, tensor in kept_module(self.problem).state_dict().items()})
 
-    def test(self, member: int) -> float | None:
+    def test(self, member: int) -> Assessment | None:
         self._load(member)
         with self._arithmetic():
-            return test_score(self.problem)
+            return assess_test(self.problem, self._inputs)
 
     @property
     def state_bytes(self) -> int:
-        return sum(tensor.nbytes for pack in self.packs for tensor in vars(pack.state).values())
+        packs = [each for pack in self.packs for each in (pack, pack.warm) if each is not None]
+        best = sum(held["w"].nbytes for held in self._best.held.values())
+        return int(best + sum(tensor.nbytes for pack in packs for tensor in vars(pack.state).values()))
 
     def checkpoint(self) -> bytes:
         packs = [pack.state_dict() for pack in self.packs]
         saved = {"members": self.members, "done": self.done, "seconds": self._seconds, "packs": packs}
-        return to_bytes({"version": CHECKPOINT_VERSION, **saved})
+        return to_bytes({"version": CHECKPOINT_VERSION, **saved, "best": self._best.held})
 
     def restore(self, checkpoint: bytes) -> None:
         """Go on from a checkpoint. It may hold members that have been dropped since."""
@@ -187,6 +198,7 @@ class Training:
             raise InputError(f"the checkpoint has format {saved['version']}; install a newer msvr-tune")
         places = [saved["members"].index(member) for member in self.members]
         for pack, state in zip(self.packs, saved["packs"], strict=True):
-            tensors = {name: tensor[places] for name, tensor in state["tensors"].items()}
-            pack.load_state_dict(state | {"members": len(places), "tensors": tensors})
+            pack.load_state_dict(with_members(state, places))
+        self._best.held = saved.get("best", {})
+        self._best.keep(self.members)
         self.done, self._seconds = saved["done"], saved["seconds"]

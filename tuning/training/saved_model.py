@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from msvr.algorithms.held_out import Assessment
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.pretrained import state_dict_in
 
@@ -19,10 +20,10 @@ from ..storage.tensors import from_bytes, to_bytes
 from . import towers, user_code
 from .features import features_of, runs_once
 from .inputs import Inputs, count_outputs
-from .loop import test_score
 from .networks import gives_class_odds, make_network, with_stem_of
 from .problems import kept_module, make_problem
 from .published import Published
+from .testing import assess_test
 
 
 def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -> None:
@@ -59,10 +60,10 @@ def _input_card(folder: Folder, model: Model, inputs: Inputs, place: str) -> dic
     return card
 
 
-def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> float | None:
+def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> Assessment | None:
     problem = make_problem(run, inputs, torch.device("cpu"))  # a driver's GPU, if it has one, belongs to trials
     kept_module(problem).load_state_dict(from_bytes(weights, "the winner's weights"))
-    return test_score(problem)
+    return assess_test(problem, inputs)
 
 
 def read_card(location: str | Path) -> dict[str, Any]:

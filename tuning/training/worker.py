@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from msvr.algorithms.held_out import Assessment
+
 from ..config import RunConfig, Shape
 from ..errors import InputError, describe, is_out_of_memory
 from .inputs import Inputs
@@ -46,7 +48,7 @@ class Outcome:
     finished: bool = False
     checkpoint: bytes | None = None
     weights: dict[int, bytes] = field(default_factory=dict)
-    tests: dict[int, float | None] = field(default_factory=dict)
+    tests: dict[int, Assessment | None] = field(default_factory=dict)
     error: str | None = None
     out_of_memory: bool = False
 

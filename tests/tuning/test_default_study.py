@@ -1,0 +1,193 @@
+"""What a study does with the keys that it leaves out, and what it says of its result."""
+
+import json
+import runpy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from commands import msvr
+from sklearn.metrics import roc_auc_score
+
+from msvr.algorithms.monitor import score
+from msvr.datasets.load import load_dataset
+from msvr.datasets.spec import DataConfig
+from msvr.tuning import Model, Study, export, load, predict, train
+from msvr.tuning.commands.loops import as_loop
+from msvr.tuning.commands.scripts import as_script
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config import RunConfig
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.search.proposals import make_arms
+from msvr.tuning.search.space import Space
+from msvr.tuning.training.inputs import Inputs
+from msvr.tuning.training.loop import Training
+
+BUDGET = {"trials": 24, "samples": 8000}
+SMALL = {"name": "mlp", "hidden": [16]}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("data") / "rows.csv"
+    frame = pd.DataFrame(random.normal(size=(600, 4))).add_prefix("x")
+    noise = random.normal(size=(2, 600))
+    frame.assign(easy=frame.x0 + noise[0] / 2 > 0, hard=frame.x1 + 2 * noise[1] > 1).to_csv(path, index=False)
+    return {"path": str(path), "labels": ["easy", "hard"]}
+
+
+@pytest.fixture(scope="module")
+def folder(data, tmp_path_factory):
+    run_here({"data": data, "model": SMALL, "budget": BUDGET}, out := tmp_path_factory.mktemp("default"))
+    return out
+
+
+def space_of(content):
+    study = read_study(content)
+    return Space(study, Inputs(study))
+
+
+def test_the_baseline_races_and_the_result_says_whether_the_objective_paid(folder):
+    record = load(folder)
+    trials, finding = record.trials.set_index("trial"), record.summary["baseline"]
+    assert set(trials.query("objective == 'auc'").method) == {"bsgd", "sox", "msvr-v1", "msvr-v2", "msvr-v3"}
+    plain = trials.query("objective == 'cross-entropy'")
+    assert set(plain.method) == {"bsgd"}
+    assert plain[["beta", "gamma_scale", "warm_start"]].isna().all().all()
+    assert set(trials.blocks_per_step) == {2}
+    assert record.summary["best_trial"] in (finding["trial"], finding["baseline_trial"])
+    low, high = finding["interval"]
+    assert low < finding["test"] - finding["baseline_test"] < high
+    assert finding["paid"] == (True if low > 0 else False if high < 0 else None)
+    shown = msvr("tune", folder / "study.yaml", "--out", folder).stdout
+    assert finding["sentence"] in shown
+    assert "95% interval" in shown
+    assert load(folder).study == record.study
+
+
+def test_every_default_is_spelled_out(folder):
+    study, (config,) = load(folder).study, export(folder)
+    assert (study["data"]["numbers"], study["search"]["keep"], study["rules"]) == ("robust", "best", ["cosine"])
+    assert {"model.dropout", "objective.margin", "weight_decay", "warm_start"} <= study["space"].keys()
+    assert (config["data"]["numbers"], config["budget"]["keep"], config["solver"]["update"]) == (
+        "robust",
+        "best",
+        "adamw",
+    )
+
+
+def test_the_test_score_has_each_task_and_an_interval(folder, data):
+    summary, frame = load(folder).summary, pd.read_csv(data["path"])
+    rows = frame.iloc[load_dataset(DataConfig(**data)).test.row]
+    y, h = rows[["easy", "hard"]].to_numpy(), predict(folder, rows).to_numpy()
+    assert list(summary["tasks"].values()) == pytest.approx(roc_auc_score(y, h, average=None))
+    resamples = np.random.default_rng(0).integers(len(y), size=(300, len(y)))
+    expected = np.quantile([roc_auc_score(y[each], h[each]) for each in resamples], [0.025, 0.975])
+    assert summary["test_interval"] == pytest.approx(expected, abs=0.02)
+
+
+def test_the_interval_counts_subjects_and_not_their_repeats(data, tmp_path):
+    frame = pd.read_csv(data["path"])[:200].reset_index(names="person")
+    run = {"solver": {"update": "adamw"}, "budget": {"samples": 2000}, "model": "linear"}
+    widths = []
+    for copies in (1, 9):
+        table = {"table": pd.concat([frame] * copies), "labels": "hard", "split_by": "person"}
+        widths.append(np.diff(train(run | {"data": table}, tmp_path / str(copies))["test_interval"])[0])
+    assert widths[1] > 0.6 * widths[0]
+
+
+def test_one_evaluation_counts_in_every_table(folder):
+    record = load(folder)
+    trials, values = record.trials.set_index("trial"), record.steps.groupby("trial").value
+    pd.testing.assert_series_equal(trials.value, values.max())
+    assert trials.kept_evaluation.tolist() == record.steps.evaluation[values.idxmax()].tolist()
+    assert (values.max() > values.last()).any()
+
+
+@pytest.fixture
+def overfitting(data):
+    solver = {"method": "sox", "update": "adamw", "lr": 0.05, "blocks_per_step": 2, "warm_start": 0.25}
+    return {"data": data | {"numbers": "bins"}, "solver": solver, "budget": {"samples": 16_000, "keep": "best"}}
+
+
+def test_a_run_keeps_its_best_model_and_its_scripts_do_too(overfitting, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    summary, values = train(overfitting, "best"), pd.read_parquet("best/steps.parquet").value
+    assert summary["val"] == values.max() > values.iloc[-1] + 0.01
+    assert train(overfitting | {"budget": {"samples": 16_000}}, "last")["val"] == values.iloc[-1]
+    (tmp_path / "script.py").write_text(as_script(overfitting))
+    assert score(runpy.run_path("script.py")["problem"], "val") == pytest.approx(summary["val"])
+    torch.testing.assert_close(torch.load("trained.pt"), torch.load("best/model.pt"))
+    (tmp_path / "loop.py").write_text(as_loop(overfitting, RunConfig.model_validate(overfitting)))
+    assert score(runpy.run_path("loop.py")["problem"], "val") == pytest.approx(summary["val"], abs=0.03)
+
+
+def test_the_best_model_survives_a_checkpoint(overfitting):
+    run = RunConfig.model_validate(overfitting)
+    first, second = (Training({0: run}, Inputs(run), torch.device("cpu")) for _ in range(2))
+    for _ in range(6):
+        first.advance()
+    second.restore(first.checkpoint())
+    for training in (first, second, first, second):
+        training.advance()
+    assert first.weights(0) == second.weights(0)
+
+
+@pytest.mark.parametrize(
+    ("more", "objectives"),
+    [
+        ({"metric": "ap"}, ["ap", "cross-entropy"]),
+        ({"metric": {"name": "pauc", "max_fpr": 0.3}}, ["pauc", "cross-entropy"]),
+        ({"metric": "objective"}, ["auc"]),
+        ({"compare": {"by": "method"}}, ["auc"]),
+        ({"compare": {"by": "objective"}}, ["auc", "cross-entropy"]),
+        ({"record": {"format": 1}}, ["auc"]),
+    ],
+)
+def test_the_objective_fits_the_metric(data, more, objectives):
+    space = space_of({"data": data, **more})
+    assert [objective.name for objective in space.study.objectives] == objectives
+    assert make_arms(space)
+    assert space.problem.max_fpr == (0.3 if "pauc" in objectives else 0.1)
+
+
+def test_an_option_that_is_given_is_not_searched(data):
+    assert "model.dropout" in space_of(Study(data=data, model=Model(name="mlp", hidden=[4]))).study.space
+    given = {"data": data, "model": {"name": "mlp", "dropout": 0.0}, "objective": {"name": "auc", "margin": 1.0}}
+    assert space_of(given).study.space == space_of(Study(**given)).study.space == {}
+
+
+def test_what_a_released_study_file_named_still_acts(data):
+    start = {"method": "sox", "rule": "theorem", "update": "adam", "blocks_per_step": 1, "lr": 0.001, "offset": 0.2}
+    space = space_of({"data": data, "search": {"start": [start]}, "space": {"stages": [2, 3]}})
+    assert make_arms(space)[0].starts[0].items() >= start.items()
+    assert space.inputs.notes == []
+
+
+def test_cross_entropy_searches_only_what_acts(data):
+    space = space_of({"data": data, "objective": "cross-entropy", "methods": ["sox", "msvr-v1", "msvr-v2"]})
+    assert [head["method"] for head in space.heads()] == ["sox", "msvr-v2"]
+    assert not {"beta", "gamma_scale", "warm_start"} & dict(space.domains()).keys()
+    assert (
+        "space.beta has no effect"
+        in space_of({"data": data, "objective": "cross-entropy", "space": {"beta": 0.3}}).inputs.notes[0]
+    )
+
+
+def test_a_comparison_on_rows_covers_their_luck(data, tmp_path):
+    study = {"data": data, "model": "linear", "methods": ["sox", "bsgd"], "compare": {"seeds": 3}}
+    summary = run_here(study | {"budget": {"trials": 4, "samples": 8000}}, tmp_path)
+    arm = summary["comparison"]["arms"][0]
+    assert summary["comparison"]["over_rows"]
+    assert arm["high"] - arm["low"] > 0.8 * np.diff(summary["test_interval"])[0] > 0.05
+    assert json.dumps(run_here(tmp_path / "study.yaml", tmp_path)["comparison"]) == json.dumps(summary["comparison"])
+
+
+def test_pruning_and_slow_methods_leave_most_of_the_budget_unspent(data, tmp_path):
+    run_here({"data": data, "model": "linear", "budget": {"trials": 120, "samples": 8000}}, tmp_path)
+    record = load(tmp_path)
+    assert record.trials.samples.mean() < 0.4 * 8000
+    slow = record.trials.method[lambda method: method.str.startswith("msvr")].value_counts()
+    leader = record.trials.set_index("trial").method[record.summary["best_trial"]]
+    assert slow.drop(leader, errors="ignore").min() <= 12
