@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .costs import Planner, batch_rows, start_chunk, starts_lazily
+from .division import Division
 from .draws import Draws, stream_seed
 from .iterates import RandomIterate
 from .part import Weights
@@ -32,7 +33,8 @@ class Pack:
     """Members that share a problem, a method and every batch, and step as one batched computation.
 
     Each starts from the problem's parameters, which a pack leaves as they are, and has its own settings and state.
-    The run's length, which some rules need, is given in `samples` or in `steps`.
+    The run's length, which some rules need, is given in `samples` or in `steps`. With `over_processes`, every process
+    of torch's default group builds the same pack, and each runs the model on its share of every batch.
     """
 
     def __init__(
@@ -43,9 +45,11 @@ class Pack:
         seed: int = 0,
         samples: int | None = None,
         steps: int | None = None,
+        over_processes: bool = False,
     ) -> None:
         self.problem, self.shared, self.method, self.seed = problem, members[0], members[0].parts, seed
         self.points = Points(problem, bf16=self.shared.precision == "bf16")
+        problem.divide(Division.of(self.shared.micro_batch, over_processes=over_processes))
         planner = Planner(problem)
         self.schedules = [planner.schedule(member, samples=samples, steps=steps) for member in members]
         _check_members(self.schedules, self.points)
@@ -93,7 +97,13 @@ class Pack:
             raise SettingError("this state was saved during a warm start; set the same warm_start")
         problem = self.problem.warm_problem()
         members = warm_members(self.schedules, problem.num_blocks)
-        return Pack(problem, members, seed=stream_seed(self.seed, "warm start"), steps=steps)
+        return Pack(
+            problem,
+            members,
+            seed=stream_seed(self.seed, "warm start"),
+            steps=steps,
+            over_processes=self.problem.division.processes > 1,
+        )
 
     def _warm_step(self, warm: "Pack", *, given: bool) -> None:
         if given:
@@ -343,5 +353,14 @@ def _check_members(schedules: Sequence[Schedule], points: Points) -> None:
     first, *others = map(key, schedules)
     if differing := [name for name in first if any(other[name] != first[name] for other in others)]:
         raise SettingError(f"the members of a pack must share {', '.join(differing)}")
+    if not (problem := points.problem).division.whole:
+        if others and not problem.broadcasts:
+            raise SettingError(
+                "this model cannot be packed with micro_batch or processes; run its members one at a time"
+            )
+        if first["correction"] == "single-point" and schedules[0].settings.parts.tracker.corrects:
+            raise SettingError(
+                "the single-point correction cannot be split; with micro_batch or processes, use two-point"
+            )
     if others and any(norm.training for norm in points.norms):
         raise SettingError("a model with BatchNorm cannot be packed; run its members one at a time")

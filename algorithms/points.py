@@ -1,7 +1,7 @@
 """Evaluates a problem at a point: a (members, weights) tensor that stands in for its parameters."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .copies import Copies
+from .division import still_statistics
 from .problem import Problem
 from .settings import SettingError
 
@@ -109,16 +110,8 @@ class Points:
         for generator in self._generators:
             generator.manual_seed(seed)
 
-    @contextmanager
-    def still_statistics(self) -> Iterator[None]:
-        """BatchNorm goes on using the batch's statistics, but its running ones do not move."""
-        for norm in self.norms:
-            norm.track_running_stats = False
-        try:
-            yield
-        finally:
-            for norm in self.norms:
-                norm.track_running_stats = True
+    def still_statistics(self) -> AbstractContextManager[None]:
+        return still_statistics(self.norms)
 
     def _call(self, blocks: Tensor, batch: Any) -> Tensor:
         kind = self.device.type

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .division import Division
 from .settings import SettingError
 
 
@@ -48,6 +49,18 @@ class Problem(nn.Module):
     why_no_snapshots: str | None = None
     #: So many steps' batches are drawn early, and given to `prefetch`.
     steps_ahead: int = 0
+    #: True if the model is only ever run through `self.division.outputs`, as `micro_batch` and several processes need.
+    divisible: bool = False
+    division = Division()
+
+    def divide(self, division: Division) -> None:
+        """A solver calls this. With several processes, all of them must from then on make the same calls."""
+        if not (self.divisible or division.whole):
+            raise SettingError(
+                f"{type(self).__name__} cannot be split over processes or into micro-batches; run its model as "
+                "self.division.outputs(model, x), and set divisible = True"
+            )
+        self.division = division
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Any:
         """Draw `size` items for each of `blocks`, as any batch object. The generator is on the CPU."""

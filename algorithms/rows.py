@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .division import Division
 from .problem import upload
 from .settings import SettingError
-from .sources import ModelInput, Pending, Source, each_tensor, loaded, prefetch
+from .sources import ModelInput, Pending, Share, Source, each_tensor, loaded, prefetch
 
 
 class Rows(nn.Module):
@@ -27,6 +28,7 @@ class Rows(nn.Module):
     sides: Tensor  # only `Pairs` have them
     mean: Tensor | None
     std: Tensor
+    division = Division()
 
     def __init__(
         self,
@@ -66,8 +68,15 @@ class Rows(nn.Module):
         """One row's inputs, as a torch `Dataset` gives them."""
         return each_tensor(lambda x: x[0], self.features(torch.tensor([range(len(self))[row]], device=self.x.device)))
 
-    def request(self, index: Tensor | slice) -> ModelInput | Pending:
-        """The inputs of these rows for a batch. Those of a source are not loaded yet."""
+    def request(self, index: Tensor | slice) -> Any:
+        """The inputs of these rows for a batch. Those of a source are not loaded yet, nor those of other processes."""
+        if self.division.processes == 1:
+            return self._request(index)
+        rows = range(len(self))[index] if isinstance(index, slice) else index
+        own = rows[self.division.own(len(rows))]
+        return Share(self._request(slice(own.start, own.stop) if isinstance(own, range) else own), len(rows))
+
+    def _request(self, index: Tensor | slice) -> ModelInput | Pending:
         if self.source is not None:
             indices = list(range(len(self))[index]) if isinstance(index, slice) else index.tolist()
             pending = Pending(self.source, indices, self._from_source)
@@ -76,7 +85,8 @@ class Rows(nn.Module):
         return self._standardised(self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index))
 
     def features(self, index: Tensor | slice) -> ModelInput:
-        return loaded(self.request(index))
+        inputs: ModelInput = loaded(self._request(index))
+        return inputs
 
     def _standardised(self, x: Tensor) -> Tensor:
         return x if self.mean is None else x.to(self.mean.dtype).sub_(self.mean).div_(self.std)
@@ -121,8 +131,8 @@ class Pairs(Rows):
         self.a, self.b, self.sides = a, b, sides.long().to(a.x.device)
         self.loads_ahead = a.loads_ahead or b.loads_ahead
 
-    def request(self, index: Tensor | slice) -> ModelInput:
-        return {"a": self.a.request(index), "b": self.b.request(index)}
+    def _request(self, index: Tensor | slice) -> ModelInput:
+        return {"a": self.a._request(index), "b": self.b._request(index)}
 
 
 def _column(name: str, tensor: Tensor) -> Tensor:

@@ -52,7 +52,7 @@ BOUNDS = {
     **dict.fromkeys(("alpha", "beta"), Bounds(high=1)),
     **dict.fromkeys(("gamma", "gamma_scale", "weight_decay", "backbone_lr_scale"), Bounds(closed=True)),
     **dict.fromkeys(("blocks_per_step", "samples_per_block"), Bounds(1, MAX_BATCH, closed=True, whole=True)),
-    **dict.fromkeys(("snapshot_every", "samples", "steps"), COUNT),
+    **dict.fromkeys(("snapshot_every", "samples", "steps", "micro_batch"), COUNT),
     **dict.fromkeys(("shrink", "growth"), Bounds(1, 100, closed=True)),
     **dict.fromkeys(EXPONENTS, Bounds(-4, 4, closed=True)),
     "warmup": Bounds(high=1, closed=True),
@@ -151,6 +151,7 @@ class Settings(_Checked):
     weight_decay: float = 0.0
     iterate: str = "last"
     precision: str = "full"
+    micro_batch: int | None = None
     offset: float = 0.1
     stages: int = 3
     shrink: float = 2.0
@@ -214,6 +215,7 @@ SHARED = (
     "order",
     "start",
     "warm_start",
+    "micro_batch",
 )
 
 

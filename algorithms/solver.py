@@ -26,9 +26,17 @@ class Solver(Pack):
         seed: int = 0,
         samples: int | None = None,
         steps: int | None = None,
+        over_processes: bool = False,
         **settings: Any,
     ) -> None:
-        super().__init__(problem, [Settings(method=method, **settings)], seed=seed, samples=samples, steps=steps)
+        super().__init__(
+            problem,
+            [Settings(method=method, **settings)],
+            seed=seed,
+            samples=samples,
+            steps=steps,
+            over_processes=over_processes,
+        )
         self._trained = [(parameter, parameter.requires_grad) for parameter in problem.parameters()]
         self._bind(adopt=False)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -28,13 +28,22 @@ class Source(Protocol):
         """
 
 
+class Share(NamedTuple):
+    """One process's rows of a batch of `total` rows. The others are never loaded there."""
+
+    rows: Any
+    total: int
+
+
 def each_tensor(function: Callable[[Any], Tensor], inputs: Any) -> ModelInput:
     if isinstance(inputs, Mapping):
         return {name: each_tensor(function, value) for name, value in inputs.items()}
     return function(inputs)
 
 
-def count_rows(inputs: "ModelInput | Pending") -> int:
+def count_rows(inputs: "ModelInput | Pending | Share") -> int:
+    if isinstance(inputs, Share):
+        return inputs.total
     return count_rows(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
 
 
@@ -58,14 +67,33 @@ class Pending:
         return self._prepare(self._loading.result() if self._loading else self._source.fetch(self._indices))
 
 
-def loaded(inputs: ModelInput | Pending) -> ModelInput:
+def loaded(inputs: Any) -> Any:
+    if isinstance(inputs, Share):
+        return Share(loaded(inputs.rows), inputs.total)
     if isinstance(inputs, dict):
         return {name: loaded(part) for name, part in inputs.items()}
     return inputs.inputs if isinstance(inputs, Pending) else inputs
 
 
-def prefetch(inputs: ModelInput | Pending) -> None:
+def prefetch(inputs: ModelInput | Pending | Share) -> None:
+    if isinstance(inputs, Share):
+        prefetch(inputs.rows)
     if isinstance(inputs, Pending):
         inputs.prefetch()
     for part in inputs.values() if isinstance(inputs, dict) else ():
         prefetch(part)
+
+
+class HostArray:
+    """Rows that stay in the host's memory, since they would not fit on the GPU."""
+
+    fingerprint = ""
+
+    def __init__(self, x: Tensor) -> None:
+        self.x = x
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def fetch(self, indices: list[int]) -> Tensor:
+        return self.x[indices]

@@ -11,7 +11,7 @@ from .schedule import Schedule
 from .settings import Settings
 
 #: The settings that a warm start takes from its run.
-INHERITED = ("update", "weight_decay", "clip", "precision", "warmup", "backbone_lr_scale")
+INHERITED = ("update", "weight_decay", "clip", "precision", "micro_batch", "warmup", "backbone_lr_scale")
 
 
 def warm_members(schedules: Sequence[Schedule], tasks: int) -> list[Settings]:

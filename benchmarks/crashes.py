@@ -2,6 +2,9 @@
 
 After each fault the same command runs again. Then no finished trial may be lost or changed, no evaluation may stand
 twice, the count of trials must be the budget's, every file must open, and no process may be left.
+
+Other faults cut a stored file of a small study, or flip a byte of it. The study must then end with its result, or
+refuse and delete nothing.
 """
 
 import argparse
@@ -17,15 +20,17 @@ from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
-from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
+from signal import SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM
 from typing import IO, Any
 
+import torch
 from common import print_table
 
 from msvr.tuning import cli
 from msvr.tuning.backends import cluster
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
+import damage
 import faults
 from lab import Lab
 from processes import Process
@@ -41,7 +46,17 @@ FAULTS: dict[str, Callable[..., None]] = {
     "a worker is killed": faults.kill_worker,
     "a node is removed": faults.remove_node,
     "the disk fills up": faults.fill_disk,
+    "a model hangs": faults.hang,
+    "a worker leaks memory": faults.leak,
+    "one of a trial's processes is killed": faults.lose_process,
+    "one of a trial's processes is stopped": partial(faults.lose_process, number=SIGSTOP),
+    "SIGINT to `msvr train`": faults.interrupt_train,
+    "SIGKILL to `msvr train`": partial(faults.interrupt_train, number=SIGKILL),
+    "a process of `msvr train` is killed": partial(faults.interrupt_train, number=SIGKILL, processes=2, whom="process"),
 }
+DAMAGES = {f"{how}: `{pattern}`": (pattern, how) for pattern in damage.FILES for how in ("cut", "flip")}
+#: A damage takes a second and the others half a minute, so it comes round twice as often.
+KINDS = [*DAMAGES, *FAULTS, *DAMAGES]
 
 
 class Forked(Process):
@@ -77,25 +92,26 @@ class ForkingLab(Lab):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("numbers", type=int, nargs="*", default=range(30), help="the faults to run; default: 0 to 29")
+    parser.add_argument("numbers", type=int, nargs="*", default=range(130), help="the faults to run; default: 0 to 129")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     tried: Counter[str] = Counter()
     passed: Counter[str] = Counter()
     with ForkingLab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
+        torch.set_num_threads(1)  # a fork of a process with threads can hang
         lab.head(cpus=1)
         os.environ.update(lab.env)  # before Ray is imported
         cluster.prepare_environment()
         for name in ("commands.driver", "backends.ray_tune", "commands.results", "report.page"):
             import_module(f"msvr.tuning.{name}")
-        subject = None
+        subject, stored = None, damage.Stored(lab.root)
         for number in options.numbers:
-            name = list(FAULTS)[number % len(FAULTS)]
+            name, random = KINDS[number % len(KINDS)], Random(f"{options.seed} {number}")
             subject = subject or faults.Subject(lab, lab.root / str(number), out=disk / str(number))
             subject.recovers_on_ray = True
             tried[name] += 1
             try:
-                FAULTS[name](subject, Random(f"{options.seed} {number}"))
+                stored.hit(*DAMAGES[name], random) if name in DAMAGES else FAULTS[name](subject, random)
                 passed[name] += 1
                 print(f"{number}: {name}: ok", file=sys.stderr)
             except Exception:

@@ -1,5 +1,6 @@
 """The `msvr` command. Each command imports what it needs when it runs, so that `--help` and errors are quick."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -134,20 +135,30 @@ def launcher(
 def train(
     config: Annotated[Path, Argument(help="A run config, such as one from msvr export.")],
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="A folder for the results. Default: runs/NAME-train.")
+        str | None, Option(metavar="DIR", help="A folder for the results. Default: runs/NAME-train.")
     ] = None,
     device: Device = "auto",
+    processes: Annotated[int | None, Option(help="Share each batch among so many processes, one for each GPU.")] = None,
+    wait_minutes: Annotated[float, Option(help="How long a process waits for another.")] = 15,
     sets: Sets = None,
 ) -> None:
-    """Train one config, without Ray. --set can move it to another batch shape or budget by its rule."""
+    """Train or resume one config, without Ray. --set can move it to another batch shape or budget by its rule."""
     from .commands.train import train
     from .signals import Signals
 
     with Signals():
-        summary = train(config, out or Path("runs") / f"{config.stem}-train", device=device, overrides=sets or ())
+        summary = train(
+            config,
+            out or Path("runs") / f"{config.stem}-train",
+            device=device,
+            overrides=sets or (),
+            processes=processes,
+            wait_minutes=wait_minutes,
+        )
     from .storage.record import to_json
 
-    print(to_json(summary), end="")
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
+        print(to_json(summary), end="")
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ray.tune import Trainable
 
-from .backends.ray_worker import assigned_device
+from .backends.ray_process import assigned_device
 from .config import RunConfig, Shape, config_file
 from .errors import InputError
 from .training.inputs import Inputs

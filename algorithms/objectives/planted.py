@@ -13,7 +13,7 @@ class Planted(Problem):
 
     metric = "gap"
     has_splits = False
-    broadcasts = True
+    broadcasts = divisible = True
 
     items: Tensor  # (m, n, d + 1): A_ij, then b_ij
     means: Tensor  # (m, d + 1)
@@ -49,7 +49,8 @@ class Planted(Problem):
         yield torch.arange(self.num_blocks, device=self.means.device), self.means
 
     def inner(self, blocks: Tensor, batch: Tensor) -> Tensor:
-        return (self.w @ batch[:, :-1].T - batch[:, -1]).unsqueeze(-1)
+        residuals = self.division.outputs(self, batch, lambda rows: self.w @ rows[:, :-1].T - rows[:, -1], dim=-1)
+        return residuals.unsqueeze(-1)
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
         return u[:, 0].square() / 2

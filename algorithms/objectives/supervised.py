@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics
+from ..division import Division
 from ..metrics import OwnMetric
 from ..models.heads import head_name
 from ..outputs import scores_in
@@ -19,7 +20,7 @@ from ..problem import Problem, add_piece, upload
 from ..rows import Pairs, Rows
 from ..settings import SettingError
 from ..sources import ModelInput, Pending, count_rows, loaded, prefetch
-from . import METRICS
+from . import METRICS, OBJECTIVES
 
 #: An exact pass holds about this many activations at once, over all its members.
 ACTIVATIONS = 2**22
@@ -58,6 +59,7 @@ class Supervised(Problem):
     #: The outcomes that the objective needs from the rows.
     needs: tuple[str, ...] = ("y",)
     mode = "max"
+    divisible = True
     #: What is trained of a pretrained network, "whole" or its "head". A search then has other defaults.
     pretrained: str | None = None
 
@@ -110,19 +112,26 @@ class Supervised(Problem):
         head = {parameter for layer in heads for parameter in layer.parameters(recurse=False)}
         return [parameter for parameter in self.model.parameters() if parameter not in head]
 
-    def warm_problem(self) -> Problem:
-        from .cross_entropy import CrossEntropy  # which is built on this class
+    def divide(self, division: Division) -> None:
+        super().divide(division)
+        for rows in (self.data, *self.held_out.values()):
+            assert isinstance(rows, Rows)
+            rows.division = division
 
+    def warm_problem(self) -> Problem:
         if self.data.y is None:
             return super().warm_problem()
-        return CrossEntropy(self.model, self.data, augment=self.augment)
+        problem: Problem = OBJECTIVES["cross-entropy"].load()(self.model, self.data, augment=self.augment)
+        return problem
 
     def prefetch(self, batch: Any) -> None:
         prefetch(batch.x)
 
     def scores(self, x: ModelInput | Pending) -> Tensor:
         """The model's output h: (..., tasks, rows), in full precision even if it was computed in less."""
-        x = loaded(x)
+        return self.division.outputs(self.model, loaded(x), self._own_scores, dim=-1)
+
+    def _own_scores(self, x: ModelInput) -> Tensor:
         h = scores_in(self.model(x if self.augment is None else self.augment(x)))
         if h.dim() < 2:  # as after squeeze()
             h = h.reshape((1, -1) if count_rows(x) == 1 else (-1, 1))

@@ -2,6 +2,7 @@
 #   resources: {gpu: 1, workers: 8}
 #   python -m build --wheel        # in the checkout, which is also where `ray up` runs; that needs boto3
 #   ray up examples/clusters/aws.yaml
+#   ray dashboard examples/clusters/aws.yaml    # a tunnel, for msvr submit --address http://127.0.0.1:8265
 cluster_name: msvr
 max_workers: 8
 idle_timeout_minutes: 5
@@ -35,10 +36,11 @@ available_node_types:
 
 file_mounts:
   ~/msvr-wheel: ./dist
+  ~/msvr-constraints.txt: ./constraints.txt  # so that a node that joins later gets the same Ray
 
 setup_commands:
   - test -d ~/msvr-env || python3.11 -m venv ~/msvr-env
-  - ~/msvr-env/bin/pip install ~/msvr-wheel/*.whl
+  - ~/msvr-env/bin/pip install --constraint ~/msvr-constraints.txt ~/msvr-wheel/*.whl
   # pip keeps an installed wheel of the same version, even if its code has changed.
   - ~/msvr-env/bin/pip install --force-reinstall --no-deps ~/msvr-wheel/*.whl
   # `ray submit` runs the login shell's `python`.

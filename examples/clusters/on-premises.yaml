@@ -1,6 +1,8 @@
 # Your own GPU hosts, reached by ssh. Each needs its NVIDIA driver and Python 3.11 with venv.
+# Ray wants one patch version of Python on all of them, such as 3.11.9.
 #   python -m build --wheel        # in the checkout, which is also where `ray up` runs
 #   ray up examples/clusters/on-premises.yaml
+#   ray dashboard examples/clusters/on-premises.yaml    # a tunnel, for msvr submit --address http://127.0.0.1:8265
 cluster_name: msvr
 
 provider:
@@ -17,10 +19,11 @@ max_workers: 2
 
 file_mounts:
   ~/msvr-wheel: ./dist
+  ~/msvr-constraints.txt: ./constraints.txt  # so that a node that joins later gets the same Ray
 
 setup_commands:
   - test -d ~/msvr-env || python3.11 -m venv ~/msvr-env
-  - ~/msvr-env/bin/pip install ~/msvr-wheel/*.whl
+  - ~/msvr-env/bin/pip install --constraint ~/msvr-constraints.txt ~/msvr-wheel/*.whl
   # pip keeps an installed wheel of the same version, even if its code has changed.
   - ~/msvr-env/bin/pip install --force-reinstall --no-deps ~/msvr-wheel/*.whl
   # `ray submit` runs the login shell's `python`.

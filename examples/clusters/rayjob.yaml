@@ -1,5 +1,6 @@
-# A study as a KubeRay RayJob. YOUR_IMAGE has msvr-tune installed for its `python`, as after
-#   pip install "msvr-tune @ git+https://YOUR_GIT_HOST/msvr-tune.git"
+# A study as a RayJob, for KubeRay 1.5.1 or newer.
+# YOUR_IMAGE has msvr-tune installed for its `python`, as after
+#   pip install --constraint constraints.txt "msvr-tune @ git+https://YOUR_GIT_HOST/msvr-tune.git"
 # Then:
 #   msvr launcher study.yaml --file launch.py
 #   kubectl create configmap msvr-study --from-file=launch.py

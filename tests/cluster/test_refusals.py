@@ -43,7 +43,8 @@ def test_a_wrong_address_is_named(address, message):
         connect(address.format(free_port()))
 
 
-def test_a_web_server_is_neither_a_head_nor_a_dashboard(web_server):
+def test_a_web_server_is_neither_a_head_nor_a_dashboard(web_server, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0123")
     with pytest.raises(InputError, match="not a Ray head"):
         connect(web_server)
     assert "is not a Ray dashboard" in msvr("submit", "--address", f"http://{web_server}", code=2).stderr

@@ -6,10 +6,12 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pyarrow.parquet as pq
 import torch
@@ -17,6 +19,7 @@ import yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from msvr.tuning import train
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.storage import record
@@ -31,6 +34,8 @@ class Subject:
 
     #: Whether `recover` runs the command again. Otherwise it finishes the study in this process, which is quicker.
     recovers_on_ray = False
+    #: How many trials were meant to fail.
+    failed = 0
 
     def __init__(self, lab, folder, out=None, problem=None, **sections):
         self.lab, self.folder, self.out = lab, folder, out or folder / "out"
@@ -91,7 +96,7 @@ class Subject:
         assert {number: after[number] for number in before or ()} == (before or {})
         assert {number: after[number]["value"] for number in journal or ()} == (journal or {})
         assert loaded.summary["status"] == "finished"
-        assert loaded.summary["trials"]["failed"] == 0
+        assert loaded.summary["trials"]["failed"] == self.failed
         for number, steps in loaded.steps.groupby("trial"):
             assert list(steps.evaluation) == list(range(1, len(steps) + 1))
             assert after[number]["state"] != "complete" or len(steps) == EVALUATIONS
@@ -211,6 +216,74 @@ def fill_disk(subject, random):
     assert "Traceback" not in driver.stderr, driver.stderr
     ballast.unlink()
     subject.recover()
+
+
+def hang(subject, random):
+    """The pack is ended and halved. Its members run again on another worker."""
+    driver = subject.run_up_to_a_moment(random, "budget.trial_minutes=0.1")
+    (subject.folder / "hang").touch()
+    subject.gate(OPEN)
+    driver.ends(0)
+    assert not (subject.folder / "hang").exists()
+    states = record.load(subject.out).trials.query("state == 'failed'")
+    assert len(states) <= subject.failed + 1  # pruning may have left it alone in its pack
+    assert states.error.str.contains("trial_minutes").all()
+    subject.failed = len(states)
+    subject.check()
+
+
+def leak(subject, random):
+    """One pack leaks, and the next on that worker runs out of memory."""
+    driver = subject.run_up_to_a_moment(random)
+    (subject.folder / "leak").touch()
+    subject.gate(OPEN)
+    assert "a worker is replaced" in driver.ends(0).stderr
+    assert "micro_batch" not in "".join(subject.check().trials.config)
+
+
+def lose_process(subject, random, number=signal.SIGKILL):
+    """One of a trial's two processes is killed, or stopped."""
+    sets = [
+        "resources.processes=2",
+        "resources.cpu=0.5",
+        f"resources.wait_minutes={0.25 if number == signal.SIGSTOP else 5}",
+    ]
+    driver = subject.run_up_to_a_moment(random, *sets)
+    victim = subject.log()[-1]["pid"]
+    os.kill(victim, number)
+    subject.gate(OPEN)
+    try:
+        driver.until(lambda: "lost a worker" in driver.stderr, "it noticed")
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(victim, signal.SIGKILL)
+    _outlive(subject, driver)
+
+
+def interrupt_train(subject, random, number=signal.SIGINT, processes=1, whom="driver"):
+    """`msvr train` goes on from its checkpoint, to the result of a run with no break."""
+    folder = Path(tempfile.mkdtemp(dir=subject.folder))
+    config = {key: value for key, value in yaml.safe_load(subject.file.read_text()).items() if key == "problem"}
+    config |= {"solver": {"blocks_per_step": 3, "samples_per_block": 4}, "budget": {"samples": 3000}}
+    config |= {"imports": str(subject.file.parent), "seed": random.randrange(100)}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    moment = len(subject.log()) + processes * random.randint(2, 6)
+    subject.gate(moment)
+    driver = subject.lab.msvr("train", folder / "config.yaml", "--out", folder / "out", f"--processes={processes}")
+    subject.reach(driver, moment)
+    os.kill(driver.pid if whom == "driver" else subject.log()[-1]["pid"], number)
+    if whom == "driver":
+        driver.ends(CODES[number])
+        assert (folder / "out" / "checkpoint.pt").exists()
+    subject.gate(OPEN)
+    if whom == "driver":
+        driver = subject.lab.msvr("train", folder / "config.yaml", "--out", folder / "out")
+    assert "going on from evaluation" in driver.ends(0).stderr
+    calm = train(config, folder / "calm")
+    values = [pq.read_table(folder / name / "steps.parquet")["value"].to_pylist() for name in ("out", "calm")]
+    assert np.allclose(*values, rtol=0 if processes == 1 else 1e-9, atol=0)
+    assert json.loads(driver.stdout)["samples"] == calm["samples"]
+    assert not (folder / "out" / "checkpoint.pt").exists()
 
 
 @contextmanager

@@ -5,6 +5,8 @@ import json
 import os
 import sys
 import time
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -29,7 +31,22 @@ class Gated(Planted):
         while (self.control / "log").read_text().count("\n") >= int((self.control / "gate").read_text()):
             time.sleep(0.05)
 
+    def _fall_ill(self):
+        """The first process that finds the file "hang" or "leak" takes it, and suffers that from then on."""
+        for illness in ("hang", "leak"):
+            with suppress(FileNotFoundError):
+                (self.control / illness).rename(self.control / f"had-{illness}")
+                os.environ["ILLNESS"] = illness
+        if os.environ.get("ILLNESS") == "hang":
+            time.sleep(3600)
+        if os.environ.get("ILLNESS") == "leak" and os.environ.setdefault("LEAKED_BY", self.name) != self.name:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
     def inner(self, blocks, batch):
+        if self.fault == "large" and len(blocks) > 2 and (self.division.micro_batch or len(blocks)) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        if self.on_worker:
+            self._fall_ill()
         members = len(self.w) if self.w.dim() == 2 else 1
         if self.fault == "raise":
             raise ValueError("boom")
@@ -45,5 +62,6 @@ class Gated(Planted):
 def make_problem(control, pause=0.0, fault=None):
     problem = Gated(20, 8, 4)
     problem.control, problem.pause, problem.fault = Path(control), pause, fault
-    problem.on_worker = sys.argv[0].endswith("default_worker.py")
+    problem.on_worker = sys.argv[0].endswith(("default_worker.py", "train_processes.py")) or "train" in sys.argv
+    problem.name = uuid.uuid4().hex
     return problem

@@ -150,7 +150,14 @@ def test_the_mlflow_example_tunes_a_function_of_its_own_script_on_ray(tmp_path, 
 @pytest.mark.parametrize("objective", ["auc", "ap", "pauc", "cox", "group-dro", "cross-entropy"])
 def test_an_exported_loop_trains_about_as_well_as_its_trial(frame, tmp_path, monkeypatch, capsys, objective):
     outcomes = {"time": "months", "event": "left"} if objective == "cox" else {"labels": "left", "drop": "months"}
-    space = {"update": "adamw", "warmup": 0.1, "lr": 0.01, "start": "lazy", "order": ["before", "after"]}
+    space = {
+        "update": "adamw",
+        "warmup": 0.1,
+        "warm_start": 0,
+        "lr": 0.01,
+        "start": "lazy",
+        "order": ["before", "each"],
+    }
     study = {"data": {"table": frame, "group": "site", **outcomes}, "objective": objective, "space": space}
     study |= {"methods": "msvr-v2", "rules": ["anneal", "theorem"], "budget": BUDGET | {"trials": 2, "samples": 8000}}
     summary = run_here(study, tmp_path / "study")

@@ -29,7 +29,7 @@ def test_only_planted_has_one_gap_for_both_splits(tmp_path):
 def test_defaults_fit_the_smallest_variant_of_a_problem_without_an_exact_pass(tmp_path):
     study = {"problem": "own_code:sized", "space": {"problem.blocks": [5, 2]}, "budget": BUDGET}
     assert run_here(study, tmp_path)["trials"]["failed"] == 0
-    assert load(tmp_path).study["methods"] == ["sox", "msvr-v1", "msvr-v2"]
+    assert load(tmp_path).study["methods"] == ["sox", "bsgd", "msvr-v1", "msvr-v2"]
 
 
 def test_a_model_that_vmap_would_get_wrong_is_not_packed():

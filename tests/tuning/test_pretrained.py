@@ -191,7 +191,10 @@ def test_damaged_features_are_made_again_and_an_export_repeats_its_trial(tmp_pat
     assert run_here(study, tmp_path / "out")["test"] == summary["test"]
     assert sum(backbone_rows) == 2 * 42
     steps = load(tmp_path / "out").steps.query(f"trial == {summary['best_trial']}")
-    assert train(export(tmp_path / "out")[0], tmp_path / "run")["train_objective"] == steps.train_objective.iloc[-1]
+    assert (
+        train(export(tmp_path / "out")[0], tmp_path / "run")["train_objective"]
+        == steps.train_objective[steps.value.idxmax()]
+    )
 
 
 def test_the_exported_scripts_of_a_head_save_the_whole_network(tmp_path, monkeypatch, capsys):

@@ -21,7 +21,7 @@ from msvr.tuning import InputError, StudyError, export, load, load_model, predic
 from msvr.tuning.commands.scripts import as_script
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config import config_file
-from msvr.tuning.search.state import JOURNAL
+from msvr.tuning.search.journal import NAME as JOURNAL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

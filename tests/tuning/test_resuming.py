@@ -1,6 +1,7 @@
 """What a folder and its journal make of a rerun. No Ray is started."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from faults import open_every_file
 from msvr.tuning import InputError
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
+from msvr.tuning.search.journal import NAME as JOURNAL
 from msvr.tuning.search.proposals import make_arms
 from msvr.tuning.search.recorder import Recorder
 from msvr.tuning.search.space import Space
-from msvr.tuning.search.state import JOURNAL, SearchState
+from msvr.tuning.search.state import SearchState
 from msvr.tuning.storage import record
 from msvr.tuning.storage.folder import Folder
 from msvr.tuning.training.inputs import Inputs
@@ -36,6 +38,8 @@ def table_study(file, seed=0):
 def test_a_journal_cut_anywhere_opens_at_its_last_whole_transaction(tmp_path):
     run_here(TINY | {"search": {"pack": 4}}, tmp_path)
     whole = (tmp_path / JOURNAL).read_bytes()
+    shutil.rmtree(tmp_path)  # a record that is ahead of the journal would be refused
+    tmp_path.mkdir()
     lines = whole.splitlines(keepends=True)
     ends = [0, *(len(b"".join(lines[: i + 1])) for i, line in enumerate(lines) if not json.loads(line).get("more"))]
     for cut in np.random.default_rng(0).integers(len(whole), size=12):

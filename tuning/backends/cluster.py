@@ -12,6 +12,7 @@ from typing import Any
 from ..config import Resources
 from ..console import say
 from ..errors import InputError, StudyError, cause
+from ..training.devices import usable_gpus
 from . import ray_internals
 from .address import NO_TOKEN, check_head
 
@@ -42,7 +43,12 @@ def _amounts(cpu: float, gpu: float) -> str:
     return f"{cpu:g} CPU and {gpu:g} GPU"
 
 
-def _too_small(where: str, nodes: list[dict[str, float]], cpu: float, gpu: float) -> InputError:
+def _too_small(where: str, nodes: list[dict[str, float]], cpu: float, gpu: float, processes: int) -> InputError:
+    if fit := sum(room(node, cpu, gpu) for node in nodes):
+        return InputError(
+            f"a trial asks for {processes} processes of {_amounts(cpu, gpu)}, but there is room for {fit}; "
+            "lower resources.processes"
+        )
     most = _amounts(*(max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU")))
     key = "gpu" if gpu and not any(node.get("GPU") for node in nodes) else "cpu"
     return InputError(f"a trial asks for {_amounts(cpu, gpu)}, but {where} {most}; lower resources.{key}")
@@ -60,17 +66,18 @@ class Cluster:
     def __init__(self, resources: Resources, *, own: bool) -> None:
         nodes = _nodes()
         self.cpu, self.own, self._resources = resources.cpu, own, resources
+        self.processes = resources.processes
         self.gpu = float(any(node.get("GPU") for node in nodes)) if resources.gpu == "auto" else resources.gpu
         self._grows = ray_internals.autoscales()
         self._capacity, self._look = 0, 0.0
         self._worked, self._notice = time.monotonic(), 0.0
         if not self.capacity() and not self._grows:
-            raise _too_small("the cluster's nodes have at most", nodes, self.cpu, self.gpu)
+            raise _too_small("the cluster's nodes have at most", nodes, self.cpu, self.gpu, self.processes)
 
     def capacity(self) -> int:
         """How many packs fit on the nodes that are alive."""
         if time.monotonic() >= self._look:
-            self._capacity = sum(room(node, self.cpu, self.gpu) for node in _nodes())
+            self._capacity = sum(room(node, self.cpu, self.gpu) for node in _nodes()) // self.processes
             self._look = time.monotonic() + LOOK_INTERVAL
         return self._capacity
 
@@ -87,6 +94,7 @@ class Cluster:
             return
         waited = now - self._worked - (STARTUP if self.capacity() else 0)
         wanted = f"a node with {_amounts(self.cpu, self.gpu)} free"
+        wanted += f", for each of {self.processes} processes" if self.processes > 1 else ""
         if waited > 60 * minutes:
             raise StudyError(
                 f"waited {minutes:g} minutes for {wanted}; see `ray status`, or raise resources.wait_minutes. "
@@ -124,10 +132,10 @@ class Cluster:
         from ray.util import placement_group, remove_placement_group
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        def memory() -> int:
-            import torch
+        def memory() -> Any:
+            from msvr.tuning.training.devices import probe
 
-            return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else 0
+            return probe()
 
         def first(futures: list[Any]) -> Any:
             while not (ready := ray.wait(futures, timeout=0.1)[0]) and not stop():
@@ -145,14 +153,18 @@ class Cluster:
             probe = ray.remote(num_cpus=self.cpu, num_gpus=self.gpu, scheduling_strategy=there)(memory)
             if (answer := first([probe.remote()])) is None:
                 return None
-            total = ray.get(answer)
+            total, why_not = ray.get(answer)
         except ray.exceptions.RayTaskError as error:
             raise StudyError(f"a worker cannot use its GPU: {cause(error)}") from None
         finally:
             for place in places:
                 remove_placement_group(place)
         self.watch(working=True)
-        if not total:
+        if why_not:
+            say(f"note: {why_not}")
+            if self._resources.gpu == "auto":  # or else each GPU would hold one worker, and most cores none
+                self.gpu, self._look = 0.0, 0.0
+        elif not total:
             say("note: torch cannot use the GPU that Ray assigns, so trials compute on the CPU")
         return int(total * self.gpu) or None
 
@@ -173,12 +185,14 @@ def _process_group() -> Iterator[int | None]:
 
 def _start(resources: Resources, group: int | None) -> None:
     import ray
-    import torch
 
-    here = {"CPU": ray_internals.usable_cpus(), "GPU": torch.cuda.device_count()}
+    gpus, why_not = usable_gpus()
+    if why_not:
+        say(f"note: {why_not}")
+    here = {"CPU": ray_internals.usable_cpus(), "GPU": gpus}
     gpu = 0 if resources.gpu == "auto" else resources.gpu
-    if not room(here, resources.cpu, gpu):
-        raise _too_small("this machine has", [here], resources.cpu, gpu)
+    if room(here, resources.cpu, gpu) < resources.processes:
+        raise _too_small("this machine has", [here], resources.cpu, gpu, resources.processes)
     try:  # Ray would also count GPUs that this build of torch cannot use
         with ray_internals.servers_in_group(group):
             ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from ..console import say
 from ..errors import StudyError
 from ..search.state import SearchState, checkpoint_name
+from ..storage.tensors import is_intact
 from ..training.worker import Order, Outcome
+from .clock import Clock
 
 #: A pack whose worker dies this often with no progress in between is taken to be the cause.
 DEATHS = 3
@@ -26,6 +28,9 @@ class Dispatcher:
         self._failed_starts = 0
         #: After a pack has run out of memory, no later one is as large.
         self._size_limit = math.inf
+        self._excuses: Counter[int] = Counter()
+        self._workers = 1
+        self.clock = Clock(search.study.budget.trial_minutes)
 
     def next_order(self, workers: int) -> Order | None:
         """Ask only when a worker is free, so that the sampler has seen all results so far."""
@@ -36,19 +41,66 @@ class Dispatcher:
         members = search.packs[pack]
         test = study.compare is not None and members[0].config["seed"] != study.seed
         runs = {trial.id: trial.config for trial in members}
-        return Order(pack, runs, study.shapes, search.folder.read(checkpoint_name(pack)), test)
+        if (checkpoint := search.folder.read(checkpoint_name(pack))) is not None and not is_intact(checkpoint):
+            say(f"note: {checkpoint_name(pack)} is damaged, so {self._named(pack)} will begin again")
+            search.folder.remove(checkpoint_name(pack))
+            checkpoint = None
+        self._workers = workers
+        return Order(pack, runs, study.shapes, checkpoint, test)
+
+    def _named(self, pack: int) -> str:
+        numbers = [str(trial.number) for trial in self.search.packs[pack]]
+        return f"trial {numbers[0]}" if len(numbers) == 1 else f"trials {', '.join(numbers)}"
 
     def report(self, pack: int, outcome: Outcome) -> list[int]:
         """Enter an outcome. Returns the members that the worker goes on with; with none, it is free."""
         if outcome.error is not None:
-            self._narrow_down(pack, outcome.error, outcome.out_of_memory)
+            self._failed(pack, outcome)
             return []
+        if self.clock.is_overdue(pack):
+            self._timed_out(pack)
+            return []
+        self.clock.heard(pack)
         if any(len(trial.evaluations) < outcome.evaluation for trial in self.search.packs[pack]):
             self._deaths.pop(pack, None)
-        return [trial.id for trial in self.search.record(pack, outcome)]
+        going_on = [trial.id for trial in self.search.record(pack, outcome)]
+        if not going_on:
+            self.clock.stop(pack)
+        return going_on
 
-    def worker_started(self) -> None:
+    def _failed(self, pack: int, outcome: Outcome) -> None:
+        """A worker that has trained other packs may have been spoiled by those, so its pack is not yet blamed."""
+        members, error = self.search.packs[pack], str(outcome.error)
+        if outcome.lost:
+            self.worker_died(pack, error)
+            return
+        self.clock.stop(pack)
+        if outcome.spoiled:
+            say(f"a worker is replaced, since {self._named(pack)} met {error[:200]}")
+        if outcome.spoiled and outcome.reused and self._excuses[pack] < self._workers:
+            self._excuses[pack] += 1
+            self._waiting.append(pack)
+        elif len(members) == 1 and outcome.micro_batch:
+            say(f"{self._named(pack)} goes on with micro_batch {outcome.micro_batch}")
+            self.search.use_micro_batch(members[0], outcome.micro_batch)
+            self._waiting.append(pack)
+        else:
+            self._narrow_down(pack, error, outcome.out_of_memory)
+
+    def overdue(self) -> list[int]:
+        """Executors call this all the time, and kill the workers of these packs. It also names packs that are quiet."""
+        for pack, seconds in self.clock.gone_quiet():
+            say(f"{self._named(pack)}: no evaluation for {seconds:.0f} s; budget.trial_minutes ends a trial that hangs")
+        return self.clock.overdue()
+
+    def _timed_out(self, pack: int) -> None:
+        self.clock.stop(pack)
+        self._narrow_down(pack, f"it took longer than budget.trial_minutes, {self.clock.minutes:g}", False)
+
+    def worker_started(self, pack: int | None = None) -> None:
         self._failed_starts = 0
+        if pack is not None:
+            self.clock.start(pack)
 
     def worker_never_started(self, pack: int, why: str, workers: int) -> None:
         """That is no trial's fault."""
@@ -63,6 +115,10 @@ class Dispatcher:
 
         A node that runs out of memory loses some worker, not always the cause, so a lone trial is retried.
         """
+        if self.clock.is_overdue(pack):
+            self._timed_out(pack)
+            return
+        self.clock.stop(pack)
         say(f"lost a worker: {why}")
         self._deaths[pack] += 1
         if self._deaths[pack] >= DEATHS or (out_of_memory and len(self.search.packs[pack]) > 1):
@@ -74,6 +130,7 @@ class Dispatcher:
         """A pack is halved, until the member that is the cause fails alone."""
         size = len(self.search.packs[pack])
         if size == 1:
+            say(f"{self._named(pack)} failed: {error[:200]}")
             self.search.fail(pack, error)
             return
         self._waiting += [pack, self.search.split(pack)]

@@ -13,7 +13,7 @@ from .dispatcher import Dispatcher
 
 
 class InProcess:
-    """`pack: auto` chooses as it would for so many `workers`."""
+    """`pack: auto` chooses as it would for so many `workers`. It cannot end a trial that hangs."""
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
@@ -31,6 +31,7 @@ class InProcess:
     def run(self, dispatcher: Dispatcher) -> None:
         while order := dispatcher.next_order(self.workers):
             worker = Worker(order, dispatcher.search.space.inputs, torch.device("cpu"))
+            dispatcher.worker_started(order.pack)
             try:
                 while (going_on := dispatcher.report(order.pack, worker.advance())) and not dispatcher.should_stop():
                     worker.keep(going_on)

@@ -14,7 +14,7 @@ from ..training.features import Features, Piece
 from ..training.inputs import Inputs
 from .cluster import Cluster
 from .dispatcher import DEATHS
-from .ray_worker import assigned_device, install_code
+from .ray_process import assigned_device, install_code
 
 
 class Backbone:

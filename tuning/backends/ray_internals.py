@@ -96,3 +96,8 @@ def surviving_workers(*, end_actors: bool) -> Iterator[Deaths]:
         finally:
             if end_actors:
                 actors.cleanup()
+
+
+def actor_of(trial: Any) -> Any:
+    """A running Tune trial's actor, so that one that hangs can be killed. Tune itself only asks an actor to stop."""
+    return trial.temporary_state.ray_actor

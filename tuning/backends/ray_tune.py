@@ -13,8 +13,9 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
+import ray
 from ray import tune
-from ray.exceptions import OutOfMemoryError, RayActorError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -22,8 +23,8 @@ from ray.tune.search import Searcher
 from ..errors import StudyError, cause
 from .cluster import Cluster
 from .dispatcher import Dispatcher
-from .ray_internals import Deaths, forget_finished, surviving_workers
-from .ray_worker import PackTrainable
+from .ray_internals import Deaths, actor_of, forget_finished, surviving_workers
+from .ray_worker import PackTrainable, Unfit
 
 ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints to standard output even when it is told to be silent
@@ -112,6 +113,7 @@ class _Hooks(tune.Callback):
     def __init__(self, searcher: _Searcher, deaths: Deaths) -> None:
         self.searcher, self.dispatcher, self.deaths = searcher, searcher.dispatcher, deaths
         self.started: set[str] = set()
+        self.killed: set[str] = set()
 
     @_unwrapped()
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
@@ -119,10 +121,15 @@ class _Hooks(tune.Callback):
             raise _Leave
         self.searcher.cluster.watch(working=bool(self.started))
         forget_finished(trials)
+        overdue = self.dispatcher.overdue()
+        for trial in trials if overdue else ():
+            if self.searcher.running.get(trial.trial_id) in overdue and trial.trial_id not in self.killed:
+                self.killed.add(trial.trial_id)
+                ray.kill(actor_of(trial))
 
     def on_trial_start(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self.started.add(trial.trial_id)
-        self.dispatcher.worker_started()
+        self.dispatcher.worker_started(self.searcher.running[trial.trial_id])
 
     def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         self.started.discard(trial.trial_id)
@@ -136,7 +143,10 @@ class _Hooks(tune.Callback):
         pack, error = self.searcher.running.pop(trial.trial_id), self.deaths.latest
         memory = isinstance(error, OutOfMemoryError)
         why = "Ray killed it, since its node ran out of memory" if memory else cause(error)
-        if trial.trial_id in self.started:
+        if isinstance(error, RayTaskError) and isinstance(error.cause, Unfit):
+            self.started.discard(trial.trial_id)
+            self.dispatcher.report(pack, error.cause.args[0])
+        elif trial.trial_id in self.started:
             self.started.remove(trial.trial_id)
             self.dispatcher.worker_died(pack, why, out_of_memory=memory)
         elif isinstance(error, RayActorError) and error.actor_init_failed:
@@ -166,7 +176,16 @@ def _quiet_tune() -> Iterator[None]:
 def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> None:
     searcher = _Searcher(dispatcher, cluster)
     # Ray's object store brings the inputs to each node once, and its workers share that copy.
-    shared = {"inputs": dispatcher.search.space.inputs, "version": version("msvr-tune"), **code}
+    search = dispatcher.search
+    shared = {
+        "inputs": search.space.inputs,
+        "resources": search.study.resources,
+        "version": version("msvr-tune"),
+        **code,
+    }
+    bundles = [{"CPU": cluster.cpu, "GPU": cluster.gpu}] * cluster.processes
+    if cluster.processes > 1:  # the leader of a team needs nothing. Ray packs the others on as few nodes as it can.
+        bundles.insert(0, {})
     failure = None
     with (
         _quiet_tune(),
@@ -176,7 +195,7 @@ def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> No
         try:
             tune.run(
                 tune.with_parameters(PackTrainable, **shared),
-                resources_per_trial={"cpu": cluster.cpu, "gpu": cluster.gpu},
+                resources_per_trial=tune.PlacementGroupFactory(bundles, strategy="PACK"),
                 search_alg=searcher,
                 scheduler=_Scheduler(searcher),
                 callbacks=[_Hooks(searcher, deaths)],

@@ -110,6 +110,7 @@ def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Si
     def should_stop() -> bool:
         return bool(signals.code) or time.monotonic() > progress.deadline
 
+    search.space.inputs.gpu_bytes = executor.gpu_bytes(tick)
     _make_features(search.space.inputs, search.folder, executor, should_stop)
     if should_stop() and search.space.inputs.defers_features:
         if not signals.code:
@@ -117,7 +118,9 @@ def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Si
         return
     recorder.write("running")
     try:
-        largest = search.space.fit.largest_pack(executor.gpu_bytes(tick)) if search.study.search.pack == "auto" else 1
+        largest = (
+            search.space.fit.largest_pack(search.space.inputs.gpu_bytes) if search.study.search.pack == "auto" else 1
+        )
         if not tick():
             executor.run(Dispatcher(search, largest, tick))
     except StudyError:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,17 +51,36 @@ def ranked_configs(location: str | Path, method: str | None) -> Iterator[dict[st
     mode = about["mode"]
     if method is not None:
         check_setting("method", method)
-    winner = record.read_summary(location).get("best_trial")
-    table = record.read_table(location, "trials.parquet", record.TRIAL_HEAD | record.TRIAL_TAIL)
+    winner = record.summary_if_intact(location).get("best_trial")
     trials = [
-        trial
-        for trial in table.select(["trial", "state", "value", "method", "config"]).to_pylist()
-        if trial["state"] == "complete" and method in (None, trial["method"])
+        each for each in _trials(location, mode) if each["state"] == "complete" and method in (None, each["method"])
     ]
     if not trials:
         raise InputError(f"{locations.shown(location)} has no complete trial{f' of {method}' if method else ''}")
     trials.sort(key=lambda t: (t["trial"] != winner, -t["value"] if mode == "max" else t["value"], t["trial"]))
     return (_pinned(json.loads(trial["config"]), about.get("revisions", {})) for trial in trials)
+
+
+def _trials(location: str | Path, mode: str) -> list[dict[str, Any]]:
+    """From trials.parquet or, if that is lost, from the journal."""
+    with suppress(record.Damaged, KeyError):
+        table = record.read_table(location, "trials.parquet", record.TRIAL_HEAD | record.TRIAL_TAIL)
+        if rows := table.select(["trial", "state", "value", "method", "config"]).to_pylist():
+            return list(rows)
+    from ..search.journal import NAME, Journal  # Optuna is slow to import
+
+    journal = Journal(Path(NAME), locations.read(location, NAME) or b"", mode)
+    return [
+        {
+            "trial": t.number,
+            "state": t.state,
+            "value": t.value,
+            "method": t.point["method"],
+            "config": json.dumps(t.config),
+        }
+        for t in journal.trials
+        if not t.rerun
+    ]
 
 
 def _pinned(config: dict[str, Any], revisions: dict[str, str]) -> dict[str, Any]:

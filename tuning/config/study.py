@@ -16,6 +16,7 @@ from .run import BATCH, Keep, Length, Shape
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
+MAX_PROCESSES = 1024
 EDITION = 2
 #: The objective that is made for each metric, where that is not the usual one for the data.
 FITTING = {"ap": "ap", "pauc": "pauc", "worst-group-accuracy": "group-dro"}
@@ -41,6 +42,7 @@ Seeds = Annotated[int, Field(ge=2, le=1000)]
 class Budget(Length):
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Default: 48, or the whole grid.")
     minutes: float | None = Field(default=None, gt=0, description="For each start of the command.")
+    trial_minutes: float | None = Field(default=None, gt=0, description="A trial that takes longer fails.")
 
 
 class Confirm(Section):
@@ -65,15 +67,22 @@ class Compare(Section):
 class Resources(Section):
     cpu: float = Field(default=1, gt=0, le=1024)
     gpu: Annotated[float, Field(ge=0)] | Literal["auto"] = "auto"
+    processes: int = Field(default=1, ge=1, le=MAX_PROCESSES, description="For each trial; each has `cpu` and `gpu`.")
     workers: int | None = Field(default=None, ge=1, le=10_000, description="Packs at once; default: all that fit.")
-    wait_minutes: float = Field(default=15, gt=0, description="How long to wait for a node that can run a trial.")
+    wait_minutes: float = Field(default=15, gt=0, description="How long to wait for a node, or for a process.")
 
     @field_validator("gpu")
     @classmethod
     def _at_most_one(cls, gpu: float | str) -> float | str:
         if isinstance(gpu, float) and gpu > 1:
-            raise ValueError("a trial runs on one GPU at most; more GPUs run more trials at once")
+            raise ValueError("a process has one GPU at most; resources.processes gives a trial several")
         return gpu
+
+    @model_validator(mode="after")
+    def _whole_gpus(self) -> Self:
+        if self.processes > 1 and self.gpu not in ("auto", 0, 1):
+            raise ValueError("NCCL cannot put two processes of a trial on one GPU; with processes, set gpu to 0 or 1")
+        return self
 
 
 class Study(Job):

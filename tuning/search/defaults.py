@@ -73,7 +73,7 @@ def rules(study: Study) -> list[str]:
     keys = {*study.space, *(key for start in study.search.start for key in start)}
     own_settings = any(keys.intersection(rule.settings) for rule in RULES.values())
     about_rules = study.shapes or own_settings or "rule" in keys or (study.compare and "rule" in study.compare.by)
-    return ["anneal" if study.paired else "cosine", *(study.rules if about_rules else ())]
+    return ["anneal-sqrt" if study.paired else "cosine", *(study.rules if about_rules else ())]
 
 
 def options(study: Study) -> dict[str, Any]:

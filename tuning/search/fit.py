@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from msvr.algorithms.costs import Planner
+from msvr.algorithms.division import Division
 from msvr.algorithms.methods import METHODS
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.settings import SettingError, Settings, applies
@@ -50,6 +51,11 @@ class Fit:
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
         self.study, self.inputs = study, inputs
+        self._divided = study.resources.processes > 1 or any(extremes(study.space.get("micro_batch")))
+        if self._divided and "single-point" in as_list(study.space.get("correction")):
+            raise SettingError(
+                "the single-point correction cannot be split; with micro_batch or processes, use two-point"
+            )
         names = [objective.name for objective in study.objectives] or [""]
         self._planners = {name: self._variants(name) for name in names}
         #: The first objective's problem, at the middle of the space.
@@ -91,6 +97,8 @@ class Fit:
                 errors.append(error)
                 continue
             preflight.check_runs(problem, self.inputs)
+            if self._divided and not problem.divisible:
+                problem.divide(Division(micro_batch=1))  # which says why it cannot
             planners.append(Planner(problem))
         if not planners:
             raise errors[0]
@@ -182,11 +190,17 @@ class Fit:
                     return
 
     def why_not_packed(self) -> str | None:
+        if self._divided and not self.problem.broadcasts:
+            return "it runs in parts, by micro_batch or resources.processes"
         problems = (planner.problem for planners in self._planners.values() for planner in planners)
         return next(filter(None, map(packing.why_not_packed, problems)), None)
 
     def largest_pack(self, gpu_bytes: int | None) -> int:
         """The most members that pay and fit at the largest batch, with every shape in memory at once."""
+        if self._divided and not self.problem.broadcasts:
+            return 1
+        if gpu_bytes:
+            gpu_bytes -= self.inputs.bytes_on_gpu(gpu_bytes)
         sizes = []
         for objective, planners in self._planners.items():
             shapes = list(self._shapes(self.batches[objective]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,10 @@ from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from ..errors import InputError
+from ..errors import InputError, describe
 from ..storage.trial import Trial
 
+NAME = "optuna.journal"
 _STATES = {
     "complete": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
@@ -24,34 +26,46 @@ _STATES = {
 }
 
 
-class _File(BaseJournalBackend):
-    """Optuna's file format, for a writer that holds the folder's lock.
+def _line(log: dict[str, Any]) -> bytes:
+    return json.dumps(log | {"crc": zlib.crc32(json.dumps(log).encode())}, separators=(",", ":")).encode() + b"\n"
 
-    Every line of a transaction but its last is marked, with a key that Optuna ignores. Opening cuts what a
-    crash left of an unfinished one, torn line and all: a line added after that would make the file unreadable.
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    """Format 1 has no checksums."""
+    log = json.loads(line)
+    if not isinstance(log, dict) or ("crc" in log and log.pop("crc") != zlib.crc32(json.dumps(log).encode())):
+        raise ValueError("the checksum differs")
+    return log
+
+
+class _File(BaseJournalBackend):
+    """Optuna's file format, with two keys that Optuna ignores.
+
+    Each line has a checksum, and every line of a transaction but its last is marked. What a crash left of an
+    unfinished one is not read, and `mend` cuts it: a line added after that would make the file unreadable.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._unread = path, []
+    def __init__(self, path: Path, content: bytes) -> None:
+        self._path, self._unread, self._whole = path, [], 0
         self._unwritten: list[dict[str, Any]] = []
-        path.with_name(f"{path.name}.lock").unlink(missing_ok=True)  # Optuna's own, left by a killed reader
-        with path.open("a+b") as file:
-            file.seek(0)
-            whole, count, size = 0, 0, 0
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    break
-                try:
-                    self._unread.append(json.loads(line))
-                except ValueError:
-                    if file.read(1):
-                        raise InputError(f"{path} is damaged at line {number}; restore it from a copy") from None
-                    break
-                size += len(line)
-                if not self._unread[-1].get("more"):
-                    whole, count = size, number
-            del self._unread[count:]
-            file.truncate(whole)
+        count, size, lines = 0, 0, content.split(b"\n")[:-1]
+        for number, line in enumerate(lines, 1):
+            size += len(line) + 1
+            try:
+                self._unread.append(_parsed(line))
+            except ValueError:
+                if size < len(content):
+                    raise InputError(f"{path} is damaged at line {number}; restore it from a copy") from None
+                break
+            if not self._unread[-1].get("more"):
+                self._whole, count = size, number
+        del self._unread[count:]
+
+    def mend(self) -> None:
+        """For the writer, which holds the folder's lock."""
+        self._path.with_name(f"{self._path.name}.lock").unlink(missing_ok=True)  # Optuna's, left by a killed reader
+        with self._path.open("ab") as file:
+            file.truncate(self._whole)
 
     def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
         logs, self._unread = self._unread, []
@@ -65,11 +79,8 @@ class _File(BaseJournalBackend):
         if not self._unwritten:
             return
         *earlier, last = self._unwritten
-        lines = [
-            json.dumps(log, separators=(",", ":")) + "\n" for log in (*(x | {"more": True} for x in earlier), last)
-        ]
         with self._path.open("ab") as file:
-            file.write("".join(lines).encode())
+            file.write(b"".join(map(_line, (*(log | {"more": True} for log in earlier), last))))
             file.flush()
             os.fsync(file.fileno())
         self._unwritten = []
@@ -78,11 +89,19 @@ class _File(BaseJournalBackend):
 class Journal:
     """Trials, in memory and in the file. Each arm is one Optuna study, and the reruns are another."""
 
-    def __init__(self, path: Path, mode: str) -> None:
+    def __init__(self, path: Path, content: bytes, mode: str) -> None:
+        """Nothing is written to `path` before `mend`."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._file, self._mode = _File(path), mode
-        self._storage = JournalStorage(self._file)
+        self._file, self._mode = _File(path, content), mode
+        self.commit, self.mend = self._file.commit, self._file.mend
         self._direction = StudyDirection.MAXIMIZE if mode == "max" else StudyDirection.MINIMIZE
+        try:
+            self._load()
+        except (LookupError, TypeError, ValueError, AssertionError, RuntimeError) as error:
+            raise InputError(f"{path} is damaged ({describe(error)[:100]}); restore it from a copy") from None
+
+    def _load(self) -> None:
+        self._storage = JournalStorage(self._file)
         names = [study.study_name for study in self._storage.get_all_studies()]
         self._studies = {name: self._storage.get_study_id_from_name(name) for name in names}
         trials = (
@@ -92,7 +111,6 @@ class Journal:
             if "msvr" in frozen.user_attrs
         )
         self.trials = sorted(trials, key=lambda trial: trial.id)
-        self.commit = self._file.commit
 
     def _read(self, study: int, frozen: FrozenTrial) -> Trial:
         attributes, number = (
@@ -125,9 +143,9 @@ class Journal:
         self._storage.set_trial_user_attr(trial.id, f"msvr/{len(trial.evaluations)}", evaluation)
 
     def update(self, trial: Trial, **changes: Any) -> None:
-        """Move a trial to another pack, or end it by giving it a state."""
+        """Move a trial to another pack, change its config, or end it by giving it a state."""
         vars(trial).update(changes)
-        names = ("pack", "state", "error", "test", "resamples", "stage_ends", "first_rates")
+        names = ("pack", "config", "state", "error", "test", "resamples", "stage_ends", "first_rates")
         self._storage.set_trial_user_attr(trial.id, "msvr/update", {name: getattr(trial, name) for name in names})
         if trial.state in ("complete", "pruned"):  # only now, since a trial that diverges must show none
             for step in range(1, len(trial.evaluations) + 1):

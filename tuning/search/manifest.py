@@ -18,7 +18,15 @@ from .state import JOURNAL
 NAME = "study.yaml"
 #: What may change when a study is run again. Files may move, since their content is compared.
 FREE = (
-    *("budget.trials", "budget.minutes", "resources", "search.pack", "search.confirm", "compare.seeds"),
+    *(
+        "budget.trials",
+        "budget.minutes",
+        "budget.trial_minutes",
+        "resources",
+        "search.pack",
+        "search.confirm",
+        "compare.seeds",
+    ),
     *(
         "imports",
         "model.weights",
@@ -71,7 +79,7 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
         for key, what in (("fingerprint", "the data"), ("weights_fingerprint", "model.weights")):
             if before["record"].get(key) != content["record"][key]:
                 changes.insert(0, f"the content of {what} has changed")
-        if changes and folder.read(JOURNAL):  # a study that never began may be replaced
+        if changes and (folder.read(JOURNAL) or folder.names("weights")):  # a study that never began may be replaced
             raise InputError(
                 f"{folder.location} holds a different study: {'; '.join(changes[:4])}. Undo that, or change --out"
             )

@@ -53,7 +53,7 @@ class Recorder:
         for key, domain in self.space.domains():
             values.setdefault(key, []).extend(extremes(domain))
         self._settings = {key: _kind(key, each) for key, each in values.items() if key not in record.TRIAL_HEAD}
-        self.summary = record.read_summary(self.folder.path)
+        self.summary = record.summary_if_intact(self.folder.path)
         self._began = time.monotonic() - self.summary.get("seconds", 0)
         self._one_split = not self.space.problem.has_splits and self.space.metric == self.space.problem.metric
         self._due = 0.0

@@ -21,7 +21,7 @@ from .points import Point, job_at, with_job_filled
 
 #: A point is drawn in so many groups of settings.
 LEVELS = 6
-METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start", "warm_start")
+METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start", "warm_start", "micro_batch")
 RULE_KEYS = tuple(dict.fromkeys(key for rule in RULES.values() for key in rule.settings))
 RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
 POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "model.", *BATCH)

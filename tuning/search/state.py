@@ -7,27 +7,25 @@ from typing import Any
 
 from msvr.algorithms.rules import resolve
 
+from ..errors import InputError, describe
 from ..storage.folder import Folder
 from ..storage.trial import Trial
 from ..training.worker import Outcome
 from .baseline import kept_warm_start
 from .callbacks import Callbacks
+from .integrity import check_journal, mend_weights, weights_name
+from .journal import NAME as JOURNAL
 from .journal import Journal
 from .proposals import Arm
 from .pruning import Halving
 from .space import Space
 
-JOURNAL = "optuna.journal"
 #: The sections of a run config that hold paths.
 PLACED = ("data", "model", "imports")
 
 
 def checkpoint_name(pack: int) -> str:
     return f"checkpoints/pack-{pack}.pt"
-
-
-def weights_name(trial: Trial) -> str:
-    return f"weights/trial-{trial.number}.pt"
 
 
 class SearchState:
@@ -38,7 +36,8 @@ class SearchState:
         self._callbacks = callbacks or Callbacks()
         self.space, self.study, self.folder = space, space.study, folder
         self.arms = {arm.name: arm for arm in arms}
-        self.journal = Journal(folder.path / JOURNAL, space.mode)
+        self.journal = Journal(folder.path / JOURNAL, folder.read(JOURNAL) or b"", space.mode)
+        check_journal(self.journal, folder)
         self._halving = {arm.name: Halving(self.study.budget.evaluations, brisk=space.keep == "best") for arm in arms}
         #: For each arm, its best complete trials, whose weights are kept.
         self.leaders: dict[str, list[Trial]] = {arm.name: [] for arm in arms}
@@ -49,8 +48,16 @@ class SearchState:
         self.counts: Counter[str] = Counter()
         #: Trials whose files are out of date, by id.
         self.changed = {trial.id: trial for trial in self.journal.trials}
-        for trial in self.journal.trials:
-            self._recall(trial)
+        try:
+            for trial in self.journal.trials:
+                self._recall(trial)
+        except (LookupError, TypeError) as error:
+            raise InputError(
+                f"{JOURNAL} in {folder.location} does not fit study.yaml ({describe(error)[:100]}); "
+                "one of them is damaged, so restore it from a copy"
+            ) from None
+        self.journal.mend()
+        mend_weights(self._contenders(), folder, model_is_copy=not space.inputs.features)
         for arm in arms:
             arm.resume([trial for trial in self.trials if trial.arm == arm.name])
         needed = {*map(checkpoint_name, self.packs), *map(weights_name, self._contenders())}
@@ -64,6 +71,8 @@ class SearchState:
 
     def _recall(self, trial: Trial) -> None:
         now = self.space.run_config(trial.point)  # files may have moved since the trial was proposed
+        if lacking := {"solver", "budget", "seed"} - trial.config.keys():
+            raise KeyError(lacking.pop())
         trial.config = {key: now[key] if key in PLACED else value for key, value in trial.config.items() if key in now}
         for done in range(1, len(trial.evaluations) + 1):
             self._rank(trial, done)
@@ -120,7 +129,8 @@ class SearchState:
         ready = [name for name, arm in self.arms.items() if not arm.left and name not in searching]
         leaders = [trial for name in ready for trial in self.leaders[name]]
         missing = [(trial, seed) for trial in leaders for seed in self.seeds if seed not in self.reruns[trial.number]]
-        return missing + [(trial, self.study.seed) for trial in leaders if self._needs_weights(trial)]
+        kept = (trial for trial in self._contenders() if trial.arm in ready)
+        return missing + [(trial, self.study.seed) for trial in kept if self._needs_weights(trial)]
 
     def _needs_weights(self, trial: Trial) -> bool:
         """A trial that joins the leaders when `search.confirm` is widened has lost them, and repeats its run."""
@@ -216,6 +226,10 @@ class SearchState:
             self._end(trial, state="failed", error=error)
         self._commit()
         self._regroup(pack)
+
+    def use_micro_batch(self, trial: Trial, rows: int) -> None:
+        self.journal.update(trial, config=trial.config | {"solver": trial.config["solver"] | {"micro_batch": rows}})
+        self._commit()
 
     def split(self, pack: int) -> int:
         """Move the second half of a pack's members, with its checkpoint, to a new pack. Returns that."""

@@ -58,7 +58,7 @@ def as_table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataTyp
 
 def to_parquet(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> bytes:
     file = io.BytesIO()
-    pq.write_table(as_table(rows, columns), file, compression="zstd")
+    pq.write_table(as_table(rows, columns), file, compression="zstd", write_page_checksum=True)
     return file.getvalue()
 
 
@@ -71,6 +71,10 @@ def to_json(content: Any) -> str:
 def check_format(version: Any, name: str) -> None:
     if str(version) not in ("1", str(FORMAT)):
         raise InputError(f"{name} has format {version}, and this msvr-tune reads formats up to {FORMAT}; upgrade it")
+
+
+class Damaged(InputError):
+    """A file that follows from the journal, and cannot be read."""
 
 
 class NoStudy(InputError):
@@ -89,7 +93,9 @@ def read_manifest(location: str | Path) -> dict[str, Any]:
 
 def _from_parquet(content: bytes) -> pa.Table:
     """In this thread alone. One of pyarrow's that lets go of Python's bytes while Python exits aborts the process."""
-    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False).read(use_threads=False)
+    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True).read(
+        use_threads=False
+    )
 
 
 def read_table(location: str | Path, name: str, columns: Mapping[str, pa.DataType]) -> pa.Table:
@@ -97,11 +103,13 @@ def read_table(location: str | Path, name: str, columns: Mapping[str, pa.DataTyp
     content = locations.read(location, name)
     try:
         table = pa.schema(columns).empty_table() if content is None else _from_parquet(content)
-    except (pa.ArrowException, OSError):
-        raise InputError(
-            f"{name} in {locations.shown(location)} is damaged; run the study again to rebuild it"
-        ) from None
-    check_format((table.schema.metadata or {}).get(b"msvr.format", b"%d" % FORMAT).decode(), name)
+        table.validate(full=True)
+        lacking = content is not None and "trial" not in table.column_names
+    except (pa.ArrowException, OSError, ValueError):
+        lacking = True
+    if lacking:
+        raise Damaged(f"{name} in {locations.shown(location)} is damaged; run the study again to rebuild it")
+    check_format((table.schema.metadata or {}).get(b"msvr.format", b"%d" % FORMAT).decode(errors="replace"), name)
     return table
 
 
@@ -109,7 +117,7 @@ def read_summary(location: str | Path) -> dict[str, Any]:
     try:
         return dict(json.loads(locations.read(location, "summary.json") or "{}"))
     except (ValueError, TypeError):
-        raise InputError(f"summary.json in {locations.shown(location)} is damaged; run the study again") from None
+        raise Damaged(f"summary.json in {locations.shown(location)} is damaged; run the study again") from None
 
 
 @dataclass(frozen=True)
@@ -144,3 +152,12 @@ def rates_that_ran(trial: Mapping[str, Any], steps: "pd.DataFrame") -> dict[str,
         return known(trial.get(f"first_{name}")) or (known(rows[name].iloc[0]) if len(rows) else None)
 
     return {name: known(trial.get(name)) and first(name) for name in ("lr", "alpha", "beta")}
+
+
+def summary_if_intact(location: str | Path) -> dict[str, Any]:
+    """For callers that have the journal, and so can do without it."""
+    try:
+        summary = read_summary(location)
+    except Damaged:
+        return {}
+    return summary if isinstance(summary.get("seconds", 0), int | float) else {}

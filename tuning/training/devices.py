@@ -1,17 +1,59 @@
 """The device that a run computes on."""
 
+import warnings
+from typing import NamedTuple
+
 import torch
 
-from ..errors import InputError
+from ..console import say
+from ..errors import InputError, describe
+
+HELP = "docs/clusters.md says which drivers and GPUs each build of torch needs"
+
+
+class Gpu(NamedTuple):
+    """What a probe found. With no memory, torch computes on the CPU, and `why_not` may say why."""
+
+    memory: int = 0
+    why_not: str | None = None
+
+
+def usable_gpus() -> tuple[int, str | None]:
+    """How many GPUs torch can use; and the cause, if it counts some that it cannot."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        available = torch.cuda.is_available()
+    if available or not torch.cuda.device_count():
+        return torch.cuda.device_count(), None
+    cause = str(caught[0].message)[:200] if caught else "most often the driver is too old for this torch"
+    return 0, f"torch sees a GPU but cannot use it ({cause}), so the CPU computes; {HELP}"
+
+
+def probe(index: int = 0) -> Gpu:
+    """Runs a kernel, since a torch that was not built for this GPU fails only then."""
+    count, why_not = usable_gpus()
+    if not count:
+        return Gpu(0, why_not)
+    try:
+        square = torch.ones(8, 8, device=f"cuda:{index}")
+        (square @ square).sum().item()
+    except Exception as error:
+        raise InputError(f"torch cannot compute on this GPU: {describe(error)[:300]}; {HELP}") from None
+    return Gpu(torch.cuda.get_device_properties(index).total_memory)
 
 
 def pick_device(name: str) -> torch.device:
     try:
-        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        device = torch.device("cuda" if name == "auto" else name)
     except RuntimeError:
         device = torch.device("meta")
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"unknown device {name!r}; choose auto, cpu, cuda or cuda:N")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"there is no device {name} here: torch sees {torch.cuda.device_count()} GPUs")
+    count, why_not = usable_gpus() if device.type == "cuda" else (0, None)
+    if name == "auto" and not count:
+        if why_not:
+            say(f"note: {why_not}")
+        return torch.device("cpu")
+    if device.type == "cuda" and (device.index or 0) >= count:
+        raise InputError(f"there is no device {name} here: torch can use {count} GPUs")
     return device

@@ -108,7 +108,7 @@ class Features:
         if not self.splits and not inputs.defers_features:
             self.compute_here(inputs, device)
         x = self.splits[split] if self.splits else np.zeros((len(part.x), self.width), np.float32)
-        return as_rows(replace(part, x=x), {}).to(device)
+        return as_rows(replace(part, x=x), {}, on_host=inputs.stays_on_host(device)).to(device)
 
     def whole_model(self, inputs: Inputs, head: dict[str, Tensor]) -> dict[str, Tensor]:
         """The state dict of the whole network with this head, into which the centring and scaling are folded."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from msvr.algorithms.rows import Rows
+from msvr.algorithms.sources import HostArray
 from msvr.datasets.dataset import Dataset, Split
 from msvr.datasets.load import load_dataset
 
@@ -43,6 +44,9 @@ class Inputs:
         self.features: dict[str, Any] = {}
         #: While a study is being checked, features are not computed, and zeros stand in for them.
         self.defers_features = False
+        #: A worker's share of its GPU's memory, once that is known.
+        self.gpu_bytes: int | None = None
+        self._whole = whole
         self._encodings: dict[str, Encoding] = {}
         self._rows: dict[tuple[str, str, torch.device], Rows] = {}
         self._converters: dict[str, Any] = {}
@@ -89,8 +93,26 @@ class Inputs:
         assert self.dataset
         if (key := (_key(model), split, device)) not in self._rows:
             part, chosen = getattr(self.dataset, split), self.encoding(model)
-            self._rows[key] = as_rows(replace(part, x=encoded(part.x, chosen, self._converter(model))), chosen)
+            x = encoded(part.x, chosen, self._converter(model))
+            self._rows[key] = as_rows(replace(part, x=x), chosen, on_host=self.stays_on_host(device))
         return self._rows[key].to(device)
+
+    def _array_bytes(self) -> int:
+        arrays = [getattr(self.dataset, split).x for split in SPLITS if self.dataset]
+        arrays += [x for features in self.features.values() for x in features.splits.values()]
+        own = sum(x.nbytes for x in arrays if isinstance(x, np.ndarray))
+        return own + sum(side._array_bytes() for side in self.sides)
+
+    def bytes_on_gpu(self, gpu_bytes: int) -> int:
+        """The rows go to the GPU if they take at most a quarter of it."""
+        size = self._array_bytes()
+        return size if size <= gpu_bytes // 4 else 0
+
+    def stays_on_host(self, device: torch.device) -> bool:
+        whole = self._whole or self
+        if device.type != "cuda":
+            return False
+        return not whole.bytes_on_gpu(whole.gpu_bytes or torch.cuda.get_device_properties(device).total_memory)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -135,13 +157,15 @@ def _key(model: Model) -> str:
     return json.dumps([model.name, *map(model.options.get, ("id", "weights", "max_length", "words"))])
 
 
-def as_rows(split: Split, chosen: Encoding) -> Rows:
+def as_rows(split: Split, chosen: Encoding, *, on_host: bool = False) -> Rows:
     with warnings.catch_warnings():  # Ray's arrays are read-only, and nothing writes to them
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         parts: dict[str, Any] = {
             name: torch.from_numpy(part) if isinstance(part := getattr(split, name), np.ndarray) else part
             for name in ("x", "y", "time", "event", "group")
         }
+    if on_host and isinstance(parts["x"], torch.Tensor):
+        parts["x"] = HostArray(parts["x"])
     return Rows(**parts, mean=chosen.get("mean"), std=chosen.get("std"))
 
 

@@ -61,6 +61,8 @@ class Training:
         device: torch.device,
         shapes: Sequence[Shape] = (),
         problem: Problem | None = None,
+        *,
+        over_processes: bool = False,
     ) -> None:
         self.members, self.run, self._inputs = list(runs), next(iter(runs.values())), inputs
         solver = self.run.solver
@@ -71,8 +73,9 @@ class Training:
             settings = [replace(run.solver, **batch) for run in runs.values()]
             if self.packs or problem is None:
                 problem = make_problem(self.run, inputs, device)
+            samples = shape.samples or self.run.budget.samples
             self.packs.append(
-                Pack(problem, settings, seed=self.run.seed, samples=shape.samples or self.run.budget.samples)
+                Pack(problem, settings, seed=self.run.seed, samples=samples, over_processes=over_processes)
             )
         self.problem = self.packs[0].problem
         self.metric, self.mode = judge(self.run, self.problem)
@@ -88,6 +91,13 @@ class Training:
     @property
     def finished(self) -> bool:
         return self.done == self.evaluations or not self.members
+
+    def smaller_micro_batch(self) -> int | None:
+        """What a lone run that is out of memory tries next: half of the rows that go through the model at once."""
+        solver, problem = self.run.solver, self.problem
+        rows = max(pack.schedules[0].costs.step for pack in self.packs) // problem.division.processes
+        possible = problem.divisible and not (solver.correction == "single-point" and solver.parts.tracker.corrects)
+        return min(rows, solver.micro_batch or rows) // 2 or None if possible else None
 
     def keep(self, members: Sequence[int]) -> None:
         places = [place for place, member in enumerate(self.members) if member in members]

@@ -43,7 +43,9 @@ class Published:
         for name, content in self.weights.items():
             try:
                 is_safetensors = name.lower().endswith(".safetensors")
-                saved = safetensors.torch.load(content) if is_safetensors else from_bytes(content, self.name)
+                saved = (
+                    safetensors.torch.load(content) if is_safetensors else from_bytes(content, self.name, ours=False)
+                )
             except safetensors.SafetensorError as error:
                 raise InputError(f"{self.name} is damaged, or is not a safetensors file: {error}") from None
             if (found := state_dict_in(saved)) is None:

@@ -1,6 +1,7 @@
 """The kept model: writing it, scoring it on the test split, and loading it."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,12 @@ def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -
         if runs_once(run, inputs):
             weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
     folder.write("model.pt", weights)
-    folder.write("model.json", json.dumps(card))
+    folder.write("model.json", json.dumps(card | {"checksum": _checksum(card)}))
+
+
+def _checksum(card: dict[str, Any]) -> int:
+    """Of all that turns rows into scores. The config may be edited, as when a module has moved."""
+    return zlib.crc32(json.dumps({k: v for k, v in card.items() if k not in ("format", "config", "checksum")}).encode())
 
 
 def _input_card(folder: Folder, model: Model, inputs: Inputs, place: str) -> dict[str, Any]:
@@ -71,8 +77,12 @@ def read_card(location: str | Path) -> dict[str, Any]:
     try:
         card: dict[str, Any] = json.loads(_read(location, "model.json"))
         record.check_format(card["format"], "model.json")
+        if card["format"] != 1 and (card["checksum"] != _checksum(card) or "config" not in card):
+            raise KeyError("checksum")
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        raise InputError(f"model.json in {locations.shown(location)} is damaged") from None
+        raise InputError(
+            f"model.json in {locations.shown(location)} is damaged; the command that wrote it writes it again"
+        ) from None
     as_is = {"kind": "as is", "shape": card.get("input_shape"), "mean": card.get("mean"), "std": card.get("std")}
     return {"encoding": as_is} | card
 

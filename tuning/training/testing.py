@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from msvr.algorithms.division import LostProcess
 from msvr.algorithms.held_out import Assessment, assess
 from msvr.algorithms.monitor import score
 from msvr.algorithms.objectives.supervised import Supervised
@@ -25,6 +26,8 @@ def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
             return Assessment(score(problem, "test"), [], [])
         subjects = inputs.dataset.test.subject if inputs.dataset else None
         return assess(problem, "test", None if subjects is None else torch.tensor(subjects))
+    except LostProcess:
+        raise
     except Exception as error:
         say(f"warning: there is no test score: {describe(error)}")
         return None

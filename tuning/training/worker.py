@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
+from msvr.algorithms.division import LostProcess
 from msvr.algorithms.held_out import Assessment
 
 from ..config import RunConfig, Shape
-from ..errors import InputError, describe, is_out_of_memory
+from ..errors import InputError, describe, is_out_of_memory, spoils_process
 from .inputs import Inputs
 from .loop import Evaluation, Training
 
@@ -51,12 +52,29 @@ class Outcome:
     tests: dict[int, Assessment | None] = field(default_factory=dict)
     error: str | None = None
     out_of_memory: bool = False
+    #: The error may have spoiled the worker's process, which is replaced. One that was `reused` may have been before.
+    spoiled: bool = False
+    reused: bool = False
+    #: The error is only that another process of the trial is gone.
+    lost: bool = False
+    #: Out of memory, what `micro_batch` could be tried.
+    micro_batch: int | None = None
 
 
 class Worker:
     """Reports an exception as an outcome and does not raise it, so that its process lives on for the next pack."""
 
-    def __init__(self, order: Order, inputs: Inputs, device: torch.device, node: str = "local", gpu: str = "") -> None:
+    def __init__(
+        self,
+        order: Order,
+        inputs: Inputs,
+        device: torch.device,
+        node: str = "local",
+        gpu: str = "",
+        rank: int | None = None,
+    ) -> None:
+        """`rank` is its place among several processes. The first sends the weights and checkpoints for all."""
+        self._rank = rank
         self._order, self._inputs, self._device, self._place = order, inputs, device, (node, gpu)
         self._training: Training | None = None
         self._saved_at = time.monotonic()
@@ -69,9 +87,10 @@ class Worker:
             self._fill(outcome, self._training)
         except Exception as error:
             outcome.error, outcome.out_of_memory = describe(error), is_out_of_memory(error)
+            outcome.spoiled, outcome.lost = spoils_process(error), isinstance(error, LostProcess)
+            if outcome.out_of_memory and self._training:
+                outcome.micro_batch = self._training.smaller_micro_batch()
             self._training = None
-        if outcome.out_of_memory:
-            torch.cuda.empty_cache()
         outcome.ended = time.time()
         return outcome
 
@@ -82,7 +101,7 @@ class Worker:
     def _begin(self) -> Training:
         order = self._order
         runs = {number: RunConfig.model_validate(run) for number, run in order.runs.items()}
-        training = Training(runs, self._inputs, self._device, order.shapes)
+        training = Training(runs, self._inputs, self._device, order.shapes, over_processes=self._rank is not None)
         with suppress(InputError):  # without a readable checkpoint, the run repeats itself from its start
             if order.checkpoint:
                 training.restore(order.checkpoint)
@@ -94,6 +113,8 @@ class Worker:
         outcome.evaluation, outcome.finished = training.done, training.finished
         if training.finished and self._order.test:
             outcome.tests = {member: training.test(member) for member in training.members}
+        elif self._rank:
+            return
         elif training.finished:
             outcome.weights = {member: training.weights(member) for member in training.members}
         elif time.monotonic() > self._saved_at + max(CHECKPOINT_SECONDS, training.state_bytes / CHECKPOINT_RATE):

@@ -1,0 +1,51 @@
+"""A process that Ray has started for trials: it has the user's code, and trains one order after another."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray import cloudpickle
+
+from ..config import functions
+from ..training import user_code
+from ..training.devices import pick_device
+from ..training.inputs import Inputs
+from ..training.worker import Order, Outcome, Worker
+
+
+def assigned_device() -> torch.device:
+    """The GPU that Ray gave this process, which is the only one that it sees; or else the CPU."""
+    return pick_device("auto" if ray.is_initialized() and ray.get_gpu_ids() else "cpu")
+
+
+def install_code(code: Mapping[str, Any], folder: Path) -> None:
+    user_code.install(code["sources"], folder)
+    functions.registered.update(cloudpickle.loads(code["functions"]))  # they may use those modules
+
+
+class Process:
+    #: Its place among the processes of a trial that has several.
+    rank: int | None = None
+
+    def __init__(self, inputs: Inputs, code: Mapping[str, Any], folder: Path) -> None:
+        if (here := version("msvr-tune")) != code["version"]:
+            raise RuntimeError(f"the node has msvr-tune {here}, and the driver has {code['version']}")
+        install_code(code, folder)
+        inputs.check_readable()
+        self._inputs, self._orders = inputs, 0
+
+    def take(self, order: Order) -> None:
+        node, gpus = ray.get_runtime_context().get_node_id()[:12], ",".join(map(str, ray.get_gpu_ids()))
+        self._worker = Worker(order, self._inputs, assigned_device(), node, gpus, self.rank)
+        self._orders += 1
+
+    def keep(self, members: list[int]) -> None:
+        self._worker.keep(members)
+
+    def advance(self) -> Outcome:
+        outcome = self._worker.advance()
+        outcome.reused = self._orders > 1
+        return outcome

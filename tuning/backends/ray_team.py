@@ -1,0 +1,91 @@
+"""The processes of one trial: Ray actors in the bundles of its placement group, joined by `torch.distributed`."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError
+from ray.util import get_current_placement_group, get_node_ip_address
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from torch.distributed import TCPStore
+
+from ..config import Resources
+from ..errors import cause
+from ..training import process_group
+from ..training.inputs import Inputs
+from ..training.worker import Order, Outcome
+from .ray_process import Process, assigned_device
+
+
+class Member(Process):
+    def open_store(self, minutes: float) -> tuple[str, int]:
+        """Where the processes find each other."""
+        host = get_node_ip_address()
+        self.store = TCPStore(host, 0, is_master=True, timeout=timedelta(minutes=minutes), wait_for_workers=False)
+        return host, self.store.port
+
+    def join(self, address: tuple[str, int], rank: int, resources: Resources) -> None:
+        store = self.store if rank == 0 else TCPStore(*address, timeout=timedelta(minutes=resources.wait_minutes))
+        place = {"store": store, "rank": rank, "world_size": resources.processes}
+        process_group.join(assigned_device(), resources.wait_minutes, **place)
+        self.rank = rank
+
+
+class Team:
+    """Stands for one `Process`. It computes nothing itself, so it notices at once when a member dies.
+
+    A member that hangs is noticed by the others, whose wait for it has a limit.
+    """
+
+    def __init__(self, inputs: Inputs, code: Mapping[str, Any], folder: Path, resources: Resources) -> None:
+        self._seconds = 60 * resources.wait_minutes
+        group: Any = get_current_placement_group()
+        shared, self.members = ray.put(inputs), []
+        for index, bundle in enumerate(group.bundle_specs):
+            needs = {"num_cpus": bundle["CPU"], "num_gpus": bundle.get("GPU", 0)}
+            remote: Any = ray.remote(**needs, scheduling_strategy=PlacementGroupSchedulingStrategy(group, index))(
+                Member
+            )
+            self.members.append(remote.remote(shared, code, folder / str(index)))
+        address = ray.get(self.members[0].open_store.remote(resources.wait_minutes), timeout=self._seconds)
+        joined = [member.join.remote(address, rank, resources) for rank, member in enumerate(self.members)]
+        ray.get(joined, timeout=self._seconds)
+
+    def take(self, order: Order) -> None:
+        for member in self.members:
+            member.take.remote(order)
+
+    def keep(self, members: list[int]) -> None:
+        for member in self.members:
+            member.keep.remote(members)
+
+    def advance(self) -> Outcome:
+        """The first member's outcome, or the first failure. That ends the team, whose others are stuck."""
+        answers = [member.advance.remote() for member in self.members]
+        waiting, patience = list(answers), None
+        while waiting:
+            ready, waiting = ray.wait(waiting, timeout=patience)
+            try:
+                outcome = ray.get(ready[0]) if ready else _lost("a process has not answered within wait_minutes")
+            except OutOfMemoryError:
+                outcome = _lost("Ray killed a process, since its node ran out of memory")
+            except RayError as error:
+                outcome = _lost(f"a process has died: {cause(error)}")
+            if outcome.error is not None:
+                self._end()
+                return outcome
+            patience = self._seconds
+        outcomes: list[Outcome] = ray.get(answers)
+        outcomes[0].node = ";".join(each.node for each in outcomes)
+        outcomes[0].gpu = ";".join(each.gpu for each in outcomes)
+        return outcomes[0]
+
+    def _end(self) -> None:
+        for member in self.members:
+            ray.kill(member)
+
+
+def _lost(why: str) -> Outcome:
+    return Outcome("", "", error=why, lost=True)

@@ -1,0 +1,124 @@
+"""Trains a run config to its end, with a checkpoint at each evaluation. Of several processes, the first writes."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+
+from msvr.algorithms.division import LostProcess
+
+from ..config import RunConfig, config_file, transfer
+from ..console import say
+from ..errors import StudyError, describe, is_out_of_memory
+from ..storage import record, saved_table
+from ..storage.run_folder import Progress, RunFolder
+from ..training.devices import pick_device, probe
+from ..training.inputs import Inputs
+from ..training.loop import Evaluation, Training
+from ..training.preflight import check_runs
+from ..training.problems import make_problem
+from ..training.saved_model import keep_model
+from ..training.testing import summary_of
+
+
+class TooLarge(StudyError):
+    """The run is out of memory, and could go on with the `micro_batch` that is its second argument."""
+
+
+def checked_device(name: str) -> torch.device:
+    device = pick_device(name)
+    if device.type == "cuda":
+        probe(device.index or 0)
+    return device
+
+
+def with_micro_batch(content: dict[str, Any], error: TooLarge) -> dict[str, Any]:
+    say(f"note: {error.args[0]}; it goes on with micro_batch {error.args[1]}")
+    return content | {"solver": (content.get("solver") or {}) | {"micro_batch": error.args[1]}}
+
+
+def run_to_end(content: dict[str, Any], path: Path, device: torch.device) -> dict[str, Any]:
+    """In this process alone."""
+    while True:
+        try:
+            return attempt(content, path, device)
+        except TooLarge as error:
+            content = with_micro_batch(content, error)
+
+
+def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int | None = None) -> dict[str, Any]:
+    run = config_file.validate(RunConfig, content)
+    inputs = Inputs(run)
+    run, table = saved_table.detached(run, path)
+    if table and run.data:
+        content = content | {"data": run.data.model_dump(mode="json", exclude_defaults=True)}
+    problem = make_problem(run, inputs, device)
+    check_runs(problem, inputs)
+    training = Training({0: run}, inputs, device, problem=problem, over_processes=rank is not None)
+    with ExitStack() as stack:
+        folder = None if rank else stack.enter_context(RunFolder(path))
+        fingerprint = inputs.dataset.fingerprint if inputs.dataset else ""
+        shared = [folder.begin(content, table, fingerprint) if folder else None]
+        if rank is not None:
+            distributed.broadcast_object_list(shared)
+        progress = shared[0] or Progress(fingerprint)
+        if progress.checkpoint:
+            training.restore(progress.checkpoint)
+        for line in _opening(training, inputs) if folder else ():
+            say(line)
+        summary = _finish(training, inputs, progress, folder)
+    if summary["state"] != "complete":
+        raise StudyError(
+            f"the run diverged within {summary['samples']:,} samples; lower solver.lr or solver.gamma_scale"
+        )
+    return summary
+
+
+def _opening(training: Training, inputs: Inputs) -> list[str]:
+    resumed = [f"going on from evaluation {training.done} of {training.evaluations}"] if training.done else []
+    return [*(f"note: {note}" for note in inputs.notes), *transfer.explain(training.packs[0].schedules[0]), *resumed]
+
+
+def _advance(training: Training) -> Evaluation:
+    try:
+        return training.advance()[0]
+    except LostProcess:
+        raise
+    except Exception as error:
+        if is_out_of_memory(error) and (rows := training.smaller_micro_batch()):
+            raise TooLarge(f"the run is out of memory ({describe(error)[:100]})", rows) from None
+        raise StudyError(f"the run failed: {describe(error)}") from error
+
+
+def _finish(training: Training, inputs: Inputs, progress: Progress, folder: RunFolder | None) -> dict[str, Any]:
+    run, rows, began = training.run, list(progress.rows), time.monotonic() - progress.seconds
+    while not training.finished:
+        evaluation = _advance(training)
+        rows += [{"trial": 0, **row} for row in evaluation.rows]
+        if folder:
+            checkpoint = b"" if training.finished else training.checkpoint()
+            folder.save(replace(progress, checkpoint=checkpoint, rows=rows, seconds=time.monotonic() - began))
+            say(f"{rows[-1]['samples']:>12,} samples  {training.metric} {rows[-1]['value']:.6g}")
+    sound, value = evaluation.value is not None, training.value(0, evaluation)
+    kept = next(row for row in rows if row["value"] == value) if sound and run.budget.keep == "best" else rows[-1]
+    summary = {
+        "format": record.FORMAT,
+        "state": "complete" if sound else "diverged",
+        "metric": training.metric,
+        "mode": training.mode,
+        "val": value,
+        **summary_of(training.test(0) if sound else None, inputs),
+        "test_metric": training.problem.metric,
+        "train_objective": kept["train_objective"],
+        **{name: rows[-1][name] for name in ("samples", "passes")},
+        "seconds": time.monotonic() - began,
+    }
+    if folder:
+        if sound:
+            keep_model(folder, run, inputs, training.weights(0))
+        folder.end(summary)
+    return summary
