@@ -17,7 +17,7 @@ RESAMPLES = 200
 #: A resample judges about so many outputs at most. Of more it draws fewer rows, and narrows its spread to match.
 MOST_OUTPUTS = 200_000
 FEWEST_ROWS = 5_000
-OUTCOMES = ("y", "time", "given_time", "event", "group", "sides")
+OUTCOMES = ("y", "labelled", "time", "given_time", "event", "group", "sides")
 
 
 class Assessment(NamedTuple):
@@ -36,18 +36,10 @@ def assess(problem: Supervised, split: str, subjects: Tensor | None = None) -> A
         torch.default_generator.manual_seed(0)
         outputs = problem.all_scores(rows)
         score = float(problem.judge(outputs, rows))
-        tasks = [
-            float(problem.judge(outputs[task, None], _outcomes(y=rows.y[:, task, None])))
-            for task in range(problem.tasks if problem.metric in ("auc", "ap", "pauc") else 0)
-        ]
+        tasks = problem.by_task(outputs, rows).tolist() if problem.metric in ("auc", "ap", "pauc") else []
         judge, most = _judge_of_rows(problem, outputs, rows)
         subjects = torch.arange(len(rows)) if subjects is None else subjects
         return Assessment(score, _bootstrap(judge, subjects, score, min(1.0, most / len(rows))), tasks)
-
-
-def _outcomes(**columns: Tensor) -> Any:
-    """Stands for `Rows` where only outcomes are read."""
-    return SimpleNamespace(**columns)
 
 
 def _judge_of_rows(problem: Supervised, outputs: Tensor, rows: Rows) -> tuple[Callable[[Tensor], Tensor], int]:
@@ -60,8 +52,9 @@ def _judge_of_rows(problem: Supervised, outputs: Tensor, rows: Rows) -> tuple[Ca
 
     def judge(index: Tensor) -> Tensor:
         index = index.to(outputs.device)
-        chosen = {name: column[index] for name in OUTCOMES if (column := getattr(rows, name)) is not None}
-        return problem.judge(outputs[:, index], _outcomes(**chosen))
+        chosen = {name: None if (column := getattr(rows, name)) is None else column[index] for name in OUTCOMES}
+        outcomes: Any = SimpleNamespace(**chosen)  # a metric reads nothing else of the rows
+        return problem.judge(outputs[:, index], outcomes)
 
     return judge, max(FEWEST_ROWS, MOST_OUTPUTS // len(outputs))
 

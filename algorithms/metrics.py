@@ -124,12 +124,16 @@ def concordance(risk: Tensor, time: Tensor, event: Tensor) -> Tensor:
     return (doubled.sum(-1).double() / (2 * prefix.sum())).where(~risk.isnan().any(-1), torch.nan)
 
 
-def worst_group_accuracy(scores: Tensor, labels: Tensor, group: Tensor, *, exclusive: bool) -> Tensor:
+def worst_group_accuracy(
+    scores: Tensor, labels: Tensor, group: Tensor, *, exclusive: bool, labelled: Tensor | None = None
+) -> Tensor:
     """If `exclusive`, the highest score names a row's class. Otherwise each score above 0 names a label."""
     if exclusive:
         right = (scores.argmax(-2) == labels.to(torch.int8).argmax(0)).double()
-    else:
+    elif labelled is None:
         right = ((scores > 0) == labels).double().mean(-2)
-    sizes = group.bincount()
+    else:
+        right = (((scores > 0) == labels) & labelled).double().sum(-2)
+    sizes = group.bincount(None if labelled is None else labelled.sum(0).double())
     accuracy = right.new_zeros((*right.shape[:-1], len(sizes))).index_add_(-1, group, right) / sizes
     return accuracy.where(sizes > 0, 1).amin(-1).where(~scores.isnan().flatten(-2).any(-1), torch.nan)

@@ -21,6 +21,7 @@ class Rows(nn.Module):
 
     x: Tensor  # (rows, ...); for a source, no row but its dtype and device
     y: Tensor  # (rows, tasks) bool
+    labelled: Tensor | None  # (rows, tasks) bool: false where a label is masked, and `y` then is too
     time: Tensor  # ranks
     given_time: Tensor
     event: Tensor
@@ -40,10 +41,14 @@ class Rows(nn.Module):
         group: Tensor | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        labelled: Tensor | None = None,
     ) -> None:
         super().__init__()
+        labelled = None if labelled is None else labelled.reshape(len(labelled), -1).bool()
+        y = None if y is None else y.reshape(len(y), -1).bool()
         outcomes = {
-            "y": None if y is None else y.reshape(len(y), -1).bool(),
+            "y": y if y is None or labelled is None else y & labelled,
+            "labelled": labelled,
             # Only the order of times matters, and a rank survives a cast of the problem to float32.
             "time": None if time is None else _column("time", time).unique(return_inverse=True)[1],
             "given_time": None if time is None else _column("time", time).double(),
@@ -83,6 +88,10 @@ class Rows(nn.Module):
             return pending if self.loads_ahead else pending.inputs
         # A slice is copied too: how a matrix product rounds can depend on where in memory its input begins.
         return self._standardised(self.x[index].clone() if isinstance(index, slice) else self.x.index_select(0, index))
+
+    def masked(self, weight: Tensor, index: Tensor | slice, tasks: Tensor) -> Tensor:
+        """The rows' weights or, if labels are masked, (tasks, rows) weights that are 0 there."""
+        return weight if self.labelled is None else weight * self.labelled[index].T.index_select(0, tasks)
 
     def features(self, index: Tensor | slice) -> ModelInput:
         inputs: ModelInput = loaded(self._request(index))

@@ -44,7 +44,8 @@ def rows(name: str, sets: dict[str, Any]) -> Iterator[list[object]]:
     for b2 in (2, 32):
         lowest, scores, resamples = {}, {}, {}
         for method in METHODS:
-            samples, tried = STEPS * cost(b2), settings(method, b1, b2)
+            order = {"order": "each"} if name == "pauc" else {}  # as in a default study
+            samples, tried = STEPS * cost(b2), [each | order for each in settings(method, b1, b2)]
             results = run_pack(job, inputs, tried, samples)
             by_objective = min(range(len(tried)), key=lambda i: results[i].objective)
             by_score = max(range(len(tried)), key=lambda i: results[i].val)

@@ -30,13 +30,13 @@ def assemble(
         arrays = {"x": np.ascontiguousarray(x)} if isinstance(x, np.ndarray) else {}
         if not isinstance(x, np.ndarray):
             digest.update(x.fingerprint.encode())
-        for key in ("y", "time", "event", "group", "sides", "subject"):
+        for key in ("y", "time", "event", "group", "sides", "subject", "labelled"):
             if (values := getattr(outcomes, key)) is not None:
                 arrays[key] = np.ascontiguousarray(values[rows])
         for key, array in arrays.items():
             digest.update(f"{key} {array.dtype} {array.shape}".encode())
             digest.update(array.data)
-        parts.append(Split(arrays.pop("x", x), **arrays, row=rows))
+        parts.append(Split(arrays.pop("x", x), **arrays, row=outcomes.in_own_file(rows)))
     train, val, test = parts
     pixels = "kind" not in preprocessing
     mean, std = channel_statistics(train.x) if pixels else (None, None)

@@ -31,7 +31,8 @@ class Split:
     group: np.ndarray | None = None  # (rows,) int64, an index into Dataset.groups
     sides: np.ndarray | None = None  # (rows, 2) int64: for pairs, a number for each side, equal for equal ones
     subject: np.ndarray | None = None  # (rows,) int64: equal where the column `split_by` is
-    row: np.ndarray | None = None  # (rows,) int64: the place among the data rows of all files, from 0
+    row: np.ndarray | None = None  # (rows,) int64: the place among the data rows of its file, from 0
+    labelled: np.ndarray | None = None  # (rows, tasks) bool: false where a label is masked, and `y` then is too
 
 
 @dataclass(frozen=True)

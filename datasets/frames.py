@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from msvr.datasets.files import are_image_paths
+from msvr.datasets.formats.table import UNTYPED
 from msvr.datasets.spec import Column, DataConfig, DataError, listing
 
 
@@ -20,7 +21,8 @@ def as_parquet(frame: Any, name: str, images: Collection[Column] = ()) -> bytes:
     The paths in the columns `images` start at the working directory, and are saved absolute.
     """
     if isinstance(frame, pd.DataFrame):
-        table = pa.table([_column(values) for _, values in frame.items()], names=[str(each) for each in frame.columns])
+        typed = [_column(str(name), values) for name, values in frame.items()]
+        table = pa.table([cells for _, cells in typed], pa.schema(field for field, _ in typed))
     elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
         table = pa.table(frame)
     else:
@@ -49,11 +51,12 @@ def image_columns(config: DataConfig) -> list[Column]:
     ]
 
 
-def _column(values: pd.Series) -> pa.Array:
+def _column(name: str, values: pd.Series) -> tuple[pa.Field, pa.Array]:
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError):  # numbers and text mixed, or sparse: read as the cells of a CSV file are
-        return pa.array(values.astype("string"))
+        cells, metadata = pa.array(values, from_pandas=True), None
+    except (pa.ArrowException, TypeError):  # numbers and text mixed, or sparse
+        cells, metadata = pa.array(values.astype("string")), {UNTYPED: b""}
+    return pa.field(name, cells.type, metadata=metadata), cells
 
 
 @contextmanager

@@ -3,18 +3,26 @@
 Each source is imported when it is needed, so that reading idx files does not wait for pyarrow or scikit-learn.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from msvr.datasets.dataset import Dataset
 from msvr.datasets.spec import DataConfig, DataError, Dialect
 
+if TYPE_CHECKING:
+    from msvr.datasets.tabular.new_rows import NewRows
 
-def load_dataset(config: DataConfig) -> Dataset:
-    """Read, check, split and encode the data. Bad input raises a one-line DataError."""
+
+def load_dataset(config: DataConfig, *, keep_unused: bool = False) -> Dataset:
+    """Read, check, split and encode the data. Bad input raises a one-line DataError.
+
+    With `keep_unused`, every feature number that a sparse file skips is a column, however many there are.
+    """
     if config.table is not None:
         from msvr.datasets.frames import as_file, image_columns
 
@@ -25,7 +33,11 @@ def load_dataset(config: DataConfig) -> Dataset:
         from msvr.datasets.tabular.training_rows import load_files
 
         try:
-            return (load_pairs if config.pairs else load_files)(config.path, config)
+            return (
+                load_pairs(config.path, config)
+                if config.pairs
+                else load_files(config.path, config, keep_unused=keep_unused)
+            )
         except MemoryError:
             raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
     if config.dataset is not None:
@@ -43,7 +55,16 @@ def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, A
 
     `options` holds keys of `Dialect`, such as `encoding` or `decimal`, for a file that needs them.
     """
-    from msvr.datasets.tabular.new_rows import read_new_rows
+    with new_rows(path, preprocessing, options) as rows:
+        return rows.whole()
+
+
+@contextmanager
+def new_rows(
+    path: Any, preprocessing: dict[str, Any], options: dict[str, Any] | None = None, copied: Sequence[str] = ()
+) -> Iterator["NewRows"]:
+    """As `load_features`, a batch at a time, with the columns `copied` beside them."""
+    from msvr.datasets.tabular.new_rows import NewRows
 
     try:
         Dialect(**options or {})
@@ -56,5 +77,6 @@ def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, A
 
         images = [preprocessing["column"]] if preprocessing["kind"] == "image files" else []
         with as_file(path, "the table", images) as file:
-            return read_new_rows(file, preprocessing, options or {})
-    return read_new_rows(Path(path), preprocessing, options or {})
+            yield NewRows(file, preprocessing, options or {}, copied)
+    else:
+        yield NewRows(Path(path), preprocessing, options or {}, copied)

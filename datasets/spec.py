@@ -54,7 +54,16 @@ _COLUMN_KEYS = {
     "split_by",
     "split_after",
 }
-_TABLE_KEYS = {"numbers", "missing", "case_sensitive", *_COLUMN_KEYS, *_ARRAY_KEYS}
+_TABLE_KEYS = {
+    "numbers",
+    "missing",
+    "not_missing",
+    "label_separator",
+    "blank_labels",
+    "case_sensitive",
+    *_COLUMN_KEYS,
+    *_ARRAY_KEYS,
+}
 
 
 class DataError(ValueError):
@@ -84,7 +93,19 @@ def listing(names: Iterable[object], most: int = 6) -> str:
 def format_of(path: Path) -> Format:
     """The format that a file's name stands for. Unknown endings, such as `.data`, are delimited text."""
     name = path.name.lower().removesuffix(".gz").removesuffix(".bz2")
-    return _SUFFIXES.get(Path(name).suffix, "csv")
+    return _SUFFIXES.get(Path(name).suffix, "parquet" if _holds_parts(path) else "csv")
+
+
+def _holds_parts(folder: Path) -> bool:
+    """As Spark, Dask and DuckDB write a table: Parquet files and nothing else, perhaps under `column=value`."""
+    entries = [entry for entry in folder.iterdir() if entry.name[0] not in "._"] if folder.is_dir() else []
+    return bool(entries) and all(
+        e.suffix in (".parquet", ".pq") or ("=" in e.name and _holds_parts(e)) for e in entries
+    )
+
+
+def is_image_folder(path: Path | None, given: Format | None = None) -> bool:
+    return path is not None and path.is_dir() and (given or format_of(path)) != "parquet"
 
 
 def _as_list(value: Any) -> Any:
@@ -108,6 +129,7 @@ class Dialect(BaseModel):
     skip_rows: int | None = Field(default=None, ge=0, description="The lines above the header, or above the data.")
     encoding: str = Field(default="utf-8-sig", description="The text encoding, such as cp1252 or utf-16.")
     missing: Values = Field(default=[], description="Further cell values that mean missing, such as -999.")
+    not_missing: Values = Field(default=[], description="Values that only look missing, such as the class NA.")
     channels: Literal["first", "last"] | None = Field(default=None, description="The channel axis of .npz images.")
 
     @field_validator("delimiter")
@@ -148,6 +170,10 @@ class DataConfig(Dialect):
     labels: Columns = Field(default=[], description="Label columns: names, positions or patterns such as TAG_*.")
     labels_path: Path | None = Field(default=None, description="A Mulan XML file that lists the label columns.")
     positive: Values = Field(default=[], description="The label or event values that count as positive.")
+    label_separator: str | None = Field(default=None, min_length=1, description="Parts several labels in one cell.")
+    blank_labels: Literal["drop", "negative", "mask"] | None = Field(
+        default=None, description="For an empty label: drop its row (the default), count it negative, or mask it."
+    )
     time: Column | None = Field(default=None, description="Survival data: the time of the event or of censoring.")
     event: Column | None = Field(default=None, description="Survival data: 1 for an event, 0 for a censored row.")
     group: Column | None = Field(default=None, description="The column with each row's group. It is not a feature.")
@@ -199,6 +225,8 @@ class DataConfig(Dialect):
             ("image", "text"),
             ("size", "text"),
             *(("pairs", key) for key in ("labels", "labels_path", "time", "group", "image", "text", "positive")),
+            *((one, other) for one in ("label_separator", "blank_labels") for other in ("time", "pairs")),
+            ("label_separator", "positive"),
             ("labels", "labels_path"),
             ("labels", "time"),
             ("labels_path", "time"),
@@ -225,7 +253,7 @@ class DataConfig(Dialect):
     @property
     def has_columns(self) -> bool:
         """Whether the inputs may be a table's columns. An .npz file can still turn out to hold images."""
-        whole = self.pairs or (self.image, self.text) != (None, None) or (self.path and self.path.is_dir())
+        whole = self.pairs or (self.image, self.text) != (None, None) or is_image_folder(self.path, self.format)
         return not whole and (self.path is not None or self.table is not None)
 
     def _source(self) -> tuple[str, set[str]]:
@@ -242,6 +270,7 @@ class DataConfig(Dialect):
                 "dataset",
                 "labels",
                 "positive",
+                "blank_labels",
                 "time",
                 "event",
                 "group",
@@ -260,7 +289,7 @@ class DataConfig(Dialect):
             "libsvm": _TABLE_KEYS,
             "npz": _ARRAY_KEYS
             | {"channels", "size", "numbers", "case_sensitive", "drop", "keep", "categorical", "missing"}
-            | {"pairs", "split_by", "split_after"},
+            | {"pairs", "split_by", "split_after", "blank_labels", "not_missing", "label_separator"},
         }
         formats = [self.format or format_of(path) for path in (self.path, self.val_path, self.test_path) if path]
         if self.table is not None:

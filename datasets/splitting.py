@@ -22,17 +22,27 @@ class Outcomes:
     sides: np.ndarray | None = None
     subject: np.ndarray | None = None  # by data.split_by
     moment: np.ndarray | None = None  # by data.split_after
+    labelled: np.ndarray | None = None  # (rows, tasks) bool, if some labels are masked
+    #: The rows of each file, where there are several.
+    sizes: tuple[int, ...] = ()
     tasks: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def in_own_file(self, rows: np.ndarray) -> np.ndarray:
+        starts = np.cumsum([0, *self.sizes])
+        return np.asarray(rows - starts[np.searchsorted(starts, rows, side="right") - 1])
+
     def strata(self, rows: np.ndarray) -> list[np.ndarray]:
         """Sets of positions in `rows` that each split should get its share of, smallest first. They may overlap."""
-        flags = [] if self.y is None else list(np.ascontiguousarray(self.y[rows].T))
-        flags += [] if self.event is None else [self.event[rows]]
-        sets = [np.flatnonzero(flag) for flag in flags]
+        flags = self.y[rows] if self.y is not None else np.zeros((len(rows), 0), bool)
+        flags = flags if self.event is None else self.event[rows, None]
+        positions, tasks = np.nonzero(flags)
+        counts = np.bincount(tasks, minlength=flags.shape[1])
+        sets = np.split(positions[np.argsort(tasks, kind="stable")], np.cumsum(counts)[:-1])
         # A task's negatives need a stratum of their own only where no other holds them, or where they are few.
-        sets += [np.flatnonzero(~flag) for flag in flags if len(flags) == 1 or 2 * flag.sum() > len(rows)]
+        for task in np.flatnonzero((2 * counts > len(rows)) | (len(counts) == 1) | (self.labelled is not None)):
+            sets.append(np.flatnonzero(~flags[:, task] & (self.labelled is None or self.labelled[rows, task])))
         if self.group is not None:
             group = self.group[rows]
             sets += np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
@@ -129,7 +139,8 @@ def check_splits(outcomes: Outcomes, splits: list[np.ndarray], config: DataConfi
             raise DataError(f"too few rows: none is left for the {word} split; {more}")
         if outcomes.y is not None:
             positives = outcomes.y[rows].sum(axis=0)
-            flat = [task for task, count in zip(outcomes.tasks, positives, strict=True) if count in (0, len(rows))]
+            labelled = len(rows) if outcomes.labelled is None else outcomes.labelled[rows].sum(axis=0)
+            flat = [outcomes.tasks[task] for task in np.flatnonzero((positives == 0) | (positives == labelled))]
             problem = f"{'task' if len(flat) == 1 else 'tasks'} {listing(flat)}: only one class in the {word} rows"
             if flat and (word == "training" or len(flat) == len(positives)):
                 raise DataError(f"{problem}; {more}, or change data.labels or data.positive")
@@ -137,6 +148,10 @@ def check_splits(outcomes: Outcomes, splits: list[np.ndarray], config: DataConfi
                 notes.append(f"{problem}, so left out of the {word} score")
         if outcomes.event is not None and not outcomes.event[rows].any():
             raise DataError(f"no event in the {word} rows; {more}, or check data.event and data.positive")
+        if outcomes.time is not None and outcomes.event is not None and word != "test":
+            time, event = outcomes.time[rows], outcomes.event[rows]
+            if time[event].min() == time.max() and event[time == time.max()].all():
+                raise DataError(f"no {word} row outlasts an event, since the times are all equal; check data.time")
         if outcomes.group is not None:
             counts = np.bincount(outcomes.group[rows], minlength=len(outcomes.groups))
             if absent := [outcomes.groups[index] for index in np.flatnonzero(counts == 0)]:

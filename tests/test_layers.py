@@ -30,8 +30,8 @@ LAYERS = {
     "datasets": [
         ("spec", "dataset"),
         ("files", "splitting", "pixels", "raw"),
-        ("formats", "assembly", "frames"),
-        ("images", "text"),
+        ("formats", "assembly"),
+        ("images", "text", "frames"),
         ("tabular",),
         ("load",),
     ],

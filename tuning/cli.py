@@ -4,13 +4,13 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from .console import say
-from .errors import InputError, Interrupted, StudyError
+from .errors import InputError, Interrupted, StudyError, describe, is_out_of_memory
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -226,6 +226,13 @@ def predict(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="data.KEY: how the file is written. imports, model: your code."),
     ] = None,
+    copied: Annotated[
+        list[str] | None, Option("--with", metavar="COLUMN", help="Copy a column, such as an id. May be repeated.")
+    ] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Calibrated, in place of raw scores.")] = False,
+    times: Annotated[
+        list[str] | None, Option(metavar="T,...", help="For a survival model: the chance of survival then.")
+    ] = None,
 ) -> None:
     """Score new rows with the kept model and the preprocessing that it was trained with."""
     from .config.config_file import override
@@ -241,10 +248,15 @@ def predict(
             "predict takes only imports, model=module:function, and keys of data that say how the file is written"
         )
     check_target(out, table)
-    from .commands.predict import predict
+    try:
+        moments = [float(time) for given in times or () for time in given.split(",")]
+    except ValueError:
+        raise InputError(f"--times takes numbers in the unit of data.time, such as 365,730, not {times}") from None
+    from .commands.predict import predict_batches
 
-    code = {key: options.get(key) for key in ("model", "imports")}
-    write_scores(predict(results, table, device=device, options=options.get("data"), **code), out)
+    code: dict[str, Any] = {key: options.get(key) for key in ("model", "imports")}
+    wanted: dict[str, Any] = {"with_columns": copied or (), "probabilities": probabilities, "times": moments}
+    write_scores(predict_batches(results, table, device=device, options=options.get("data"), **wanted, **code), out)
 
 
 def main() -> None:
@@ -261,6 +273,10 @@ def main() -> None:
         if not isinstance(error, InputError | SettingError | DataError):
             raise
         _leave(f"error: {error}", 2)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _leave(f"error: out of memory ({describe(error)[:200]}); choose a smaller model, batch or data.max_rows", 1)
 
 
 def _leave(message: object, code: int) -> None:

@@ -40,7 +40,7 @@ class AUC(Supervised):
     ) -> None:
         super().__init__(model, train, **common)
         self.margin, self.sampling, self.num_blocks = margin, sampling, self.tasks
-        self.labels = labels = Labels(train.y)
+        self.labels = labels = Labels(train.y, train.labelled)
         counts = torch.stack([labels.negatives, labels.positives - labels.negatives])
         self.register_buffer("counts", counts[..., None], persistent=False)
         self.a = nn.Parameter(torch.full((self.tasks,), 0.5, device=self.device))
@@ -50,7 +50,9 @@ class AUC(Supervised):
         data, labels, dtype = self.data, self.labels, self.a.dtype
         if self.sampling == "shared":
             index, weight = labels.shared(size, generator, dtype)
-            return self._weighted(blocks, data.request(index), data.y.index_select(0, index), weight)
+            return self._weighted(
+                blocks, data.request(index), data.y.index_select(0, index), data.masked(weight, index, blocks)
+            )
         if size < 2:
             raise SettingError("per-block sampling draws from both classes, so samples_per_block must be 2 or more")
         half = size // 2
@@ -72,7 +74,8 @@ class AUC(Supervised):
     def full_pass(self) -> Iterator[tuple[Tensor, TaskBatch]]:
         blocks, parts = torch.arange(self.tasks, device=self.device), self.data.chunks(self.rows_per_chunk)
         for part, x in self.data.in_chunks(self.rows_per_chunk):
-            yield blocks, self._weighted(blocks, x, self.data.y[part], self.a.new_ones(1), 1 / len(parts))
+            weight = self.data.masked(self.a.new_ones(1), part, blocks)
+            yield blocks, self._weighted(blocks, x, self.data.y[part], weight, 1 / len(parts))
 
     def from_outputs(self, blocks: Tensor, batch: TaskBatch, h: Tensor) -> Tensor:
         h = h.index_select(-2, blocks)

@@ -20,12 +20,19 @@ def binary_loss(h: Tensor, labels: Tensor) -> Tensor:
 class CrossEntropy(Supervised):
     metric = "auc"
 
+    rarity: Tensor | None  # (tasks, 1): the rows for each one whose label is not masked
+
     def __init__(self, model: nn.Module, train: Rows, **common: Any) -> None:
         super().__init__(model, train, **common)
         self.num_blocks = self.tasks
+        counts = None if train.labelled is None else train.labelled.sum(0).clamp(min=1)[:, None]
+        self.register_buffer("rarity", None if counts is None else len(train) / counts.double(), persistent=False)
 
     def _batch(self, blocks: Tensor, index: Tensor | slice, x: ModelInput | Pending, count: int) -> Batch:
-        return Batch(x, self.data.y[index].T.index_select(0, blocks), torch.tensor(1 / count, dtype=torch.float64))
+        weight = torch.tensor(1 / count, dtype=torch.float64)
+        if self.rarity is not None:
+            weight = self.data.masked(self.rarity.index_select(0, blocks) / count, index, blocks)
+        return Batch(x, self.data.y[index].T.index_select(0, blocks), weight)
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
         index = upload(torch.randint(len(self.data), (size,), generator=generator), self.device)
@@ -37,7 +44,10 @@ class CrossEntropy(Supervised):
             yield blocks, self._batch(blocks, part, x, len(self.data))
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
-        return binary_loss(h.index_select(-2, blocks), batch.labels).sum(-1, keepdim=True) * batch.weight
+        losses = binary_loss(h.index_select(-2, blocks), batch.labels)
+        if batch.weight.dim():
+            return (losses * batch.weight.to(losses.dtype)).sum(-1, keepdim=True)
+        return losses.sum(-1, keepdim=True) * batch.weight
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
         return u[:, 0]

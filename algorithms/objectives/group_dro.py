@@ -23,6 +23,7 @@ class GroupBatch(NamedTuple):
     block: Tensor  # (rows,): each row's place among the blocks
     counts: Tensor  # (blocks,): what each block's sum is divided by
     share: float = 1.0
+    labelled: Tensor | None = None  # (tasks, rows)
 
 
 class GroupDRO(Supervised):
@@ -32,6 +33,7 @@ class GroupDRO(Supervised):
     order: Tensor  # all rows, by group
     first: Tensor  # (m,): where a group begins in it
     sizes: Tensor
+    rarity: Tensor  # (m,): if labels are masked, a group's rows for each label that is not
 
     def __init__(
         self,
@@ -49,6 +51,8 @@ class GroupDRO(Supervised):
         if not sizes.all():
             raise SettingError(f"group {int(sizes.argmin())} has no training rows")
         buffers = {"order": train.group.argsort(stable=True), "first": sizes.cumsum(0) - sizes, "sizes": sizes}
+        if train.labelled is not None:
+            buffers["rarity"] = sizes / train.group.bincount(train.labelled.sum(1).double()).clamp(min=1)
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
         self.num_blocks, self.items_per_block = len(sizes), max(1, len(train) // len(sizes))
@@ -57,19 +61,34 @@ class GroupDRO(Supervised):
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> GroupBatch:
         index = self.order[self.first[blocks, None] + self.draw(self.sizes[blocks], size, generator)].flatten()
         block = torch.arange(len(index), device=self.device) // size
-        return GroupBatch(self.data.request(index), self.data.y[index].T, block, torch.full_like(blocks, size))
+        return GroupBatch(
+            self.data.request(index),
+            self.data.y[index].T,
+            block,
+            torch.full_like(blocks, size),
+            1.0,
+            self._labelled(index),
+        )
+
+    def _labelled(self, index: Tensor | slice) -> Tensor | None:
+        return None if self.data.labelled is None else self.data.labelled[index].T
 
     def full_pass(self) -> Iterator[tuple[Tensor, GroupBatch]]:
         data, blocks = self.data, torch.arange(self.num_blocks, device=self.device)
         parts = data.chunks(self.rows_per_chunk)
         for part, x in data.in_chunks(self.rows_per_chunk):
-            yield blocks, GroupBatch(x, data.y[part].T, data.group[part], self.sizes, 1 / len(parts))
+            yield (
+                blocks,
+                GroupBatch(x, data.y[part].T, data.group[part], self.sizes, 1 / len(parts), self._labelled(part)),
+            )
 
     def from_outputs(self, blocks: Tensor, batch: GroupBatch, h: Tensor) -> Tensor:
         if self.exclusive:
             loss = -(h.log_softmax(-2) * batch.labels).sum(-2).double()
-        else:
+        elif batch.labelled is None:
             loss = binary_loss(h, batch.labels).mean(-2).double()
+        else:  # a group's mean is over the labels that it has
+            loss = (binary_loss(h, batch.labels) * batch.labelled).sum(-2).double() * self.rarity[blocks[batch.block]]
         return self.from_losses(blocks, batch, loss)
 
     def from_losses(self, blocks: Tensor, batch: GroupBatch, loss: Tensor) -> Tensor:

@@ -15,19 +15,24 @@ class Labels(nn.Module):
     first: Tensor  # (tasks,): where a task's positives begin in the next two
     task: Tensor  # (all positives,), by task and then by row
     row: Tensor
-    gaps: Tensor  # the negatives before each positive, plus task · rows, which keeps them sorted
+    gaps: Tensor  # the negatives before each row that is not one, plus task · rows, which keeps them sorted
+    first_gap: Tensor  # (tasks,)
 
-    def __init__(self, y: Tensor) -> None:
+    def __init__(self, y: Tensor, labelled: Tensor | None = None) -> None:
         super().__init__()
         self.rows = len(y)
         task, row = y.T.nonzero().T.contiguous()
         positives = task.bincount(minlength=y.shape[1])
-        negatives = len(y) - positives
+        other_task, other_row = (task, row) if labelled is None else (y | ~labelled).T.nonzero().T
+        others = other_task.bincount(minlength=y.shape[1])
+        negatives = len(y) - others
         if one_class := ((positives == 0) | (negatives == 0)).nonzero().flatten().tolist():
             raise SettingError(f"task {one_class[0]} has only one class in the training rows")
         first = positives.cumsum(0) - positives
         buffers = {"positives": positives, "negatives": negatives, "first": first, "task": task, "row": row}
-        buffers["gaps"] = task * len(y) + row - (torch.arange(len(row), device=y.device) - first[task])
+        buffers["first_gap"] = others.cumsum(0) - others
+        passed = torch.arange(len(other_row), device=y.device) - buffers["first_gap"][other_task]
+        buffers["gaps"] = other_task * len(y) + other_row - passed
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -50,6 +55,6 @@ class Labels(nn.Module):
         return self.row[self.first[tasks, None] + n]
 
     def nth_negative(self, tasks: Tensor, n: Tensor) -> Tensor:
-        """As `nth_positive`. The n-th negative lies at n plus the positives before it, found by bisection."""
-        passed = torch.searchsorted(self.gaps, tasks[:, None] * self.rows + n, right=True) - self.first[tasks, None]
+        """As `nth_positive`. The n-th negative lies at n plus the other rows before it, found by bisection."""
+        passed = torch.searchsorted(self.gaps, tasks[:, None] * self.rows + n, right=True) - self.first_gap[tasks, None]
         return n + passed

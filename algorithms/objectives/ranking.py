@@ -22,7 +22,7 @@ class Ranking(Coupled):
 
     def __init__(self, model: nn.Module, train: Rows, *, margin: float = 1.0, **common: Any) -> None:
         super().__init__(model, train, **common)
-        self.margin, self.labels = margin, Labels(train.y)
+        self.margin, self.labels = margin, Labels(train.y, train.labelled)
         self.num_blocks = len(self.labels.row)
         self._ends: list[int] = [0, *self.labels.positives.cumsum(0).tolist()]
 
@@ -30,7 +30,9 @@ class Ranking(Coupled):
         index, weight = self.labels.shared(size, generator, torch.float64)
         x = self.data.request(torch.cat([self.labels.row.index_select(0, blocks), index]))
         tasks = self.labels.task.index_select(0, blocks)
-        return Batch(x, self.data.y.index_select(0, index).T.index_select(0, tasks), weight)
+        return Batch(
+            x, self.data.y.index_select(0, index).T.index_select(0, tasks), self.data.masked(weight, index, tasks)
+        )
 
     def _losses(self, blocks: Tensor, h: Tensor) -> Tensor:
         """ℓ of each block against each shared row: (..., blocks, shared rows)."""
@@ -65,7 +67,8 @@ class AveragePrecision(Ranking):
             first, second = (pad(power.cumsum(-1), (1, 0)).gather(-1, count) for power in (falling, falling.square()))
             return second - 2 * threshold * first + count * threshold.square()
 
-        yield blocks, (torch.stack([total(positives), total(s)], -1) / len(self.data)).to(scores.dtype)
+        counted = s if self.data.labelled is None else s[..., self.data.labelled[:, task]]
+        yield blocks, (torch.stack([total(positives), total(counted)], -1) / len(self.data)).to(scores.dtype)
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
         return -u[:, 0] / u[:, 1]
@@ -99,7 +102,8 @@ class PartialAUC(Ranking):
         return 1 + ((self._losses(blocks, h).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        negatives = (~self.data.y[:, task]).nonzero().flatten()
+        labelled = True if self.data.labelled is None else self.data.labelled[:, task]
+        negatives = (~self.data.y[:, task] & labelled).nonzero().flatten()
         for blocks in self._blocks_of(task).split(max(1, PAIRS_AT_ONCE // scores.numel())):
             own = scores.index_select(-1, self.labels.row[blocks]).double().sigmoid()
             others = scores.index_select(-1, negatives).double().sigmoid()

@@ -86,8 +86,10 @@ class Supervised(Problem):
                 raise SettingError(f"{type(self).__name__}, judged by {self.metric}, needs data.{key}")
         self.tasks = train.y.shape[1] if "y" in self.needs else 1
         #: Every row has exactly one of several labels.
-        self.exclusive = self.tasks > 1 and all(
-            bool((train.y[rows].sum(1) == 1).all()) for rows in train.chunks(Problem.rows_per_chunk)
+        self.exclusive = (
+            self.tasks > 1
+            and train.labelled is None
+            and all(bool((train.y[rows].sum(1) == 1).all()) for rows in train.chunks(Problem.rows_per_chunk))
         )
         self.rows_per_pass = self.items_per_block = len(train)
         self.broadcasts = getattr(model, "broadcasts", False)
@@ -165,19 +167,32 @@ class Supervised(Problem):
     def judge(self, scores: Tensor, rows: Rows) -> Tensor:
         """The metric of these rows' (..., tasks, rows) outputs."""
         if self.own_metric:
+            outcomes = rows.y if "y" in self.needs else torch.stack([rows.given_time, rows.event], 1)
             return self.own_metric.judge(
-                scores, rows.y if "y" in self.needs else torch.stack([rows.given_time, rows.event], 1)
+                scores, outcomes if rows.labelled is None else outcomes.double().where(rows.labelled, torch.nan)
             )
-        match self.metric:
-            case "auc":
-                return metrics.roc_auc(scores, rows.y.T)
-            case "ap":
-                return metrics.average_precision(scores, rows.y.T)
-            case "pauc":
-                return metrics.partial_auc(scores, rows.y.T, self.max_fpr)
-            case "concordance":
-                return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
-        return metrics.worst_group_accuracy(scores, rows.y.T, rows.group, exclusive=self.exclusive)
+        if self.metric == "concordance":
+            return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
+        if self.metric == "worst-group-accuracy":
+            labelled = None if rows.labelled is None else rows.labelled.T
+            return metrics.worst_group_accuracy(
+                scores, rows.y.T, rows.group, exclusive=self.exclusive, labelled=labelled
+            )
+        return self._ranked(scores, rows.y.T) if rows.labelled is None else self.by_task(scores, rows).nanmean(-1)
+
+    def _ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
+        if self.metric == "pauc":
+            return metrics.partial_auc(scores, labels, self.max_fpr)
+        return (metrics.roc_auc if self.metric == "auc" else metrics.average_precision)(scores, labels)
+
+    def by_task(self, scores: Tensor, rows: Rows) -> Tensor:
+        """A ranking metric for each task, on the rows that have its label: (..., tasks). NaN with only one class."""
+        values = scores.new_full(scores.shape[:-1], torch.nan, dtype=torch.float64)
+        for task in range(self.tasks):
+            own = slice(None) if rows.labelled is None else rows.labelled[:, task]
+            if len(labels := rows.y[own, task]):
+                values[..., task] = self._ranked(scores[..., task, None, :][..., own], labels[None])
+        return values
 
 
 class Coupled(Supervised):

@@ -12,9 +12,12 @@ import pyarrow as pa
 
 from msvr.datasets.files import count_lines, open_text, reading
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import Dialect
+from msvr.datasets.spec import DataError, Dialect
 
 _ATTRIBUTE = r"""(?i)^(@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)"""
+#: A comment at the end of a line. Its sign stands outside quotes, and after a space, unlike that of `5%`.
+_COMMENTED = re.compile(r"""((?:[^'"%]|(?<!\s)%|'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+")++)%""")
+_WEIGHT = re.compile(r"[,}]\s*\{\s*[\d.eE+-]+\s*\}$")
 
 
 class ArffTable(TableFile):
@@ -27,7 +30,7 @@ class ArffTable(TableFile):
             self.most_rows = count_lines(path, self.encoding) - len(attributes)
         self.names = [name for name, _ in attributes]
         self.kinds = [kind for _, kind in attributes]
-        self.categorical = {name for name, kind in attributes if isinstance(kind, list) and set(kind) != {"0", "1"}}
+        self.categorical = {name for name, kind in attributes if kind != "NUMERIC" and set(kind) != {"0", "1"}}
         self.check_size(self.most_rows, len(self.names))
 
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
@@ -46,8 +49,12 @@ class ArffTable(TableFile):
 
 
 def _lines(text: TextIO) -> Iterator[str]:
-    """The lines, with the declarations mended that liac-arff refuses (dates, tabs) or rounds (integers)."""
+    """The lines, with all mended that liac-arff refuses (dates, tabs, comments at the end) or rounds (integers)."""
     for line in map(str.strip, text):
+        if "%" in line[1:] and (commented := _COMMENTED.match(line)):
+            line = commented[1].strip()
+        if line.endswith("}") and line[0] not in "@%" and _WEIGHT.search(line):
+            raise DataError(f"the ARFF row {line[-40:]!r} ends in a row weight, which is not supported; remove those")
         if line.startswith("@"):
             line = re.sub(_ATTRIBUTE + r"date\b.*", r"\1string", line.replace("\t", " "))
             line = re.sub(_ATTRIBUTE + r"(integer|real|numeric)\b.*", r"\1numeric", line)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Context, Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,12 @@ import pyarrow.compute as pc
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 _MISSING_NUMBER = (*MISSING, "none", "-", "--", ".")  # among categories, these may be real values
+YES, NO = {"1", "yes", "true", "positive", "pos"}, {"0", "-1", "no", "false", "negative", "neg"}
+#: With the letters, which may also mean other things, as f does.
+TRUTHS = dict.fromkeys((*YES, "y", "t"), "1") | dict.fromkeys((*NO, "n", "f"), "0")
+_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?")
+_MOMENT = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ t]?)?(\d\d:\d\d:\d\d(?:\.\d+)?)?(?:z|\+00:?00)?")
 _WHOLE = re.compile(r"\+?(-?\d+)(?:[.,]0{1,2})?")
 
 
@@ -37,6 +44,29 @@ def category_key(text: str, case_sensitive: bool) -> str:
     return spelling(text) if case_sensitive else spelling(text).casefold()
 
 
+def meaning(key: str, *, truths: bool) -> str:
+    """Equal for one value in any type or unit: a number, a moment or, in a column of `truths`, a yes or a no."""
+    key = key.casefold()
+    if truths and key in TRUTHS:
+        return TRUTHS[key]
+    if _NUMBER.fullmatch(key):
+        return str(Decimal(key).normalize(Context(prec=100)))
+    if key and (moment := _MOMENT.fullmatch(key)):
+        clock, _, fraction = (moment[2] or "00:00:00").partition(".")
+        return f"{moment[1]} {clock}.{fraction.rstrip('0')}"
+    return key
+
+
+def _plain(cells: pa.Array, *, seconds: bool = True) -> pa.Array:
+    """Typed cells in the one type that stands for all their widths and units."""
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    if pa.types.is_duration(kind := cells.type):
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), _TICKS[kind.unit] if seconds else 1)
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return cells.cast(pa.timestamp(kind.unit, "UTC"))
+    return cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells
+
+
 @dataclass(frozen=True)
 class Notation:
     """How one file writes numbers."""
@@ -44,9 +74,22 @@ class Notation:
     decimal: str = "."
     thousands: str | None = None
     missing: Sequence[str] = ()
+    not_missing: Sequence[str] = ()
+    #: A duration is read as seconds. A model of format 1 took its ticks.
+    seconds: bool = True
+
+    def texts(self, cells: pa.Array) -> pa.Array:
+        return _plain(cells, seconds=self.seconds).cast(pa.string())
+
+    def flags(self, cells: pa.Array) -> np.ndarray | None:
+        """As `numbers`, where words for yes and no stand for 1 and 0."""
+        words = pc.utf8_lower(pc.utf8_trim_whitespace(self.texts(cells)))
+        digits = pa.array(TRUTHS.values()).take(pc.index_in(words, pa.array(TRUTHS.keys())))
+        return self.numbers(pc.coalesce(digits, words))
 
     def numbers(self, cells: pa.Array) -> np.ndarray | None:
         """The cells as float64, with NaN where one is missing; None if some cell is not a number."""
+        cells = _plain(cells, seconds=self.seconds)
         kind = cells.type
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             parsed = cells.cast(pa.float64(), safe=False)
@@ -55,7 +98,9 @@ class Notation:
         if parsed is None:
             return None
         values = parsed.to_numpy(zero_copy_only=False)
-        codes = [float(code) for code in self.missing if re.fullmatch(r"[-+]?(\d+\.?\d*|inf)", code)]
+        codes = [float(code) for code in self.missing if re.fullmatch(r"[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf)", code)]
+        if pa.types.is_float32(kind):  # as the file has rounded them
+            codes = pa.array(codes, pa.float64()).cast(kind, safe=False).to_pylist()
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _parse(self, cells: pa.Array) -> pa.Array | None:

@@ -1,7 +1,11 @@
 """NumPy .npz files: `x` with its outcomes, as one block of rows or with `_train`, `_val` and `_test` endings."""
 
+import math
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +13,12 @@ import pyarrow as pa
 from msvr.datasets.files import reading
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.pixels import channels_first
-from msvr.datasets.spec import SPLIT_KEYS, AbsentInput, DataError, Dialect, listing
+from msvr.datasets.spec import SPLIT_KEYS, AbsentInput, DataConfig, DataError, Dialect, check_limit, listing
 
+#: A larger array of new rows is unpacked to a temporary file, and mapped.
+MOST_BYTES = 1 << 26
 _ENDINGS = {"train": ("", "_train"), "val": ("_val", "_valid"), "test": ("_test",)}
+_WIDEST: dict[str, Any] = {"U": str, "S": str, "M": str, "i": np.int64, "u": np.uint64}
 
 
 class ArrayTable(TableFile):
@@ -53,12 +60,31 @@ class ArrayTable(TableFile):
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
         for start in range(0, self.most_rows, self.batch_rows):
             columns = (self.cells[position][start : start + self.batch_rows] for position in positions)
-            yield [pa.array(column.astype(str if column.dtype.kind in "USM" else float)) for column in columns]
+            yield [pa.array(column.astype(_WIDEST.get(column.dtype.kind, float))) for column in columns]
 
 
 def _splitting(dialect: Dialect) -> list[str]:
     """The arrays that steer the split."""
     return [str(name).lower() for key in SPLIT_KEYS if (name := getattr(dialect, key, None)) is not None]
+
+
+def _array(file: Any, key: str, path: Path, dialect: Dialect) -> np.ndarray:
+    """Its header comes first: training rows past a limit are refused, and a large array of new rows stays on disk."""
+    with file.zip.open(key if key in file.zip.namelist() else f"{key}.npy") as member:
+        version = np.lib.format.read_magic(member)
+        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, in_columns, dtype = read_header(member)
+        if isinstance(dialect, DataConfig):
+            for what, count in (("rows", (*shape, 1)[0]), ("cells", math.prod(shape))):
+                check_limit(what, count, f"{path} ({key})", "save fewer rows")
+            if len(shape) == 2 and dialect.numbers != "raw":
+                check_limit("columns", shape[1], f"{path} ({key})", "save fewer columns")
+        elif math.prod(shape) * dtype.itemsize > MOST_BYTES and not dtype.hasobject:
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(member, copy)
+                copy.flush()
+                return np.memmap(copy, dtype, "r", shape=shape, order="F" if in_columns else "C")
+    return np.asarray(file[key])
 
 
 def read_npz(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "x") -> dict[str, ArrayTable]:
@@ -67,7 +93,7 @@ def read_npz(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "
         file, name = np.lib.npyio.NpzFile(stream, allow_pickle=False), inputs.lower()
         stems = (name, "y", "time", "event", "group", "classes", *_splitting(dialect))
         wanted = {stem + end for stem in stems for ends in _ENDINGS.values() for end in ends}
-        arrays = {key.lower(): np.asarray(file[key]) for key in file if key.lower() in wanted}
+        arrays = {key.lower(): _array(file, key, path, dialect) for key in file if key.lower() in wanted}
         endings = [(split, end) for split, ends in _ENDINGS.items() for end in ends if name + end in arrays]
         if not endings or len(endings) != len(dict(endings)):
             way_out = "either x and y, or x_train, y_train, x_test and y_test" if name == "x" else f"one array {inputs}"

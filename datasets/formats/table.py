@@ -4,21 +4,39 @@ import difflib
 import fnmatch
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
 from msvr.datasets.formats.cells import Notation, name_key
-from msvr.datasets.spec import AbsentInput, Column, DataError, Dialect, check_limit, listing
+from msvr.datasets.spec import AbsentInput, Column, DataConfig, DataError, Dialect, check_limit, listing
 
 BATCH_CELLS = 1 << 21
+#: In a field's metadata: its text stands for values of mixed types, and is read as the cells of a CSV file are.
+UNTYPED = b"msvr.untyped"
 _OPAQUE = ("binary", "large_binary", "fixed_size_binary", "extension")
 
 
-def check_plain(path: Path, fields: Iterable[pa.Field]) -> None:
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def declared_categories(fields: Iterable[pa.Field], dialect: Dialect) -> set[str]:
+    """A typed file's text is text, unless the study says how numbers are written in it."""
+    texts = () if dialect.decimal or dialect.thousands else ("string", "large_string", "string_view")
+    return {
+        f.name
+        for f in fields
+        if pa.types.is_dictionary(f.type) or (str(f.type) in texts and UNTYPED not in (f.metadata or {}))
+    }
+
+
+def check_plain(path: Path, fields: Iterable[pa.Field], lists: Collection[str] = ()) -> None:
     for field in fields:
+        if field.name in lists and is_list(field.type) and not pa.types.is_nested(field.type.value_type):
+            continue
         if pa.types.is_nested(field.type) or str(field.type).startswith(_OPAQUE):
             raise DataError(f"{path}: column {field.name!r} holds {field.type}; list it in data.drop")
 
@@ -29,13 +47,18 @@ class TableFile(ABC):
     names: list[str]
     most_rows: int  # no fewer than the rows that `batches` yields
     named = True  # False where the names are only positions
+    first_row = 0
     columnar = False  # whether some columns can be read without the others
     outcomes: Sequence[str] = ()  # the label columns, in formats that say which they are
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         self.path = path
         decimal = dialect.decimal or ("," if dialect.thousands == "." else ".")
-        self.notation = Notation(decimal, dialect.thousands, [str(code) for code in dialect.missing])
+        self.notation = Notation(
+            decimal, dialect.thousands, [*map(str, dialect.missing)], [*map(str, dialect.not_missing)]
+        )
+        self._held_whole = isinstance(dialect, DataConfig)  # new rows are not, so a file of them may have any length
+        self.label_lists: Collection[str] = ()  # columns that may hold lists, since they are labels
         self.categorical: set[str] = set()  # columns that the file itself declares to be categories
         self.notes: list[str] = []
 
@@ -44,13 +67,19 @@ class TableFile(ABC):
         """These columns, some rows at a time. It may be called again."""
 
     @property
+    def unused(self) -> Collection[str]:
+        """The columns that a sparse file never mentions."""
+        return ()
+
+    @property
     def batch_rows(self) -> int:
         return max(256, BATCH_CELLS // len(self.names))
 
     def check_size(self, rows: int, columns: int) -> None:
         check_limit("columns", columns, str(self.path), "save fewer columns")
-        check_limit("rows", rows, str(self.path), "save a sample of the rows")
-        check_limit("cells", rows * columns, str(self.path), "save fewer rows or columns")
+        if self._held_whole:
+            check_limit("rows", rows, str(self.path), "save a sample of the rows")
+            check_limit("cells", rows * columns, str(self.path), "save fewer rows or columns")
 
     @cached_property
     def _spellings(self) -> dict[str, list[int]]:
@@ -117,3 +146,18 @@ class TableFile(ABC):
         else:
             hint = f"it has {listing(self.names)} (if those are not its names, set data.skip_rows or data.delimiter)"
         raise DataError(f"data.{key}: {self.path} has no column {column!r}; {hint}")
+
+
+class Piece(TableFile):
+    """One batch of some columns of a file, as a table of its own. `first_row` is its place in the file."""
+
+    def __init__(self, whole: TableFile, names: list[str], cells: list[pa.Array], first_row: int) -> None:
+        self.path, self.notation, self.names, self._cells = whole.path, whole.notation, names, cells
+        self.most_rows, self.first_row = len(cells[0]), first_row
+
+    def locate(self, names: Sequence[str]) -> list[int]:
+        places = {name: place for place, name in enumerate(self.names)}
+        return [places[name] for name in names]
+
+    def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
+        yield [self._cells[position] for position in positions]

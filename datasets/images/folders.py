@@ -10,7 +10,7 @@ import pyarrow as pa
 from msvr.datasets.files import is_image
 from msvr.datasets.formats.in_memory import ArrowTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import DataError, Dialect, listing
+from msvr.datasets.spec import DataError, Dialect, is_image_folder, listing
 
 #: The columns of the table that a folder of classes stands for.
 FILE, LABEL = "file", "label"
@@ -65,8 +65,8 @@ def _class_table(folder: Path, dialect: Dialect) -> TableFile:
 
 def paths_in(table: TableFile, column: str) -> list[str]:
     """Relative ones start at the table's folder. One that was written on Windows may have backslashes."""
-    folder, paths = table.path if table.path.is_dir() else table.path.parent, []
-    for row, cell in enumerate(table.strings(column).to_pylist(), 1):
+    folder, paths = table.path if is_image_folder(table.path) else table.path.parent, []
+    for row, cell in enumerate(table.strings(column).to_pylist(), table.first_row + 1):
         if not cell.strip():
             raise DataError(f"{table.path}: row {row} names no image in column {column!r}; fill it, or drop the row")
         path = folder / cell

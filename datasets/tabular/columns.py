@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from tqdm import tqdm
 
 from msvr.datasets.formats.cells import MISSING, category_key, spelling
-from msvr.datasets.formats.table import TableFile
+from msvr.datasets.formats.table import TableFile, is_list
 from msvr.datasets.spec import DataError, listing
 
+#: Stands between the items of a typed list, once that is text.
+LIST_MARK = "␞"
 _PLAIN = re.compile(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?")
 _DRESSED = re.compile(r"[-+(<>~]? ?[$€£¥]? ?-?[\d.,' ]*\d ?([%$€£¥)-]|[a-zµ°/²]{1,6})?")
 _DATE = re.compile(
@@ -53,6 +56,7 @@ class ColumnReader:
     """Reads `names` from the tables, whose rows follow one another.
 
     A column in `text` becomes categories, and one in `numeric` must hold numbers. Any other is judged by its cells.
+    In one of the `flags`, yes and no are numbers too.
     """
 
     def __init__(
@@ -63,7 +67,13 @@ class ColumnReader:
         text: Collection[str],
         numeric: Collection[str],
         case_sensitive: bool,
+        flags: Collection[str] = (),
     ) -> None:
+        self._flags = flags
+        #: Columns of numbers with leading zeros; columns of lists; and the words that were taken for missing.
+        self.padded: list[str] = []
+        self.lists: set[str] = set()
+        self.blanks: dict[str, list[str]] = {}
         self.tables, self.case_sensitive = tables, case_sensitive
         self.sizes: list[int] = []  # the rows of each table
         self.notes: list[str] = []
@@ -89,11 +99,17 @@ class ColumnReader:
             table, size = tables[index], len(batch[0])
             for name, cells in zip(names, batch, strict=True):
                 if name in numbers:
-                    if (parsed := table.notation.numbers(cells)) is not None:
+                    parsed = table.notation.numbers(cells)
+                    parsed = table.notation.flags(cells) if parsed is None and name in self._flags else parsed
+                    if parsed is not None:
+                        if not rows and pa.types.is_string(cells.type) and _has_leading_zeros(cells):
+                            self.padded.append(name)
                         numbers[name][rows : rows + size] = parsed
                         continue
                     at = table.notation.first_stranger(cells)
-                    strangers[name] = f"{table.path}: row {self.sizes[index] + at + 1} has {listing([cells[at]])}"
+                    strangers[name] = (
+                        f"{table.path}: row {table.first_row + self.sizes[index] + at + 1} has {listing([cells[at]])}"
+                    )
                     if name in numeric:
                         raise _not_a_number(strangers[name], name, "")
                     del numbers[name]
@@ -102,14 +118,14 @@ class ColumnReader:
                     else:
                         chunks[name] = []
                 if name in chunks:
-                    chunks[name].append(cells.cast(pa.string()))
+                    chunks[name].append(self._texts(name, table, cells))
             self.sizes[index] += size
             rows += size
         if 0 in self.sizes:
             raise DataError(f"{tables[self.sizes.index(0)].path} has no rows")
-        for _, batch in self._batches(late) if late else ():
+        for index, batch in self._batches(late) if late else ():
             for name, cells in zip(late, batch, strict=True):
-                chunks.setdefault(name, []).append(cells.cast(pa.string()))
+                chunks.setdefault(name, []).append(self._texts(name, tables[index], cells))
         for name in names:
             if name in numbers:
                 self.values[name] = self._finite(name, numbers.pop(name)[:rows])
@@ -118,16 +134,26 @@ class ColumnReader:
             if name in strangers and _meant_as_numbers(column):
                 raise _not_a_number(strangers[name], name, ", or list the column in data.categorical or data.drop")
 
+    def _texts(self, name: str, table: TableFile, cells: pa.Array) -> pa.Array:
+        if not is_list(cells.type):
+            return table.notation.texts(cells)
+        self.lists.add(name)
+        joined = pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
+        return pc.binary_join_element_wise(joined, LIST_MARK, "")  # so that an empty list is not a missing one
+
     def _batches(self, names: Sequence[str]) -> Iterator[tuple[int, list[pa.Array]]]:
         positions = [table.locate(names) for table in self.tables]
-        for index, table in enumerate(self.tables):
-            for batch in table.batches(positions[index]):
-                yield index, batch
+        total = sum(table.most_rows for table in self.tables)
+        with tqdm(desc=f"reading {self.tables[0].path.name}", total=total, unit=" rows", delay=3, leave=False) as bar:
+            for index, table in enumerate(self.tables):
+                for batch in table.batches(positions[index]):
+                    yield index, batch
+                    bar.update(len(batch[0]))
 
     def where(self, row: int) -> str:
         """A row's file, and its number among that file's data rows."""
         index = int(np.searchsorted(np.cumsum(self.sizes), row, side="right"))
-        return f"{self.tables[index].path}: row {row - sum(self.sizes[:index]) + 1}"
+        return f"{self.tables[index].path}: row {self.tables[index].first_row + row - sum(self.sizes[:index]) + 1}"
 
     def _finite(self, name: str, values: np.ndarray) -> np.ndarray:
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
@@ -141,8 +167,11 @@ class ColumnReader:
     def _categories(self, name: str, cells: pa.ChunkedArray) -> Categories:
         cells = cells.fill_null("")
         distinct = pc.unique(cells)
-        absent = {*MISSING, *(category_key(code, False) for code in self.tables[0].notation.missing)}
-        spellings = ["" if text.casefold() in absent else text for text in map(spelling, distinct.to_pylist())]
+        notation, written = self.tables[0].notation, [spelling(text) for text in distinct.to_pylist()]
+        usual = set(MISSING) - {category_key(code, False) for code in notation.not_missing}
+        absent = {*usual, *(category_key(code, False) for code in notation.missing)}
+        spellings = ["" if text.casefold() in absent else text for text in written]
+        self.blanks[name] = [text for text in written if text.casefold() in usual and text.isalpha()]
         keys = spellings if self.case_sensitive else [text.casefold() for text in spellings]
         shown = dict(zip(reversed(keys), reversed(spellings), strict=True))
         if merged := next(((shown[k], text) for k, text in zip(keys, spellings, strict=True) if shown[k] != text), ()):
@@ -151,6 +180,11 @@ class ColumnReader:
         code = {key: index for index, key in enumerate(order)}
         codes = np.array([code[key] for key in keys], np.int32)[pc.index_in(cells, distinct).to_numpy()]
         return Categories(codes, order, [shown[key] for key in order])
+
+
+def _has_leading_zeros(cells: pa.Array) -> bool:
+    """Whether some numbers are written like codes. Two digits may be a month or an hour."""
+    return bool(pc.any(pc.match_substring_regex(cells[:1000], r"^0\d{2,}$")).as_py())
 
 
 def _allocate(names: list[str], rows: int) -> dict[str, np.ndarray]:

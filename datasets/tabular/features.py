@@ -8,10 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msvr.datasets.spec import DataError, check_limit
+from msvr.datasets.formats.cells import TRUTHS, meaning
+from msvr.datasets.spec import check_limit
 from msvr.datasets.tabular import numbers
 from msvr.datasets.tabular.columns import Categories, Values
 from msvr.datasets.tabular.numbers import Recipe
+
+#: A scaled number is kept within this, so that no score overflows.
+LARGEST = 1e6
+#: A new value is remarked on if it lies so many times the training range from the middle of that.
+FAR = 10
+EMPTY = "no value"
 
 
 def fit(name: str, column: Values, scaling: str = "standard") -> Recipe:
@@ -19,8 +26,13 @@ def fit(name: str, column: Values, scaling: str = "standard") -> Recipe:
     if isinstance(column, Categories):
         keys = [column.keys[code] for code in np.flatnonzero(column.counts())]
         check_limit("categories", len(keys), f"column {name!r}", "list it in data.drop, or merge its rare values")
-        return {"name": name, "categories": keys}
-    return {"name": name} | numbers.fit(column, scaling)
+        return {"name": name, "categories": keys, "blank": float(column.among({""}).mean())}
+    present = column[~np.isnan(column)]
+    seen = {
+        "blank": 1 - len(present) / len(column),
+        "range": [float(present.min()), float(present.max())] if len(present) else [0, 0],
+    }
+    return {"name": name} | numbers.fit(column, scaling) | seen
 
 
 def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -51,12 +63,36 @@ def encode(columns: dict[str, Values], recipes: Sequence[Recipe], splits: Sequen
     return np.split(x, np.cumsum([len(each) for each in splits])[:-1])
 
 
+def category_places(column: Categories, recipe: Recipe) -> np.ndarray:
+    """Each row's place among the training categories, or −1. A value finds its own in any type or spelling."""
+    known = recipe["categories"]
+    index = {key: place for place, key in enumerate(known)}
+    if strangers := [key for key in column.keys if key not in index]:
+        truths = all(key.casefold() in TRUTHS for key in known if key)
+        places = {meaning(key, truths=truths): place for key, place in index.items()}
+        index |= {key: places.get(meaning(key, truths=truths), -1) for key in strangers}
+    return np.asarray(np.array([index[key] for key in column.keys], np.int32)[column.codes])
+
+
 def _compact(column: Values, recipe: Recipe) -> np.ndarray:
-    """One number a row: the scaled number, or the category's index, which is −1 for one not seen in training."""
+    """One number a row: the scaled number, or the category's place."""
     if isinstance(column, Categories):
-        index = {key: position for position, key in enumerate(recipe["categories"])}
-        return np.array([index.get(key, -1) for key in column.keys], np.int32)[column.codes]
-    scaled = numbers.scaled(column, recipe)
-    if (np.abs(scaled) > np.finfo(np.float32).max).any():
-        raise DataError(f"column {recipe['name']!r} has values too far from its training values for float32; mend them")
-    return scaled
+        return category_places(column, recipe)
+    return numbers.scaled(column, recipe).clip(-LARGEST, LARGEST)
+
+
+def troubles(column: Values, recipe: Recipe) -> dict[str, int]:
+    """How many new rows the model can make nothing of in this column, by the reason."""
+    if isinstance(column, Categories):
+        empty, strange = column.among({""}), category_places(column, recipe) < 0
+        return {EMPTY: int(empty.sum()), "a value that training never saw": int((strange & ~empty).sum())}
+    spread = 3 * (recipe.get("scale") or 0)
+    low, high = recipe.get("range") or (recipe["mean"] - spread, recipe["mean"] + spread)  # format 1 has no range
+    far = np.abs(column - (low + high) / 2) > FAR * (high - low) if low < high else False
+    return {EMPTY: int(np.isnan(column).sum()), "a value far outside the training range": int(np.sum(far))}
+
+
+def usual_blanks(recipe: Recipe) -> float:
+    """The share of new rows that may be empty unremarked: none if no training row was."""
+    had_some = "" in recipe["categories"] if "categories" in recipe else recipe["marks_missing"]
+    return (1 + recipe.get("blank", 0)) / 2 if had_some else 0.0

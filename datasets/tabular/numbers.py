@@ -91,7 +91,7 @@ def expand(numbers: np.ndarray, recipe: Recipe, out: np.ndarray) -> None:
 def is_swamped(column: np.ndarray) -> bool:
     """Whether a few extreme values set the column's scale, so that standardising erases all others."""
     values = column[~np.isnan(column)]
-    if len(values) < 2 or np.ptp(values) <= 6 * values.std():  # no value is extreme
+    if len(values) < 2 or np.ptp(values) <= 6 * values.std() or np.isin(values, (0, 1)).all():
         return False
     limits = _fence(values)
     return limits is not None and bool(values.std() > 10 * values.clip(*limits).std())

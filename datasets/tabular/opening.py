@@ -4,21 +4,21 @@ from pathlib import Path
 
 from msvr.datasets.formats.arff import ArffTable
 from msvr.datasets.formats.delimited import DelimitedTable
-from msvr.datasets.formats.in_memory import read_jsonl
+from msvr.datasets.formats.jsonl import JsonTable
 from msvr.datasets.formats.npz import read_npz
 from msvr.datasets.formats.parquet import ParquetTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images.folders import class_tables
-from msvr.datasets.spec import DataConfig, DataError, Dialect, format_of
+from msvr.datasets.spec import DataConfig, DataError, Dialect, format_of, is_image_folder
 
 
 def open_tables(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "x") -> dict[str, TableFile]:
     """The splits in a file. Only an .npz file or a folder can hold any but "train"."""
     kind = dialect.format or format_of(path)
-    if path.is_dir() and kind == "csv":
+    if is_image_folder(path, dialect.format):
         return class_tables(path, dialect)
     if kind == "jsonl":
-        return {"train": read_jsonl(path, dialect)}
+        return {"train": JsonTable(path, dialect)}
     if kind == "npz":
         return dict(read_npz(path, dialect, raw=raw, inputs=inputs))
     if kind == "libsvm":

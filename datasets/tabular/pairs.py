@@ -85,7 +85,7 @@ def _outcomes(sides: list[_Side], config: DataConfig) -> Outcomes:
     numbers = pd.factorize(np.array(a.keys + b.keys, object))[0].reshape(2, -1).T
     known = (numbers >= 0).all(1)
     notes = [] if known.all() else [f"{(~known).sum():,} pairs with an empty side are left out"]
-    outcomes = Outcomes(known, sides=numbers, notes=notes)
+    outcomes = Outcomes(known, sides=numbers, sizes=tuple(a.sizes), notes=notes)
     roles = replace(Roles.of(a.tables["train"], config), labels=[])
     if not roles.names:
         return outcomes
@@ -108,7 +108,15 @@ def load_pairs(path: Path, config: DataConfig) -> Dataset:
     dialect, parts = {"dialect": dialect_of(tables["train"], config)}, []
     for side in sides:
         inputs, recipe, more = side.inputs(splits)
-        parts.append(assemble(inputs, Outcomes(outcomes.known), splits, dialect | recipe | {"name": side.name}, []))
+        parts.append(
+            assemble(
+                inputs,
+                Outcomes(outcomes.known, sizes=outcomes.sizes),
+                splits,
+                dialect | recipe | {"name": side.name},
+                [],
+            )
+        )
         notes += more
     preprocessing = {"kind": "pairs", "parts": [part.preprocessing for part in parts]}
     whole = assemble([np.empty((len(rows), 0), np.float32) for rows in splits], outcomes, splits, preprocessing, notes)

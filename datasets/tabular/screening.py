@@ -3,21 +3,49 @@
 import hashlib
 import re
 from collections.abc import Collection
+from functools import cache
 
 import numpy as np
 
 from msvr.datasets.files import are_image_paths
-from msvr.datasets.spec import DataError, listing
+from msvr.datasets.spec import DataConfig, DataError, listing
 from msvr.datasets.splitting import Outcomes
-from msvr.datasets.tabular.columns import Categories, Values
+from msvr.datasets.tabular.columns import Categories, ColumnReader, Values
+from msvr.datasets.tabular.leaks import ID_NAME, column_notes
 from msvr.datasets.tabular.outcomes import Roles
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|idx|row|no|nr|#)$)|[a-z]I[Dd]$")
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 _WAY_IN = {
+    "dates": "if the model is for later rows, data.split_after holds out the latest; data.keep overrides this",
+    "numbers as text": "save them as numbers, or set data.decimal to have them read as such",
     "an id or free text": "data.text trains on such a text, and data.keep overrides this",
     "paths of images": "data.image trains on those images",
 }
+
+
+def screen(
+    values: dict[str, Values], columns: ColumnReader, roles: Roles, outcomes: Outcomes, config: DataConfig
+) -> list[str]:
+    """Take the useless columns out of `values`, refuse copies of an outcome, and return notes on doubtful ones."""
+    first, rows = columns.tables[0], np.flatnonzero(outcomes.known[: columns.sizes[0]])
+    keep, categorical = (set(first.select(key, getattr(config, key))) for key in ("keep", "categorical"))
+    useless, notes = useless_columns(values, rows, keep | categorical)
+    for name in useless:
+        del values[name]
+    if not values:
+        raise DataError(
+            f"{first.path} has no feature columns left; check data.labels, data.drop, data.keep and data.delimiter"
+            + "".join(f". {note.capitalize()[0]}{note[1:]}" for note in notes)
+        )
+    targets = {name: columns.values[name] for name in roles.labels or [str(roles.time), str(roles.event)]}
+    notes = check_copies(values, targets, outcomes, rows, keep) + notes + sibling_notes(values, roles, keep)
+    groups = {roles.group: columns.values[roles.group]} if roles.group else {}
+    suspects = {name: column for name, column in (values | groups).items() if name not in keep}
+    if padded := [name for name in columns.padded if isinstance(suspects.get(name), np.ndarray)]:
+        notes.append(
+            f"leading zeros look like codes, but are read as numbers, in {listing(padded)}; see data.categorical"
+        )
+    return notes + column_notes(suspects, outcomes, rows, config)
 
 
 def useless_columns(
@@ -40,13 +68,10 @@ def useless_columns(
                 reason = _many_values(column)
         elif np.isnan(column[rows[:100]]).all() and np.isnan(column[rows]).all():
             reason = "no values"
-        elif _INDEX_NAME.fullmatch(name) or _ID_NAME.search(name):
-            if _distinct_whole_numbers(column[rows]):
-                reason = "an id"
-            elif not _INDEX_NAME.fullmatch(name) and len(np.unique(column)) > 2:
-                notes.append(f"column {name!r} is named like an id but is used as a number; see data.drop")
-        elif len(rows) >= 20 and (np.diff(column[:20]) == 1).all() and _distinct_whole_numbers(column[rows]):
-            notes.append(f"column {name!r} counts the rows like an id but is used as a number; see data.drop")
+        elif (_INDEX_NAME.fullmatch(name) or ID_NAME.search(name)) and _distinct_whole_numbers(column[rows]):
+            reason = "an id"
+        elif ID_NAME.search(name) and len(np.unique(column)) > 2:
+            notes.append(f"column {name!r} is named like an id but is used as a number; see data.drop")
         if reason:
             left_out.setdefault(reason, []).append(name)
     for reason, names in left_out.items():
@@ -59,6 +84,10 @@ def useless_columns(
 
 def _many_values(column: Categories) -> str:
     sample = column.shown[:: max(1, len(column.shown) // 200)]
+    if all(re.fullmatch(r"(-?\d*[.,]\d+|-?\d+|)", text) for text in sample) and any(
+        re.search("[.,]", t) for t in sample
+    ):
+        return "numbers as text"
     return "paths of images" if are_image_paths(sample) else "an id or free text"
 
 
@@ -83,8 +112,12 @@ def check_copies(
         classes |= {
             f"{outcomes.tasks[0]} ": outcomes.y[:, 0]
         }  # with data.positive, the task is coarser than its column
-    partitions = {_partition(codes[rows], most): name.strip() for name, codes in reversed(classes.items())}
-    partitions.pop(None, None)
+
+    @cache
+    def partitions() -> dict[bytes | None, str]:
+        found = ((_partition(codes[rows], most), name.strip()) for name, codes in reversed(classes.items()))
+        return {digest: name for digest, name in found if digest}
+
     times = {name: column for name, column in targets.items() if isinstance(column, np.ndarray)}
     for name, column in features.items():
         values = column.codes if isinstance(column, Categories) else column
@@ -92,7 +125,7 @@ def check_copies(
             continue
         copied = next((time for time in times if np.array_equal(values, times[time], equal_nan=True)), None)
         if copied is None and len(np.unique(values[rows[: 2 * most + 50]])) <= most:
-            copied = partitions.get(_partition(values[rows], most))
+            copied = partitions().get(_partition(values[rows], most))
         if copied is None:
             continue
         problem = f"column {name!r} is a copy of the outcome {copied!r}; list it in data.drop, or else in data.keep"

@@ -12,14 +12,17 @@ from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.spec import SPLIT_KEYS, DataConfig, DataError, Dialect, listing
 from msvr.datasets.splitting import Outcomes, check_splits, split_rows
-from msvr.datasets.tabular import features, numbers, screening
+from msvr.datasets.tabular import features, leaks, numbers, screening
 from msvr.datasets.tabular.columns import Categories, ColumnReader
 from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles, read_outcomes
 from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
 
+#: A sparse file may skip so many feature numbers, which are then columns of zeros.
+MOST_UNUSED = 2000
 
-def load_files(path: Path, config: DataConfig) -> Dataset:
+
+def load_files(path: Path, config: DataConfig, *, keep_unused: bool = False) -> Dataset:
     tables = open_splits(path, config)
     first = tables["train"]
     preprocessing: dict[str, Any] = {"dialect": dialect_of(first, config)}
@@ -28,12 +31,16 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     if has_whole_inputs(first, config):
         outcomes, splits, notes = split_outcomes(tables, config)
         inputs, recipe, more = whole_inputs(list(tables.values()), config, splits)
-        return assemble(inputs, outcomes, splits, preprocessing | recipe, notes + reuse_notes + more)
+        notes += reuse_notes or ([] if config.numbers == "raw" else leaks.repeat_notes(inputs))
+        return assemble(inputs, outcomes, splits, preprocessing | recipe, notes + more)
 
-    roles = _roles(first, config)
+    roles = _roles(tables, config)
     dropped = {*first.select("drop", config.drop), *roles.names}
-    keep = set(first.select("keep", config.keep))
+    if not keep_unused and len(unused := first.unused) > max(MOST_UNUSED, len(first.names) / 2):
+        dropped.update(unused)
+        first.notes.append(f"{len(unused):,} feature numbers never occur in {path.name}, and are left out")
     categorical = set(first.select("categorical", config.categorical))
+    text = {*categorical, *first.categorical, *roles.names} - {roles.time}
     names = [name for name in first.names if name not in dropped]
     for table in tables.values():
         # Files of one set may differ in a row index, or in a delimiter at the end of each line.
@@ -41,7 +48,7 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     columns = ColumnReader(
         list(tables.values()),
         list(dict.fromkeys([*roles.names, *names])),
-        text={*categorical, *first.categorical, *roles.names} - {roles.time},
+        text=text,
         numeric=[roles.time] if roles.time else [],
         case_sensitive=config.case_sensitive,
     )
@@ -53,20 +60,12 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
     notes += check_splits(outcomes, splits, config)
     notes += reuse_notes
     if images is not None:
-        return assemble([images[rows] for rows in splits], outcomes, splits, preprocessing, notes)
+        inputs = [images[rows] for rows in splits]
+        return assemble(inputs, outcomes, splits, preprocessing, notes + ([] if reused else leaks.repeat_notes(inputs)))
 
     values = {name: columns.values.pop(name) for name in names}
-    targets = {name: columns.values[name] for name in roles.labels or [str(roles.time), str(roles.event)]}
-    rows = np.flatnonzero(outcomes.known[: sizes["train"]])
-    useless, more = screening.useless_columns(values, rows, keep | categorical)
-    values = {name: column for name, column in values.items() if name not in useless}
-    if not values:
-        raise DataError(
-            f"{path} has no feature columns left; check data.labels, data.drop, data.keep and data.delimiter"
-            + "".join(f". {note.capitalize()[0]}{note[1:]}" for note in more)
-        )
-    notes += screening.check_copies(values, targets, outcomes, rows, keep)
-    notes += more + screening.sibling_notes(values, roles, keep)
+    notes += screening.screen(values, columns, roles, outcomes, config)
+    usual_repeats = 1.0 if reused else leaks.usual_repeats(values.values(), len(splits[0]))
     numeric = {name: column for name, column in values.items() if isinstance(column, np.ndarray)}
     scaling = numbers.resolve(config.numbers, numeric.values(), sum(map(len, splits)))
     recipes = [features.fit(name, column[splits[0]], scaling) for name, column in values.items()]
@@ -87,7 +86,8 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
         "numbers": scaling,
         "features": recipes,
     }
-    return assemble(features.encode(values, recipes, splits), outcomes, splits, preprocessing, notes)
+    inputs = features.encode(values, recipes, splits)
+    return assemble(inputs, outcomes, splits, preprocessing, notes + leaks.repeat_notes(inputs, usual_repeats))
 
 
 def dialect_of(table: TableFile, config: DataConfig) -> dict[str, Any]:
@@ -97,8 +97,7 @@ def dialect_of(table: TableFile, config: DataConfig) -> dict[str, Any]:
 
 def split_outcomes(tables: dict[str, TableFile], config: DataConfig) -> tuple[Outcomes, list[np.ndarray], list[str]]:
     """For tables whose other columns are not features: the outcomes, the rows of each split, and notes."""
-    first = tables["train"]
-    roles = _roles(first, config)
+    first, roles = tables["train"], _roles(tables, config)
     columns = ColumnReader(
         list(tables.values()),
         roles.names,
@@ -112,9 +111,12 @@ def split_outcomes(tables: dict[str, TableFile], config: DataConfig) -> tuple[Ou
     return outcomes, splits, notes + check_splits(outcomes, splits, config)
 
 
-def _roles(table: TableFile, config: DataConfig) -> Roles:
-    if not isinstance(table, ArrayTable):
-        return Roles.of(table, config)
+def _roles(tables: dict[str, TableFile], config: DataConfig) -> Roles:
+    if not isinstance(table := tables["train"], ArrayTable):
+        roles = Roles.of(table, config)
+        for each in tables.values():
+            each.label_lists = roles.labels
+        return roles
     time, event, group = (name if name in table.columns else None for name in ("time", "event", "group"))
     if bool(table.outcomes) == bool(time) or bool(time) != bool(event):
         raise DataError(f"{table.path} must hold, beside x, either y or both time and event")
@@ -150,7 +152,7 @@ def _unseen_notes(column: np.ndarray | Categories, recipe: features.Recipe, spli
     """Name a column whose held-out rows mostly spell their values differently from the training rows."""
     if not isinstance(column, Categories):
         return []
-    unseen = ~column.among(set(recipe["categories"]))
+    unseen = features.category_places(column, recipe) < 0
     if all(unseen[rows].mean() <= 0.25 for rows in splits[1:]):
         return []
     return [f"column {recipe['name']!r}: over a quarter of the validation or test rows hold values that training lacks"]

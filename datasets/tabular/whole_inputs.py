@@ -12,12 +12,16 @@ from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images import folders
 from msvr.datasets.images.source import checked, image_files
-from msvr.datasets.spec import DataConfig, DataError
+from msvr.datasets.spec import DataConfig, DataError, is_image_folder
 from msvr.datasets.text.texts import Texts
 
 
 def has_whole_inputs(first: TableFile, config: DataConfig) -> bool:
-    return first.path.is_dir() or config.numbers == "raw" or (config.image, config.text) != (None, None)
+    return (
+        is_image_folder(first.path, config.format)
+        or config.numbers == "raw"
+        or (config.image, config.text) != (None, None)
+    )
 
 
 def whole_inputs(
@@ -67,18 +71,3 @@ def new_images(path: Path) -> Any:
     if not files:
         raise DataError(f"{path} holds no images")
     return image_files([str(file.absolute()) for file in files])
-
-
-def new_whole_inputs(table: TableFile, preprocessing: dict[str, Any]) -> Any:
-    if preprocessing["kind"] == "arrays":
-        if not isinstance(table, ArrayTable) or table.raw is None:
-            raise DataError(f"{table.path} is a table, but the model needs an .npz file with x")
-        return raw.encode(table.raw, preprocessing, table.path)
-    name = preprocessing["column"]
-    if not (table.named and preprocessing["named"]):
-        if len(table.names) not in (1, len(preprocessing["columns"])):
-            raise DataError(
-                f"{table.path} needs one column, or the {len(preprocessing['columns'])} of the training file"
-            )
-        name = table.names[0 if len(table.names) == 1 else preprocessing["columns"].index(name)]
-    return Texts(table.strings(name)) if preprocessing["kind"] == "text" else image_files(folders.paths_in(table, name))

@@ -24,7 +24,7 @@ class Texts:
 
     def __init__(self, texts: pa.Array, fingerprint: str | None = None) -> None:
         self.texts = texts
-        self.fingerprint = fingerprint or self._digest()
+        self.fingerprint = self._digest() if fingerprint is None else fingerprint
 
     def _digest(self) -> str:
         digest = hashlib.sha256()
@@ -79,6 +79,10 @@ class WordNumbers:
             if len(self._known) < REMEMBERED:
                 self._known[text] = row
         return row
+
+    def count_unknown(self, texts: list[str]) -> int:
+        """The texts that have words, but none that training saw."""
+        return sum(bool(len(row := self._numbered(text)) and row.max() < RESERVED) for text in texts)
 
     def count_cut(self, texts: list[str]) -> int:
         return sum(len(words(text)) > self.length for text in texts)

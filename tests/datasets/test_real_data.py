@@ -29,6 +29,7 @@ def test_a_real_set(name, shared_data, load):
     keys, rows, shape, tasks, positives = SETS[name]
     data = load(**placed(keys, shared_data))
     splits = (data.train, data.val, data.test)
+    assert len(data.notes) == {"adult": 2, "bibtex": 2}.get(name, 0)  # a label, a title; two words that are a tag
     assert (sum(len(split.x) for split in splits), data.train.x.shape[1:], len(data.tasks)) == (rows, shape, tasks)
     assert sum(split.y.sum(axis=0) for split in splits).max() == positives
     for split in splits:

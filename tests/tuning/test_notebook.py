@@ -158,6 +158,7 @@ def test_an_exported_loop_trains_about_as_well_as_its_trial(frame, tmp_path, mon
         "start": "lazy",
         "order": ["before", "each"],
     }
+    space |= {"alpha": 0.6} | ({"objective.temperature": 1.0} if objective in ("pauc", "group-dro") else {})
     study = {"data": {"table": frame, "group": "site", **outcomes}, "objective": objective, "space": space}
     study |= {"methods": "msvr-v2", "rules": ["anneal", "theorem"], "budget": BUDGET | {"trials": 2, "samples": 8000}}
     summary = run_here(study, tmp_path / "study")

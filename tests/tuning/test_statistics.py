@@ -54,6 +54,5 @@ def false_wins_on_rows(rows, repeats=500):
 @pytest.mark.parametrize("rows", [39, 400])
 def test_pairing_over_rows_keeps_the_stated_error_rate_where_seeds_alone_do_not(rows):
     with_rows, seeds_alone = false_wins_on_rows(rows)
-    print(rows, with_rows, seeds_alone)
     assert 0.01 < with_rows <= 0.06
     assert seeds_alone > 0.4

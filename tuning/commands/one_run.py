@@ -19,6 +19,7 @@ from ..storage.run_folder import Progress, RunFolder
 from ..training.devices import pick_device, probe
 from ..training.inputs import Inputs
 from ..training.loop import Evaluation, Training
+from ..training.outputs import held_out_outputs
 from ..training.preflight import check_runs
 from ..training.problems import make_problem
 from ..training.saved_model import keep_model
@@ -117,8 +118,9 @@ def _finish(training: Training, inputs: Inputs, progress: Progress, folder: RunF
         **{name: rows[-1][name] for name in ("samples", "passes")},
         "seconds": time.monotonic() - began,
     }
+    held_out = held_out_outputs(training.problem, inputs) if sound else None  # `test` has put the kept weights there
     if folder:
         if sound:
-            keep_model(folder, run, inputs, training.weights(0))
+            keep_model(folder, run, inputs, training.weights(0), held_out)
         folder.end(summary)
     return summary

@@ -1,10 +1,13 @@
-"""`msvr predict`: scores new rows with a kept model."""
+"""`msvr predict`: scores new rows with a kept model, a batch at a time."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -14,90 +17,174 @@ from msvr.algorithms.objectives.supervised import rows_per_chunk
 from msvr.algorithms.outputs import scores_in
 from msvr.algorithms.sources import each_tensor
 from msvr.datasets.dataset import Split
-from msvr.datasets.load import load_features
+from msvr.datasets.load import new_rows
 from msvr.datasets.spec import AbsentInput
 
 from ..console import say
 from ..errors import InputError, exit_is_failure
+from ..training import calibration
 from ..training.devices import pick_device
-from ..training.encoding import converter, cut_note, encoded
+from ..training.encoding import converter, encoded, text_notes
 from ..training.inputs import as_rows
 from ..training.saved_model import load_model, read_card, read_encoder
 
+Table: TypeAlias = str | Path | pd.DataFrame
 
-@exit_is_failure()
+
 def predict(
     location: str | Path,
-    table: str | Path | pd.DataFrame,
+    table: Table,
     *,
     device: str = "auto",
     options: dict[str, Any] | None = None,
     model: Any = None,
     imports: str | Path | None = None,
+    with_columns: Sequence[str] = (),
+    probabilities: bool = False,
+    times: Sequence[float] = (),
 ) -> pd.DataFrame:
     """The model's raw output for each row, a column a task. Higher means more likely, or more at risk.
 
-    A model of pairs gives the unit embedding of each side that the table has.
+    With `probabilities` they are calibrated. A survival model gives the chance of survival at each of `times`, and
+    a model of pairs the unit embedding of each side that the table has. `with_columns` are copied from the table.
 
     `table` is a file, a folder of images, or a data frame, whose index the result keeps. For images, the first
     column has their file names. `options` says how a file is written, with
     keys such as `encoding` and `decimal`. `model` and `imports` are those of `load_model`.
     """
+    batches = predict_batches(
+        location,
+        table,
+        device=device,
+        options=options,
+        model=model,
+        imports=imports,
+        with_columns=with_columns,
+        probabilities=probabilities,
+        times=times,
+    )
+    result = pd.concat(batches, ignore_index=True)
+    return result.set_axis(table.index) if isinstance(table, pd.DataFrame) else result
+
+
+def predict_batches(
+    location: str | Path,
+    table: Table,
+    *,
+    device: str,
+    options: dict[str, Any] | None,
+    with_columns: Sequence[str],
+    probabilities: bool,
+    times: Sequence[float],
+    **code: Any,
+) -> Iterator[pd.DataFrame]:
     card = read_card(location)
     if "preprocessing" not in card:
         what = "a Problem of your own" if card["config"].get("problem") else "the planted problem"
         raise InputError(f"this is the result of {what}, so there is no network to score rows with; use load_model")
     if card["preprocessing"]["kind"] == "arrays" and not card["preprocessing"]["dtype"]:
         raise InputError("this model takes a dict of tensors, which no file holds; use load_model")
-    network = load_model(location, model=model, imports=imports).to(pick_device(device))
-    index = table.index if isinstance(table, pd.DataFrame) else None
-    if not isinstance(network, Towers):
-        x = load_features(table, card["preprocessing"], options)
-        scores = _outputs(x, location, card, network, network, card["outputs"])
-        return _with_files(pd.DataFrame(scores.numpy(), index=index, columns=card["tasks"] or ["risk"]), x, table)
-    frames, absent = [], []
-    for place, side in enumerate(card["sides"]):
-        try:
-            x = load_features(table, side["preprocessing"], options)
-        except AbsentInput as error:
-            absent.append(error)
-            continue
-        vectors = _outputs(x, location, side, network.towers[-place], partial(network.embed, side=place), network.size)
-        names = [f"{side['preprocessing']['name']}_{number}" for number in range(network.size)]
-        frames.append(_with_files(pd.DataFrame(vectors.numpy(), index=index, columns=names), x, table))
-    if not frames:
-        raise absent[0]
-    result = pd.concat(frames, axis=1)
-    return result.loc[:, ~result.columns.duplicated()]
+    names, convert = _result_columns(card, probabilities, [float(time) for time in times])
+    copied = [with_columns] if isinstance(with_columns, str) else with_columns
+    with exit_is_failure(), ExitStack() as stack:
+        network, streams, absent = load_model(location, **code).to(pick_device(device)), [], []
+        for place, side in enumerate(card.get("sides", [card])):
+            try:
+                rows = stack.enter_context(new_rows(table, side["preprocessing"], options, copied))
+            except AbsentInput as error:
+                absent.append(error)
+                continue
+            if isinstance(network, Towers):
+                names = [f"{side['preprocessing']['name']}_{number}" for number in range(network.size)]
+                scorer = _Scorer(
+                    location, side, network.towers[-place], partial(network.embed, side=place), network.size
+                )
+            else:
+                scorer = _Scorer(location, side, network, network, card["outputs"])
+            for note in [*rows.notes, *text_notes((batch.x for batch in rows), scorer.convert)]:
+                say(f"note: {note}")
+            streams.append(map(partial(_frame, scorer, convert, names, table), rows))
+        if not streams:
+            raise absent[0]
+        for frames in _aligned(streams):
+            result = pd.concat(frames, axis=1)
+            yield result.loc[:, ~result.columns.duplicated()]
 
 
-def _outputs(
-    x: Any, location: str | Path, card: dict[str, Any], network: nn.Module, call: Callable[..., Any], width: int
-) -> torch.Tensor:
-    encoding = card["encoding"]
-    convert = converter(encoding, read_encoder(location, card))
-    if note := cut_note([x], convert):
-        say(f"note: {note}")
-    weight = next(network.parameters())
-    rows = as_rows(Split(encoded(x, encoding, convert)), encoding)
+def _result_columns(
+    card: dict[str, Any], probabilities: bool, times: list[float]
+) -> tuple[list[str], Callable[[np.ndarray], np.ndarray]]:
+    """Their names, and the function from raw outputs to their values."""
+    if not (probabilities or times):
+        return card["tasks"] or ["risk"], np.asarray
+    if "sides" in card:
+        raise InputError("a model of pairs gives embeddings, which have no probabilities")
+    if (fitted := card.get("calibration")) is None:
+        cause = (
+            "was stored in format 1, which has none" if card["format"] == 1 else "belongs to a study that has not ended"
+        )
+        raise InputError(
+            f"probabilities need a calibration, and this model {cause}; run its tune or train command again"
+        )
+    if card["tasks"]:
+        if times:
+            raise InputError("--times is for a survival model; use --probabilities")
+        return card["tasks"], partial(calibration.probabilities, fitted=fitted)
+    if not times or not all(0 <= time < math.inf for time in times):
+        raise InputError("a survival model's probabilities need times from 0 on, such as --times 365,730")
+    if max(times) > fitted["last_time"]:
+        say(f"note: training followed no row beyond the time {fitted['last_time']:g}, so later chances are those at it")
+    return [f"survival_{time:.15g}" for time in times], partial(calibration.survival, fitted=fitted, times=times)
 
-    def placed(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)
 
-    scores = torch.empty(len(rows), width)
-    with torch.no_grad():
-        for part, batch in rows.in_chunks(rows_per_chunk(network, rows)):
-            scores[part] = scores_in(call(each_tensor(placed, batch))).reshape(-1, width)
-    return scores
+class _Scorer:
+    def __init__(
+        self, location: str | Path, card: dict[str, Any], network: nn.Module, call: Callable[..., Any], width: int
+    ) -> None:
+        self._encoding, self._network, self._call, self._width = card["encoding"], network, call, width
+        self.convert = converter(self._encoding, read_encoder(location, card))
+
+    def __call__(self, x: Any) -> np.ndarray:
+        weight = next(self._network.parameters())
+        rows = as_rows(Split(encoded(x, self._encoding, self.convert)), self._encoding)
+
+        def placed(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)
+
+        scores = torch.empty(len(rows), self._width)
+        with torch.no_grad():
+            for part, batch in rows.in_chunks(rows_per_chunk(self._network, rows)):
+                scores[part] = scores_in(self._call(each_tensor(placed, batch))).reshape(-1, self._width)
+        if lost := int((~scores.isfinite()).any(1).sum()):
+            raise InputError(f"the model gives no finite score for {lost:,} rows; check their values for extreme ones")
+        return scores.numpy()
 
 
-def _with_files(result: pd.DataFrame, x: Any, table: str | Path | pd.DataFrame) -> pd.DataFrame:
-    if paths := getattr(x, "paths", None):
+def _frame(
+    scorer: _Scorer, convert: Callable[[np.ndarray], np.ndarray], names: list[str], table: Table, batch: Any
+) -> pd.DataFrame:
+    result = pd.DataFrame(convert(scorer(batch.x)), columns=names)
+    if paths := getattr(batch.x, "paths", None):
         result.insert(0, "file" if "file" not in result else "file name", _shown(paths, table))
+    for name, cells in reversed(batch.copied.items()):  # in Arrow's types, so that long ids keep their digits
+        result.insert(0, f"{name} (given)" if name in result else name, pd.arrays.ArrowExtensionArray(cells))
     return result
 
 
-def _shown(paths: list[str], table: str | Path | pd.DataFrame) -> list[str]:
+def _aligned(streams: Sequence[Iterator[pd.DataFrame]]) -> Iterator[list[pd.DataFrame]]:
+    """Batches of the same rows from each stream. Two arrays of pairs are read in batches of different lengths."""
+    rests = [pd.DataFrame()] * len(streams)
+    while True:
+        rests = [rest if len(rest) else next(stream, rest) for rest, stream in zip(rests, streams, strict=True)]
+        if not (count := min(map(len, rests))):
+            if any(map(len, rests)):
+                raise InputError("the two sides have different numbers of rows")
+            return
+        yield [rest[:count].reset_index(drop=True) for rest in rests]
+        rests = [rest[count:] for rest in rests]
+
+
+def _shown(paths: list[str], table: Table) -> list[str]:
     """From the folder that was given, or that of the table, where they lie in it."""
     given = Path.cwd() if isinstance(table, pd.DataFrame) else Path(table).absolute()
     start = given if given.is_dir() else given.parent

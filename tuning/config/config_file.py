@@ -64,6 +64,11 @@ _Loader.yaml_implicit_resolvers = {
     for first, entries in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^(true|True|TRUE|false|False|FALSE)$"), "tTfF")
+# YAML 1.1 takes 010 for 8 and 12:30 for 750. Here such a code or time stays as it is typed.
+for _first in "+-0123456789":
+    _Loader.yaml_implicit_resolvers[_first].insert(
+        0, ("tag:yaml.org,2002:str", re.compile(r"^[-+]?(0[\d_]+|\d[\d_]*(:[\d.]+)+)$"))
+    )
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
@@ -124,7 +129,7 @@ def _copied(content: Any) -> Any:
 def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(path: Any) -> Any:
         local = isinstance(path, str | Path) and not str(path).startswith(HUB)
-        return str((folder / Path(path).expanduser()).resolve()) if local else path
+        return str((folder / expanded(path)).resolve()) if local else path
 
     for *sections, key in _PATHS:
         holder = content.get(sections[0]) if sections else content
@@ -169,15 +174,52 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
                     holder[key] = {}
             holders = [each for holder in holders for each in as_list(holder[key])]
         for holder in holders:
-            holder[keys[-1]] = parse(text, f"--set {path}")
+            holder[keys[-1]] = _as_typed(text, keys)
     return _anchored(content, Path.cwd())
+
+
+def _as_typed(text: str, keys: list[str]) -> Any:
+    """The value of a `--set`. Under `data` it is often a mark or a cell, which YAML would refuse or change."""
+    source = f"--set {'.'.join(keys)}"
+    if keys[0] != "data" or len(keys) < 2 or (len(text) > 1 and text[0] in "[{'\""):
+        return parse(text, source)
+    try:
+        value = parse(text, source)
+    except InputError:
+        return text
+    is_cell = keys[1] in ("positive", "missing", "not_missing")
+    changed = (
+        isinstance(value, str | list | dict)
+        or (value is None and text not in ("", "null"))
+        or (is_cell and isinstance(value, float) and str(value) != text)
+    )
+    return text if changed else value
 
 
 def validate(kind: type[Config], content: Mapping[str, Any]) -> Config:
     try:
-        return kind.model_validate({key: value for key, value in content.items() if value is not None})
+        checked = kind.model_validate({key: value for key, value in content.items() if value is not None})
     except ValidationError as error:
         raise InputError(_explain(kind, error)) from None
+    _refuse_truths(content, checked, "")
+    return checked
+
+
+def _refuse_truths(given: Any, checked: Any, key: str) -> None:
+    """pydantic takes true for the number 1."""
+    if isinstance(given, bool) and not isinstance(checked, bool) and isinstance(checked, int | float):
+        raise InputError(f"{key}: must be a number, not {str(given).lower()}")
+    for name, value in given.items() if isinstance(given, Mapping) else ():
+        _refuse_truths(value, getattr(checked, name, None), f"{key}.{name}" if key else name)
+
+
+def expanded(path: str | Path) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(
+            f"{path} begins with the home folder of an unknown user; write ./{path} for a folder of that name"
+        ) from None
 
 
 def read_study(study: Source | None, overrides: Iterable[str] = ()) -> Study:
@@ -191,6 +233,8 @@ def _explain(kind: type[Job], error: ValidationError) -> str:
     place = [str(key) for key in fault["loc"] if re.fullmatch(r"[\w.]+", str(key)) and key not in ("int", "str")]
     if fault["type"] in stray:
         *section, key = map(str, fault["loc"])
+        if key.isdigit():
+            return f"{'.'.join(section)}: a comma ends a value, so write a number as 100000, and not as 100,{key}"
         return unknown(f"key in {'.'.join(section)}:" if section else "key", key, _keys_at(kind, section))
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "missing":

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from msvr.algorithms.models import MODELS, PAIRED, model_options
 from msvr.algorithms.objectives import METRICS, OBJECTIVES, fill_options, objective_options
 from msvr.algorithms.settings import unknown
-from msvr.datasets.spec import DataConfig, format_of
+from msvr.datasets.spec import DataConfig, format_of, is_image_folder
 
 from . import functions
 
@@ -131,7 +131,7 @@ class Job(Section):
         data = self.data
         if self.model is None and data and (data.text is not None or (data.pairs and not _is_arrays(data))):
             return Model(name="bag-of-words")
-        if self.model is None and data and (data.image is not None or (data.path and data.path.is_dir())):
+        if self.model is None and data and (data.image is not None or is_image_folder(data.path, data.format)):
             return Model(name="cnn")
         return self.model or Model(name=DEFAULT_MODEL)
 

@@ -38,7 +38,7 @@ def answer(view: View) -> Answer:
     notes = [Note(sentence)] + ([Note(_UNFINISHED[status], "warning")] if status in _UNFINISHED else [])
     if baseline := summary.get("baseline"):
         notes.insert(0, Note(baseline["sentence"]))
-    notes += [Note(f"In the kept trial, {warning}.", "warning") for warning in summary.get("warnings", [])]
+    notes += [Note(f"Warning: {warning}.", "warning") for warning in summary.get("warnings", [])]
     tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
     tiles = tiles[view.single :]
     if winner is None:

@@ -9,6 +9,7 @@ from typing import Any
 from msvr.algorithms.costs import Planner
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
+from msvr.algorithms.objectives.ranking import PartialAUC
 from msvr.algorithms.objectives.supervised import Supervised, convolves
 from msvr.algorithms.problem import Problem
 from msvr.algorithms.rules import EXPONENTS, RULES
@@ -153,4 +154,6 @@ def _on_data(problem: Supervised, update: str, lr: tuple[float, float]) -> dict[
         chosen |= {"beta": Range(low=0.1, high=1.0, log=True), "gamma": Range(low=1e-3, high=0.3, log=True)}
     elif problem.data.y is not None:
         chosen["warm_start"] = [0.0, 0.5]
+    if isinstance(problem, PartialAUC):  # at a low temperature, a weight exp/u from before the step has no bound
+        chosen["order"] = "each"
     return chosen

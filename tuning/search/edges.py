@@ -1,11 +1,14 @@
-"""Tells when a winner lies at the edge of what was searched."""
+"""Tells when a winner means little: it lies at the edge of what was searched, or all trials tie."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from msvr.algorithms.settings import BOUNDS
 
 from ..config.domains import Range, as_list, varies
+from ..storage.trial import Trial
 from .points import Point
 from .space import RATE_KEYS, Space
 
@@ -25,7 +28,20 @@ def edge_warnings(space: Space, point: Point) -> list[str]:
         side, end = ("low", domain.low) if place < 0.5 else ("high", domain.high)
         if abs(place - 0.5) > 0.45 and not (bounds and end == getattr(bounds, side)):
             warnings.append(
-                f"{key} = {value:.3g} lies at the {side} end of its range, {domain.low:g} to {domain.high:g}; "
-                "a wider range may do better"
+                f"the kept trial's {key} = {value:.3g} lies at the {side} end of its range, "
+                f"{domain.low:g} to {domain.high:g}; a wider range may do better"
             )
     return warnings
+
+
+def tie_warnings(space: Space, trials: Sequence[Trial]) -> list[str]:
+    values = [trial.value for trial in trials if trial.state == "complete"]
+    if len(values) < 2 or len(set(values)) > 1:
+        return []
+    data, why = space.inputs.dataset, "the searched settings do not move it"
+    if data and space.metric == "worst-group-accuracy" and data.val.group is not None:
+        fewest = int(np.unique(data.val.group, return_counts=True)[1].min())
+        why = f"the smallest group has only {fewest} validation row{'s' * (fewest > 1)}; choose a coarser data.group"
+    elif data and space.scale.held_out:
+        why = f"the {len(data.val.x):,} validation rows cannot tell them apart"
+    return [f"all {len(values)} complete trials tie at {space.metric} {values[0]:.4g}, so the first is kept; {why}"]

@@ -17,10 +17,11 @@ from ..config import RunConfig, config_file
 from ..config.domains import extremes
 from ..storage import record, tensorboard
 from ..storage.trial import Trial
-from ..training.saved_model import keep_model, score_test
+from ..training.outputs import held_out_outputs
+from ..training.saved_model import keep_model, score_test, trained_problem
 from ..training.testing import summary_of
 from . import baseline, statistics
-from .edges import edge_warnings
+from .edges import edge_warnings, tie_warnings
 from .state import SearchState, weights_name
 
 #: Seconds between rewrites of the tables: at least the first, and the second for each of their rows, so that
@@ -141,9 +142,11 @@ class Recorder:
 
     def _summarise(self, status: str, test: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()
-        if best and best is not self._kept and (weights := self._weights(best)):
+        if best and (test or best is not self._kept) and (weights := self._weights(best)):
+            run, ended = RunConfig.model_validate(best.config), test and space.study.supervised
+            held_out = held_out_outputs(trained_problem(run, space.inputs, weights), space.inputs) if ended else None
             self.folder.write("best.yaml", config_file.dump(best.config))
-            keep_model(self.folder, RunConfig.model_validate(best.config), space.inputs, weights)
+            keep_model(self.folder, run, space.inputs, weights, held_out)
             self._kept = best
         tested = summary_of(self._test(best) if best and test else None, space.inputs)
         if best and not test and best.number == self.summary.get("best_trial"):
@@ -160,7 +163,7 @@ class Recorder:
             "baseline": self._baseline() if test else None,
             "trials": {state: search.counts[state] for state in record.STATES},
             "seconds": time.monotonic() - self._began,
-            "warnings": edge_warnings(space, best.point) if best else [],
+            "warnings": tie_warnings(space, search.trials) or (edge_warnings(space, best.point) if best else []),
         }
         if search.seeds and search.finished and best:
             summary["comparison" if search.study.compare else "confirmation"] = self._verdict()

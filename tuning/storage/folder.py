@@ -1,8 +1,10 @@
 """A local folder of results that one process writes. Every file is replaced whole or appended to."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from filelock import FileLock, Timeout
 
@@ -14,18 +16,24 @@ PARTIAL = ".partial"
 LITTER = {LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
-def replace_file(path: Path, content: bytes) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """After a crash or on a full disk, the path holds either its old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 class Folder:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..config.config_file import expanded
 from ..errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def local_path(location: str | Path) -> Path | None:
     text = str(location)
     if text.startswith("file://"):
         return Path(file_system(text)[1])
-    return None if re.match(r"[a-z][a-z0-9+]+://", text) else Path(text).expanduser().absolute()
+    return None if re.match(r"[a-z][a-z0-9+]+://", text) else expanded(text).absolute()
 
 
 def shown(location: str | Path) -> str:

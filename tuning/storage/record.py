@@ -53,12 +53,18 @@ SEEDS = {
 
 
 def as_table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> pa.Table:
-    return pa.Table.from_pylist(list(rows), pa.schema(columns, metadata={"msvr.format": str(FORMAT)}))
+    return pa.Table.from_pylist(list(rows), pa.schema(columns))
 
 
 def to_parquet(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> bytes:
+    return table_bytes(as_table(rows, columns))
+
+
+def table_bytes(table: pa.Table) -> bytes:
     file = io.BytesIO()
-    pq.write_table(as_table(rows, columns), file, compression="zstd", write_page_checksum=True)
+    pq.write_table(
+        table.replace_schema_metadata({"msvr.format": str(FORMAT)}), file, compression="zstd", write_page_checksum=True
+    )
     return file.getvalue()
 
 

@@ -1,11 +1,14 @@
 """Writes the scores of `msvr predict`."""
 
+import re
 import sys
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from ..errors import InputError
-from .folder import replace_file
+from .folder import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,22 +21,38 @@ def check_target(out: Path | None, table: Path) -> None:
         raise InputError(f"--out would replace the rows being scored, {table}; choose another name")
 
 
-def _as_text(text: str) -> str:
-    """A spreadsheet runs a cell that begins like a formula, and the names of tasks and files are the user's text."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+def _as_text(cell: object) -> object:
+    """A spreadsheet runs a cell that begins like a formula, and names and copied cells are the user's text."""
+    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if risky and not re.fullmatch(r"[-+][\d.,]+", str(cell)) else cell
 
 
-def _for_csv(scores: "pd.DataFrame") -> "pd.DataFrame":
-    names = {name: scores[name].map(_as_text) for name in scores.select_dtypes(exclude="number")}
-    return scores.assign(**names).rename(columns=_as_text)
+def _write_csv(batches: "Iterable[pd.DataFrame]", file: IO[Any]) -> None:
+    for place, scores in enumerate(batches):
+        texts = {name: scores[name].astype(object).map(_as_text) for name in scores.select_dtypes(exclude="number")}
+        scores.assign(**texts).rename(columns=_as_text).to_csv(file, index=False, header=place == 0)
 
 
-def write_scores(scores: "pd.DataFrame", out: Path | None) -> None:
+def _write_parquet(batches: "Iterable[pd.DataFrame]", file: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    tables = (pa.Table.from_pandas(scores, preserve_index=False).replace_schema_metadata() for scores in batches)
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(first.schema))
+            except pa.ArrowException:
+                raise InputError("a copied column changes its type within the file; give --out a .csv file") from None
+
+
+def write_scores(batches: "Iterable[pd.DataFrame]", out: Path | None) -> None:
     if out is None:
-        _for_csv(scores).to_csv(sys.stdout, index=False)
+        _write_csv(batches, sys.stdout)
         return
-    parquet = out.suffix.lower() == ".parquet"
     try:
-        replace_file(out, scores.to_parquet(index=False) if parquet else _for_csv(scores).to_csv(index=False).encode())
+        with replacing(out) as file:
+            (_write_parquet if out.suffix.lower() == ".parquet" else _write_csv)(batches, file)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from None

@@ -1,6 +1,6 @@
 """How a model needs its images or texts. That is worked out once, as plain JSON, and kept with the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -143,13 +143,16 @@ def encoded(x: Any, encoding: Encoding, convert: Any) -> Any:
     return Converted(_as_images(x) if encoding["kind"] == "pixels" else x, convert)
 
 
-def cut_note(parts: list[Any], convert: Any) -> str | None:
+def text_notes(parts: Iterable[Any], convert: Any, *, new: bool = True) -> list[str]:
+    """How many texts are cut and, of `new` ones, how many have no word that the model knows."""
     if not hasattr(convert, "count_cut"):
-        return None
-    cut = sum(convert.count_cut(batch) for texts in parts for batch in texts.batches())
-    unit = "words" if isinstance(convert, WordNumbers) else "tokens"
-    return (
-        f"{cut:,} of {sum(map(len, parts)):,} texts are cut at {convert.length} {unit}; see model.max_length"
-        if cut
-        else None
-    )
+        return []
+    cut, unknown, total, by_words = 0, 0, 0, isinstance(convert, WordNumbers)
+    for batch in (batch for texts in parts for batch in texts.batches()):
+        cut, total = cut + convert.count_cut(batch), total + len(batch)
+        unknown += convert.count_unknown(batch) if by_words and new else 0
+    endings = {
+        f"are cut at {convert.length} {'words' if by_words else 'tokens'}; see model.max_length": cut,
+        "have no word that training saw, so their scores say nothing": unknown,
+    }
+    return [f"{count:,} of {total:,} texts {ending}" for ending, count in endings.items() if count]

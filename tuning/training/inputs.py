@@ -17,7 +17,7 @@ from msvr.datasets.load import load_dataset
 from ..config import Job, Model
 from ..config.config_file import HUB
 from . import hugging_face
-from .encoding import IMAGES, Encoding, choose, converter, cut_note, encoded
+from .encoding import IMAGES, Encoding, choose, converter, encoded, text_notes
 from .published import Published, read_published
 
 SPLITS = ("train", "val", "test")
@@ -78,7 +78,7 @@ class Inputs:
         if (key := _key(model)) not in self._encodings:
             self._encodings[key] = choose(model, self._basis, self.origin(model), self._size)
             texts = [getattr(self.dataset, split).x for split in SPLITS]
-            if note := cut_note(texts, self._converter(model)):
+            for note in text_notes(texts, self._converter(model), new=False):
                 name = self.dataset.preprocessing.get("name") if self.dataset else None
                 self.note(f"{name!r}: {note}" if name else note)
         return self._encodings[key]
@@ -146,7 +146,7 @@ def _load(job: Job) -> Dataset | None:
     if job.data is None or job.data.name == "planted":
         return None
     if job.data.dataset is None:
-        return load_dataset(job.data)
+        return load_dataset(job.data, keep_unused=job.data.numbers is None)  # as a config of format 1 means
     from .own_dataset import load_own_dataset  # it imports the readers of tables
 
     return load_own_dataset(job.data, job.imports)
@@ -162,7 +162,7 @@ def as_rows(split: Split, chosen: Encoding, *, on_host: bool = False) -> Rows:
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         parts: dict[str, Any] = {
             name: torch.from_numpy(part) if isinstance(part := getattr(split, name), np.ndarray) else part
-            for name in ("x", "y", "time", "event", "group")
+            for name in ("x", "y", "time", "event", "group", "labelled")
         }
     if on_host and isinstance(parts["x"], torch.Tensor):
         parts["x"] = HostArray(parts["x"])

@@ -79,4 +79,10 @@ def _note_doubts(model: Model, inputs: Inputs, *, fresh_head: bool) -> None:
 
 def gives_class_odds(model: Model, dataset: Dataset) -> bool:
     y = dataset.train.y
-    return bool(model.options["head_only"] and y is not None and y.shape[1] > 1 and (y.sum(1) == 1).all())
+    return bool(
+        model.options["head_only"]
+        and y is not None
+        and y.shape[1] > 1
+        and (y.sum(1) == 1).all()
+        and dataset.train.labelled is None
+    )

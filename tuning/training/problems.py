@@ -1,6 +1,7 @@
 """Builds the `Problem` that a config describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,7 @@ from msvr.algorithms.rows import Rows
 from msvr.datasets.dataset import Dataset
 
 from ..config import Job, Model, RunConfig, config_file, default_objective
+from ..errors import InputError, describe, is_out_of_memory
 from . import towers, user_code
 from .devices import pick_device
 from .encoding import Encoding
@@ -32,9 +34,19 @@ from .networks import gives_class_odds, starting_network
 _with_backbone: WeakKeyDictionary[Problem, Callable[[dict[str, Tensor]], dict[str, Tensor]]] = WeakKeyDictionary()
 
 
+@contextmanager
+def _fitting_in_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"the model does not fit in memory; choose a smaller one ({describe(error)[:200]})") from None
+
+
 def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Problem:
     """The problem at its starting weights, which depend on `run.seed` alone."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), _fitting_in_memory():
         torch.default_generator.manual_seed(stream_seed(run.seed, "weights"))
         problem: Problem
         if run.problem:

@@ -11,6 +11,7 @@ from torch import nn
 from msvr.algorithms.held_out import Assessment
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.pretrained import state_dict_in
+from msvr.algorithms.problem import Problem
 
 from ..config import Model, RunConfig, config_file
 from ..console import say
@@ -18,7 +19,7 @@ from ..errors import InputError, exit_is_failure
 from ..storage import locations, record
 from ..storage.folder import Folder
 from ..storage.tensors import from_bytes, to_bytes
-from . import towers, user_code
+from . import outputs, towers, user_code
 from .features import features_of, runs_once
 from .inputs import Inputs, count_outputs
 from .networks import gives_class_odds, make_network, with_stem_of
@@ -27,14 +28,19 @@ from .published import Published
 from .testing import assess_test
 
 
-def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -> None:
-    """model.pt is a state dict. model.json has all else that scoring needs, so the training data is not."""
+def keep_model(
+    folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes, held_out: outputs.HeldOut | None = None
+) -> None:
+    """model.pt is a state dict. model.json has all else that scoring needs, so the training data is not.
+
+    A study gives `held_out` only when it ends, since that takes a pass over the rows.
+    """
     card: dict[str, Any] = {"format": record.FORMAT, "config": run.model_dump(mode="json", exclude_unset=True)}
     if run.paired and inputs.dataset:
-        models, shared, outputs = towers.plan(run, inputs)
+        models, shared, width = towers.plan(run, inputs)
         sides = zip(models, inputs.sides, ("encoder", "encoder" if shared else "second-encoder"), strict=True)
         card["config"]["model"] = towers.first_model(run, inputs).model_dump(mode="json")
-        card |= {"outputs": outputs, "tasks": [], "preprocessing": inputs.dataset.preprocessing, "shared": shared}
+        card |= {"outputs": width, "tasks": [], "preprocessing": inputs.dataset.preprocessing, "shared": shared}
         card["sides"] = [{"model": side[0].model_dump(mode="json"), **_input_card(folder, *side)} for side in sides]
     elif run.supervised and (dataset := inputs.dataset):
         card["config"]["model"] = run.network.model_dump(mode="json")  # the default depends on data that may be gone
@@ -43,7 +49,11 @@ def keep_model(folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes) -
         card["class_odds"] = gives_class_odds(run.network, dataset)
         if runs_once(run, inputs):
             weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
+    folder.remove(outputs.NAME)  # it may be an earlier winner's
     folder.write("model.pt", weights)
+    if held_out:
+        card["calibration"] = held_out.calibration
+        folder.write(outputs.NAME, record.table_bytes(held_out.table))
     folder.write("model.json", json.dumps(card | {"checksum": _checksum(card)}))
 
 
@@ -66,10 +76,14 @@ def _input_card(folder: Folder, model: Model, inputs: Inputs, place: str) -> dic
     return card
 
 
-def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> Assessment | None:
+def trained_problem(run: RunConfig, inputs: Inputs, weights: bytes) -> Problem:
     problem = make_problem(run, inputs, torch.device("cpu"))  # a driver's GPU, if it has one, belongs to trials
     kept_module(problem).load_state_dict(from_bytes(weights, "the winner's weights"))
-    return assess_test(problem, inputs)
+    return problem
+
+
+def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> Assessment | None:
+    return assess_test(trained_problem(run, inputs, weights), inputs)
 
 
 def read_card(location: str | Path) -> dict[str, Any]:

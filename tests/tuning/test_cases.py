@@ -1,0 +1,264 @@
+"""Inputs that gave a wrong score in silence, or an unclear refusal. The files are in tests/cases."""
+
+import io
+import resource
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import TINY, msvr, write_yaml
+
+from msvr.datasets.load import load_dataset
+from msvr.datasets.spec import DataConfig, DataError
+from msvr.tuning import InputError, load, predict, train
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import override, read_study
+
+CASES = Path(__file__).parents[1] / "cases"
+RUN = {
+    "objective": "cross-entropy",
+    "solver": {"method": "bsgd", "update": "adamw", "lr": 0.01, "samples_per_block": 128},
+    "budget": {"samples": 40_000, "evaluations": 1},
+}
+
+
+def data(case, file="t.csv", **keys):
+    return {"path": CASES / case / file, "labels": "y"} | keys
+
+
+def loaded(*place, **keys):
+    return load_dataset(DataConfig(**data(*place, **keys)))
+
+
+def of_frame(frame, **keys):
+    return load_dataset(DataConfig(table=frame, **{"labels": "y"} | keys))
+
+
+def note(dataset, words):
+    (found,) = (each for each in dataset.notes if words in each)
+    return found
+
+
+def test_repeated_subjects(tmp_path):
+    assert "'patient_id'" in note(loaded("repeated-subjects"), "data.split_by")
+    assert "'patient_id'" in note(loaded("repeated-subjects", group="patient_id"), "data.split_by")
+    apart = loaded("repeated-subjects", split_by="patient_id")
+    assert apart.notes == []
+    assert not set(apart.train.subject) & {*apart.val.subject, *apart.test.subject}
+    low, high = train(RUN | {"data": data("repeated-subjects", split_by="patient_id")}, tmp_path)["test_interval"]
+    assert low < 0.5 < high
+
+
+@pytest.mark.parametrize("coded", [lambda ids: ids, lambda ids: ids.str[1:].astype(int) * 37 % 101])
+def test_a_subject_is_found_under_any_name_and_type(coded):
+    frame = pd.read_csv(CASES / "repeated-subjects/t.csv")
+    assert "'who'" in note(of_frame(frame.assign(who=coded(frame.pop("patient_id")))), "data.split_by")
+
+
+def test_a_whole_number_that_decides_the_label_is_no_subject():
+    age = np.random.default_rng(0).integers(20, 80, 500)
+    assert of_frame(pd.DataFrame({"age": age, "y": age > 60})).notes == []
+
+
+def test_repeated_rows_and_texts():
+    assert note(loaded("repeated-rows"), "also stand among the training rows").startswith("8")
+    texts = pd.DataFrame({"text": [f"ticket {i % 150}" for i in range(300)], "y": np.arange(300) % 2})
+    assert note(of_frame(texts, text="text"), "of 90 held-out rows also")
+    coarse = pd.DataFrame(np.random.default_rng(0).integers(3, size=(900, 4)), columns=[*"abcy"])
+    assert of_frame(coarse).notes == []
+
+
+def test_a_time_series(tmp_path):
+    assert "'date'" in note(loaded("time-series"), "data.split_after")
+    later = loaded("time-series", split_after="date")
+    assert later.train.row.max() < later.val.row.min() <= later.val.row.max() < later.test.row.min()
+    frame = pd.read_csv(CASES / "time-series/t.csv")
+    seconds = frame.assign(stamp=pd.to_datetime(frame.pop("date")).astype("int64") / 7e5)
+    assert "'stamp' counts the rows" in note(of_frame(seconds), "data.split_after")
+
+
+def test_outliers_cost_nothing_by_default(tmp_path):
+    study = {"objective": "cross-entropy", "budget": {"trials": 6, "samples": 20_000}}
+    wild, clean = (
+        run_here(study | {"data": data("outliers", f)}, tmp_path / f)["test"] for f in ("t.csv", "clean.csv")
+    )
+    assert wild > clean - 0.01 > 0.95
+    assert note(loaded("outliers", numbers="standard"), "data.numbers")
+
+
+def test_string_codes_stay_apart(tmp_path):
+    assert train(RUN | {"data": data("string-codes", "t.parquet")}, tmp_path)["test"] > 0.9
+    assert np.ptp(predict(tmp_path, CASES / "string-codes/new.parquet").y) > 1
+    pd.read_parquet(CASES / "string-codes/t.parquet").to_csv(tmp_path / "t.csv", index=False)
+    assert "'code'" in note(load_dataset(DataConfig(path=tmp_path / "t.csv", labels="y")), "leading zeros")
+
+
+@pytest.mark.parametrize("kind", [bool, int])
+def test_a_truth_scores_the_same_in_any_spelling(tmp_path, kind):
+    frame = pd.read_parquet(CASES / "boolean-spellings/t.parquet").astype({"member": kind})
+    train(RUN | {"data": {"table": frame, "labels": "y"}}, tmp_path)
+    first, *others = (list(predict(tmp_path, file).y) for file in (CASES / "boolean-spellings").glob("new_*.csv"))
+    assert others == [first, first]
+    assert np.ptp(first) > 1
+
+
+def test_new_rows_that_the_model_cannot_use_are_counted_and_named(tmp_path, capsys):
+    train(RUN | {"data": data("outliers", "clean.csv")}, tmp_path)
+    rows = pd.read_csv(CASES / "outliers/clean.csv")[:40]
+    capsys.readouterr()
+    predict(tmp_path, rows)
+    assert capsys.readouterr().err == ""
+    assert np.isfinite(predict(tmp_path, rows.assign(a=np.nan, b=[3e38] * 10 + [0] * 30, c="mauve")).y).all()
+    assert [line.partition(" rows")[0] for line in capsys.readouterr().err.splitlines()] == [
+        "note: column 'a' has no value in 40 of 40",
+        "note: column 'b' has a value far outside the training range in 10 of 40",
+        "note: column 'c' has a value that training never saw in 40 of 40",
+    ]
+
+
+def test_new_texts_that_the_model_cannot_use_are_counted(tmp_path, capsys):
+    texts = pd.DataFrame({"text": [f"word{i % 2} number {i}" for i in range(60)], "y": np.arange(60) % 2})
+    train(RUN | {"data": {"table": texts, "labels": "y", "text": "text"}, "budget": {"samples": 1280}}, tmp_path)
+    predict(tmp_path, pd.DataFrame({"text": ["word1", " ", "ganz andere Sprache"]}))
+    told = capsys.readouterr().err
+    assert "'text' has no value in 1 of 3" in told
+    assert "1 of 3 texts have no word that training saw" in told
+
+
+def test_labels_in_one_cell(tmp_path):
+    assert "';'" in note(loaded("labels-in-one-cell", labels="tags"), "data.label_separator")
+    parted = loaded("labels-in-one-cell", labels="tags", label_separator=";")
+    assert parted.tasks == ["crack", "dent", "rust"]
+    frame = pd.read_csv(CASES / "labels-in-one-cell/t.csv")
+    lists = frame.assign(tags=frame.tags.str.split(";"))
+    lists.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    lists.to_csv(tmp_path / "t.csv", index=False)
+    for source in (
+        {"table": lists},
+        {"path": tmp_path / "t.jsonl"},
+        {"path": tmp_path / "t.csv", "label_separator": ","},
+    ):
+        assert load_dataset(DataConfig(labels="tags", **source)).fingerprint == parted.fingerprint
+
+
+def test_an_empty_list_has_no_label_and_a_missing_one_is_blank():
+    tags = [["a"], ["b"], [], ["a", "b"], None] * 20
+    dataset = of_frame(pd.DataFrame({"x": np.random.default_rng(0).normal(size=100), "y": tags}))
+    assert sum(len(getattr(dataset, split).y) for split in ("train", "val", "test")) == 80
+    assert set(dataset.train.y.sum(1)) == {0, 1, 2}
+
+
+def test_a_class_named_na():
+    assert "'NA'" in note(loaded("class-named-na"), "data.not_missing")
+    kept = loaded("class-named-na", not_missing="NA")
+    assert (kept.tasks, kept.notes) == (["APAC", "EU", "NA"], [])
+
+
+@pytest.mark.parametrize("blanks", ["negative", "mask"])
+def test_blank_labels(tmp_path, blanks):
+    keys = {"labels": "f_*", "positive": 1}
+    assert "347" in note(loaded("blank-labels", **keys), "data.blank_labels")
+    train(RUN | {"objective": "auc", "data": data("blank-labels", **keys, blank_labels=blanks)}, tmp_path)
+    dataset, outputs = (
+        loaded("blank-labels", **keys, blank_labels=blanks),
+        pd.read_parquet(tmp_path / "outputs.parquet"),
+    )
+    assert len(dataset.train.y) + len(outputs) == 400
+    blank = pd.read_csv(CASES / "blank-labels/t.csv").f_0.isna()[outputs.row]
+    assert outputs["label:f_0"].isna().tolist() == (blank & (blanks == "mask")).tolist()
+
+
+def test_trials_that_all_tie_say_why(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=150), "y": random.integers(2, size=150), "site": np.arange(150) // 3})
+    study = {"data": {"table": frame, "labels": "y", "group": "site"}, "objective": "group-dro", "methods": "sox"}
+    (warning,) = run_here(study | {"budget": {"trials": 4, "samples": 4000}}, tmp_path)["warnings"]
+    assert "tie at worst-group-accuracy 0" in warning
+    assert "only 1 validation row" in warning
+
+
+def test_a_folder_of_parquet_parts(tmp_path):
+    frame = pd.read_parquet(CASES / "parquet-folder/t.parquet")
+    assert loaded("parquet-folder", "t.parquet").fingerprint == of_frame(frame).fingerprint
+    frame.to_parquet(tmp_path / "table", partition_cols=["y"])
+    study = {"data": {"path": tmp_path / "table", "labels": "y"}, "budget": {"trials": 2, "samples": 8000}}
+    assert run_here(study, tmp_path / "out")["test"] > 0.8
+    assert load(tmp_path / "out").study["model"]["name"] == "mlp"
+    assert len(predict(tmp_path / "out", tmp_path / "table")) == 300
+
+
+def test_arff_comments_and_row_weights(tmp_path):
+    plain, text = loaded("arff-comment", "no_comment.arff"), (CASES / "arff-comment/t.arff").read_text()
+    assert loaded("arff-comment", "t.arff").fingerprint == plain.fingerprint
+    (tmp_path / "t.arff").write_text(text.replace("'note 1'", "'5 % off'").replace("red',1\n", "red',1 % it's so\n"))
+    assert load_dataset(DataConfig(path=tmp_path / "t.arff", labels="y")).fingerprint == plain.fingerprint
+    (tmp_path / "t.arff").write_text(text.replace("red',1\n", "red',1, {2.5}\n"))
+    with pytest.raises(DataError, match="row weight"):
+        load_dataset(DataConfig(path=tmp_path / "t.arff", labels="y"))
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("decimal", ","),
+        ("delimiter", "|"),
+        ("thousands", "'"),
+        ("positive", "010"),
+        ("positive", ">50K"),
+        ("positive", "1.10"),
+        ("missing", "-"),
+        ("missing", "?"),
+        ("labels", "a: b"),
+        ("missing", "#N/A"),
+    ],
+)
+def test_a_value_is_taken_as_typed(key, text):
+    assert override({}, [f"data.{key}={text}"])["data"][key] == text
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("budget: {samples: 100,000}", "a comma ends a value"),
+        ("budget: {trials: true}", "budget.trials: must be a number, not true"),
+        ("resources: {cpu: true}", "resources.cpu: must be a number"),
+        ("imports: ~nouser/x", "unknown user"),
+    ],
+)
+def test_a_slip_in_a_study_file_is_named(tmp_path, line, message):
+    (tmp_path / "study.yaml").write_text(f"data: {{name: digits}}\n{line}\n")
+    with pytest.raises(InputError, match=message):
+        read_study(tmp_path / "study.yaml")
+
+
+def test_other_refusals_name_their_cause(tmp_path):
+    with pytest.raises(InputError, match="unknown user"):
+        run_here(TINY, "~nouser/x")
+    with pytest.raises(DataError, match="the times are all equal"):
+        of_frame(pd.DataFrame({"x": np.arange(50) % 7, "t": 3, "e": 1}), labels=[], time="t", event="e")
+    write_yaml(tmp_path / "study.yaml", {"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": [50_000] * 2}})
+    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (6 * 10**9,) * 2)
+    (line,) = msvr("tune", "study.yaml", code=2, cwd=tmp_path, preexec_fn=cap).stderr.splitlines()
+    assert "does not fit in memory" in line
+
+
+def test_a_sparse_file_costs_what_it_holds(tmp_path):
+    random = np.random.default_rng(0)
+    lines = (f"{i % 2} {random.integers(1, 300)}:1 {100_000 - i % 50}:1\n" for i in range(2000))
+    (tmp_path / "t.svm").write_text("".join(lines))
+    dataset = load_dataset(DataConfig(path=tmp_path / "t.svm"))
+    assert dataset.train.x.shape[1] < 350
+    assert note(dataset, "never occur")
+
+
+def test_an_array_past_the_limits_is_refused_by_its_header(tmp_path):
+    np.lib.format.write_array_header_1_0(
+        header := io.BytesIO(), {"descr": "<f4", "fortran_order": False, "shape": (10**9, 5)}
+    )
+    with zipfile.ZipFile(tmp_path / "t.npz", "w") as file:
+        file.writestr("x.npy", header.getvalue())
+    with pytest.raises(DataError, match="1,000,000,000 rows, above the limit"):
+        load_dataset(DataConfig(path=tmp_path / "t.npz"))

@@ -1,0 +1,61 @@
+"""Turns a model's raw outputs into probabilities. What is fitted here is plain JSON, and is kept in model.json."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+#: A baseline hazard with more steps is kept at so many of them.
+MOST_TIMES = 5000
+
+
+def fit_labels(scores: np.ndarray, y: np.ndarray, labelled: np.ndarray | None, *, exclusive: bool) -> dict[str, Any]:
+    """Platt's scaling: a logistic curve for each task, on (rows, tasks) validation outputs."""
+    rows = np.ones_like(y) if labelled is None else labelled
+    curves = [_curve(scores[own, task].astype(float), y[own, task]) for task, own in enumerate(rows.T)]
+    return {
+        "slopes": [slope for slope, _ in curves],
+        "offsets": [offset for _, offset in curves],
+        "exclusive": exclusive,
+    }
+
+
+def _curve(h: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The targets stand a little off 0 and 1, so that a task which is parted perfectly gets a finite slope."""
+    if not len(y):
+        return 0.0, 0.0
+    targets = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
+    centre, spread = h.mean(), h.std() or 1.0
+    x = np.stack([(h - centre) / spread, np.ones_like(h)])
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        z = line @ x
+        return float(np.mean(np.logaddexp(0, z) - targets * z)), x @ (expit(z) - targets) / len(z)
+
+    slope, offset = minimize(loss, np.zeros(2), jac=True, bounds=[(0, None), (None, None)], tol=1e-12).x
+    return float(slope / spread), float(offset - slope * centre / spread)
+
+
+def probabilities(scores: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
+    """Where a row has exactly one class, they add up to 1."""
+    log_chances = -np.logaddexp(0, -(scores * np.array(fitted["slopes"]) + fitted["offsets"]))
+    if fitted["exclusive"]:
+        log_chances -= np.logaddexp.reduce(log_chances, axis=1, keepdims=True)
+    return np.asarray(np.exp(log_chances))
+
+
+def fit_survival(risk: np.ndarray, time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
+    """Breslow's baseline hazard, from the training rows, as the logarithm of its sum up to each time of an event."""
+    order = np.argsort(time)
+    at_risk = np.logaddexp.accumulate(risk[order][::-1].astype(float))[::-1]
+    times, events = np.unique(time[event], return_counts=True)
+    hazards = np.logaddexp.accumulate(np.log(events) - at_risk[np.searchsorted(time[order], times)])
+    kept = np.unique(np.linspace(0, len(times) - 1, MOST_TIMES).round().astype(int))
+    return {"times": times[kept].tolist(), "log_hazards": hazards[kept].tolist(), "last_time": float(time.max())}
+
+
+def survival(risk: np.ndarray, fitted: dict[str, Any], times: list[float]) -> np.ndarray:
+    """The chance of no event up to and including each time: (rows, times), from (rows, 1) outputs."""
+    log_hazard = np.r_[-np.inf, fitted["log_hazards"]][np.searchsorted(fitted["times"], times, side="right")]
+    return np.asarray(np.exp(-np.exp(np.minimum(risk + log_hazard, 700))))

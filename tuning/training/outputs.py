@@ -1,0 +1,55 @@
+"""A trained model's outputs on its held-out rows: the file for choosing a threshold, and the calibration."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from msvr.algorithms.objectives.supervised import Supervised
+from msvr.algorithms.points import evaluating
+from msvr.algorithms.problem import Problem
+from msvr.datasets.dataset import Split
+
+from . import calibration
+from .inputs import Inputs
+
+NAME = "outputs.parquet"
+
+
+class HeldOut(NamedTuple):
+    calibration: dict[str, Any]
+    table: pa.Table
+
+
+def held_out_outputs(problem: Problem, inputs: Inputs) -> HeldOut | None:
+    """None for pairs, and for a problem that is not a model on rows."""
+    if not (inputs.supervised and isinstance(problem, Supervised) and (data := inputs.dataset)) or inputs.sides:
+        return None
+
+    def outputs(rows: Any) -> np.ndarray:
+        with evaluating(problem):
+            return np.asarray(problem.all_scores(rows).T.cpu().numpy())
+
+    scores = {split: outputs(rows) for split, rows in problem.held_out.items()}
+    if data.val.y is not None:
+        fitted = calibration.fit_labels(scores["val"], data.val.y, data.val.labelled, exclusive=problem.exclusive)
+    else:
+        assert data.train.time is not None
+        assert data.train.event is not None
+        fitted = calibration.fit_survival(outputs(problem.data)[:, 0], data.train.time, data.train.event)
+    tables = [_table(name, getattr(data, name), scores[name], data.tasks, fitted) for name in scores]
+    return HeldOut(fitted, pa.concat_tables(tables))
+
+
+def _table(name: str, split: Split, scores: np.ndarray, tasks: list[str], fitted: dict[str, Any]) -> pa.Table:
+    columns: dict[str, Any] = {"split": [name] * len(scores), "row": split.row}
+    if paths := getattr(split.x, "paths", None):
+        columns["file"] = paths
+    if split.y is None:
+        return pa.table(columns | {"risk": scores[:, 0], "time": split.time, "event": split.event}).sort_by("row")
+    chances = calibration.probabilities(scores, fitted)
+    for place, task in enumerate(tasks):
+        masked = None if split.labelled is None else ~split.labelled[:, place]
+        columns[f"score:{task}"], columns[f"probability:{task}"] = scores[:, place], chances[:, place]
+        columns[f"label:{task}"] = pa.array(split.y[:, place], mask=masked)
+    return pa.table(columns).sort_by("row")
