@@ -82,14 +82,6 @@ def test_probabilities_match_the_prevalence_and_beat_logistic_regression(real, n
     chances, y = (test.filter(like=kind).to_numpy(float).ravel() for kind in ("probability:", "label:"))
     data = load_dataset(DataConfig(**real(name)))
     plain = LogisticRegression(max_iter=500).fit(data.train.x, data.train.y[:, 0]).predict_proba(data.test.x)[:, 1]
-    print(
-        name,
-        objective,
-        chances.mean(),
-        y.mean(),
-        np.mean((chances - y) ** 2),
-        np.mean((plain - data.test.y[:, 0]) ** 2),
-    )
     assert abs(chances.mean() - y.mean()) < max(y.mean() / 10, y.std() / len(y) ** 0.5)
     assert np.mean((chances - y) ** 2) <= np.mean((plain - data.test.y[:, 0]) ** 2)
 
