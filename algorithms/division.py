@@ -80,6 +80,8 @@ class _Passes:
         self.norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats]
         rows = count_rows(x)
         count = -(-rows // (division.micro_batch or rows))
+        if any(isinstance(module, _BatchNorm) and module.training for module in model.modules()):
+            count = max(1, min(count, rows // 2))  # it cannot normalise one row
         self.parts = [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
         self.autocast = torch.get_autocast_dtype(self.device.type), torch.is_autocast_enabled(self.device.type)
         self.seed = int(torch.randint(2**62, ())) + division.own(total).start

@@ -92,7 +92,7 @@ class ForkingLab(Lab):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("numbers", type=int, nargs="*", default=range(130), help="the faults to run; default: 0 to 129")
+    parser.add_argument("numbers", type=int, nargs="*", default=range(106), help="the faults to run; default: 0 to 105")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     tried: Counter[str] = Counter()

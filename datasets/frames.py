@@ -1,5 +1,6 @@
 """A data frame is read as the Parquet file that it would be saved as, so both give the same rows."""
 
+import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -54,7 +55,9 @@ def image_columns(config: DataConfig) -> list[Column]:
 def _column(name: str, values: pd.Series) -> tuple[pa.Field, pa.Array]:
     try:
         cells, metadata = pa.array(values, from_pandas=True), None
-    except (pa.ArrowException, TypeError):  # numbers and text mixed, or sparse
+        if re.search("extension<|struct<>", str(cells.type)):  # intervals, periods, UUIDs
+            cells = pa.array(values.astype("string"))
+    except (pa.ArrowException, TypeError, OverflowError):  # numbers and text mixed, sparse, or beyond 64 bits
         cells, metadata = pa.array(values.astype("string")), {UNTYPED: b""}
     return pa.field(name, cells.type, metadata=metadata), cells
 

@@ -97,11 +97,11 @@ def format_of(path: Path) -> Format:
 
 
 def _holds_parts(folder: Path) -> bool:
-    """As Spark, Dask and DuckDB write a table: Parquet files and nothing else, perhaps under `column=value`."""
+    """As Spark, Dask and DuckDB write a table: Parquet files, perhaps in folders named `column=value`."""
     entries = [entry for entry in folder.iterdir() if entry.name[0] not in "._"] if folder.is_dir() else []
-    return bool(entries) and all(
-        e.suffix in (".parquet", ".pq") or ("=" in e.name and _holds_parts(e)) for e in entries
-    )
+    if inner := [entry for entry in entries if entry.is_dir()]:
+        return all(map(_holds_parts, inner))
+    return any(entry.suffix in (".parquet", ".pq") for entry in entries)
 
 
 def is_image_folder(path: Path | None, given: Format | None = None) -> bool:

@@ -152,6 +152,15 @@ def check_splits(outcomes: Outcomes, splits: list[np.ndarray], config: DataConfi
             time, event = outcomes.time[rows], outcomes.event[rows]
             if time[event].min() == time.max() and event[time == time.max()].all():
                 raise DataError(f"no {word} row outlasts an event, since the times are all equal; check data.time")
+        if outcomes.moment is not None and word != "training":
+            early = float((outcomes.moment[rows] < outcomes.moment[splits[0]].max()).mean())
+            if early > 0.05:
+                cause = (
+                    "data.split_by keeps a subject's early rows with its latest"
+                    if config.split_by
+                    else "check the files"
+                )
+                notes.append(f"{early:.0%} of the {word} rows are earlier than the last training row; {cause}")
         if outcomes.group is not None:
             counts = np.bincount(outcomes.group[rows], minlength=len(outcomes.groups))
             if absent := [outcomes.groups[index] for index in np.flatnonzero(counts == 0)]:

@@ -81,6 +81,15 @@ class Notation:
     def texts(self, cells: pa.Array) -> pa.Array:
         return _plain(cells, seconds=self.seconds).cast(pa.string())
 
+    def durations(self, cells: pa.Array) -> np.ndarray | None:
+        """The seconds of cells such as `0 days 00:04:07`, as pandas writes a duration."""
+        texts = self.texts(cells)
+        if not pc.all(pc.match_substring_regex(texts, r"^-?\d+ days?( \+?[\d:.]+)?$")).as_py():
+            return None
+        import pandas as pd
+
+        return self.numbers(pa.array(pd.to_timedelta(texts.to_pandas()).dt.as_unit("ns")))
+
     def flags(self, cells: pa.Array) -> np.ndarray | None:
         """As `numbers`, where words for yes and no stand for 1 and 0."""
         words = pc.utf8_lower(pc.utf8_trim_whitespace(self.texts(cells)))

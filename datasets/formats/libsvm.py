@@ -45,6 +45,10 @@ class LibsvmTable(TableFile):
                 yield load_svmlight_file(io.BytesIO(b"".join(lines)), multilabel=True, zero_based=True)
 
     @property
+    def used(self) -> Sequence[str]:
+        return [str(index) for index in sorted(self._used)]
+
+    @property
     def unused(self) -> Collection[str]:
         return {str(index) for index in self._indices if index not in self._used}
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from msvr.datasets.files import reading
 from msvr.datasets.formats.table import TableFile, check_plain, declared_categories
-from msvr.datasets.spec import DataError, Dialect
+from msvr.datasets.spec import DataError, Dialect, listing
 
 
 def _reading(path: Path) -> AbstractContextManager[None]:
@@ -21,8 +21,27 @@ def _parts(folder: Path) -> dict[Path, dict[str, pa.Scalar]]:
     """Each part in order, with the columns that the names of its folders give, as in `year=2024`."""
     import pyarrow.dataset  # slow to import
 
+    inside = [
+        file.relative_to(folder) for file in folder.rglob("*") if file.suffix in (".parquet", ".pq") and file.is_file()
+    ]
+    inside = [file for file in inside if not any(name[0] in "._" for name in file.parts)]
+    if (
+        len(
+            splits := {
+                named[1] for file in inside if (named := re.match(r"(train|val|test)[a-z]*[-./]", file.as_posix()))
+            }
+        )
+        > 1
+    ):
+        raise DataError(
+            f"{folder} holds the splits {listing(sorted(splits))}; give each as data.path, val_path or test_path"
+        )
     try:
-        found = pyarrow.dataset.dataset(folder, format="parquet", partitioning="hive").get_fragments()
+        files, hive = (
+            [str(folder / file) for file in inside],
+            {"partitioning": "hive", "partition_base_dir": str(folder)},
+        )
+        found = pyarrow.dataset.dataset(files, format="parquet", **hive).get_fragments()
         parts = {Path(each.path): pyarrow.dataset.get_partition_keys(each.partition_expression) for each in found}
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"{folder} is not a folder of Parquet parts: {str(error)[:200]}") from None

@@ -67,6 +67,11 @@ class TableFile(ABC):
         """These columns, some rows at a time. It may be called again."""
 
     @property
+    def used(self) -> Sequence[str]:
+        """The columns that a sparse file mentions."""
+        return ()
+
+    @property
     def unused(self) -> Collection[str]:
         """The columns that a sparse file never mentions."""
         return ()
@@ -153,7 +158,7 @@ class Piece(TableFile):
 
     def __init__(self, whole: TableFile, names: list[str], cells: list[pa.Array], first_row: int) -> None:
         self.path, self.notation, self.names, self._cells = whole.path, whole.notation, names, cells
-        self.most_rows, self.first_row = len(cells[0]), first_row
+        self.most_rows, self.first_row, self.categorical = len(cells[0]), first_row, whole.categorical
 
     def locate(self, names: Sequence[str]) -> list[int]:
         places = {name: place for place, name in enumerate(self.names)}

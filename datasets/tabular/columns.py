@@ -1,7 +1,7 @@
 """Whole columns from one or more tables: numbers as float64, everything else as categories."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from msvr.datasets.formats.cells import MISSING, category_key, spelling
 from msvr.datasets.formats.table import TableFile, is_list
 from msvr.datasets.spec import DataError, listing
 
-#: Stands between the items of a typed list, once that is text.
+#: Stands between the labels of a cell.
 LIST_MARK = "␞"
 _PLAIN = re.compile(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?")
 _DRESSED = re.compile(r"[-+(<>~]? ?[$€£¥]? ?-?[\d.,' ]*\d ?([%$€£¥)-]|[a-zµ°/²]{1,6})?")
@@ -56,7 +56,7 @@ class ColumnReader:
     """Reads `names` from the tables, whose rows follow one another.
 
     A column in `text` becomes categories, and one in `numeric` must hold numbers. Any other is judged by its cells.
-    In one of the `flags`, yes and no are numbers too.
+    In one of the `flags`, yes and no are numbers too. `separators` part the labels of a cell.
     """
 
     def __init__(
@@ -68,8 +68,9 @@ class ColumnReader:
         numeric: Collection[str],
         case_sensitive: bool,
         flags: Collection[str] = (),
+        separators: Mapping[str, str | None] | None = None,
     ) -> None:
-        self._flags = flags
+        self._flags, self._separators = flags, separators or {}
         #: Columns of numbers with leading zeros; columns of lists; and the words that were taken for missing.
         self.padded: list[str] = []
         self.lists: set[str] = set()
@@ -100,7 +101,8 @@ class ColumnReader:
             for name, cells in zip(names, batch, strict=True):
                 if name in numbers:
                     parsed = table.notation.numbers(cells)
-                    parsed = table.notation.flags(cells) if parsed is None and name in self._flags else parsed
+                    if parsed is None and name in numeric:
+                        parsed = (table.notation.flags if name in self._flags else table.notation.durations)(cells)
                     if parsed is not None:
                         if not rows and pa.types.is_string(cells.type) and _has_leading_zeros(cells):
                             self.padded.append(name)
@@ -136,7 +138,8 @@ class ColumnReader:
 
     def _texts(self, name: str, table: TableFile, cells: pa.Array) -> pa.Array:
         if not is_list(cells.type):
-            return table.notation.texts(cells)
+            texts, separator = table.notation.texts(cells), self._separators.get(name)
+            return pc.replace_substring(texts, separator, LIST_MARK) if separator else texts
         self.lists.add(name)
         joined = pc.binary_join(cells.cast(pa.list_(pa.string())), LIST_MARK)
         return pc.binary_join_element_wise(joined, LIST_MARK, "")  # so that an empty list is not a missing one
@@ -176,10 +179,21 @@ class ColumnReader:
         shown = dict(zip(reversed(keys), reversed(spellings), strict=True))
         if merged := next(((shown[k], text) for k, text in zip(keys, spellings, strict=True) if shown[k] != text), ()):
             self.notes.append(f"column {name!r}: {listing(merged)} count as one value; data.case_sensitive parts them")
+        if name in self.tables[0].categorical and (codes_alike := _alike_as_numbers(distinct.to_pylist(), written)):
+            self.notes.append(
+                f"column {name!r}: {listing(codes_alike)} count as one value; put a letter before such codes"
+            )
         order = sorted(shown, key=lambda key: (0, int(key), key) if re.fullmatch(r"-?\d{1,18}", key) else (1, 0, key))
         code = {key: index for index, key in enumerate(order)}
         codes = np.array([code[key] for key in keys], np.int32)[pc.index_in(cells, distinct).to_numpy()]
         return Categories(codes, order, [shown[key] for key in order])
+
+
+def _alike_as_numbers(texts: list[str], spellings: list[str]) -> tuple[str, ...]:
+    """Two texts such as 250 and 250.0, if there are any."""
+    first = dict(zip(reversed(spellings), map(str.strip, reversed(texts)), strict=True))
+    pairs = ((first[key], text.strip()) for text, key in zip(texts, spellings, strict=True) if key.isdigit())
+    return next((pair for pair in pairs if pair[0] != pair[1]), ())
 
 
 def _has_leading_zeros(cells: pa.Array) -> bool:

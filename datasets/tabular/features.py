@@ -18,7 +18,7 @@ from msvr.datasets.tabular.numbers import Recipe
 LARGEST = 1e6
 #: A new value is remarked on if it lies so many times the training range from the middle of that.
 FAR = 10
-EMPTY = "no value"
+EMPTY, OUTSIDE = "no value", "a value outside the training range, perhaps in another unit,"
 
 
 def fit(name: str, column: Values, scaling: str = "standard") -> Recipe:
@@ -68,7 +68,7 @@ def category_places(column: Categories, recipe: Recipe) -> np.ndarray:
     known = recipe["categories"]
     index = {key: place for place, key in enumerate(known)}
     if strangers := [key for key in column.keys if key not in index]:
-        truths = all(key.casefold() in TRUTHS for key in known if key)
+        truths = all(key.casefold() in TRUTHS for key in known if key) and not {"0", "-1"} <= set(column.keys)
         places = {meaning(key, truths=truths): place for key, place in index.items()}
         index |= {key: places.get(meaning(key, truths=truths), -1) for key in strangers}
     return np.asarray(np.array([index[key] for key in column.keys], np.int32)[column.codes])
@@ -89,10 +89,18 @@ def troubles(column: Values, recipe: Recipe) -> dict[str, int]:
     spread = 3 * (recipe.get("scale") or 0)
     low, high = recipe.get("range") or (recipe["mean"] - spread, recipe["mean"] + spread)  # format 1 has no range
     far = np.abs(column - (low + high) / 2) > FAR * (high - low) if low < high else False
-    return {EMPTY: int(np.isnan(column).sum()), "a value far outside the training range": int(np.sum(far))}
+    counts = {
+        "a value far outside the training range": far,
+        OUTSIDE: ((column < low) | (column > high)) & ~np.asarray(far),
+    }
+    return {EMPTY: int(np.isnan(column).sum())} | {reason: int(np.sum(rows)) for reason, rows in counts.items()}
 
 
-def usual_blanks(recipe: Recipe) -> float:
-    """The share of new rows that may be empty unremarked: none if no training row was."""
-    had_some = "" in recipe["categories"] if "categories" in recipe else recipe["marks_missing"]
-    return (1 + recipe.get("blank", 0)) / 2 if had_some else 0.0
+def usual_count(recipe: Recipe, reason: str, rows: int) -> float:
+    """How many of so many new rows may have this trouble unremarked."""
+    if reason == OUTSIDE:
+        return max(4, 0.4 * rows)
+    if reason != EMPTY or not ("" in recipe["categories"] if "categories" in recipe else recipe.get("marks_missing")):
+        return 0
+    share = recipe.get("blank", 0.4)  # format 1 does not say
+    return float(min(rows - 1, rows * (share + 0.1) + 3 * (rows * share) ** 0.5) if rows > 4 else rows)

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from msvr.datasets.formats.cells import NO, YES, category_key, spelling
+from msvr.datasets.formats.cells import NO, TRUTHS, YES, category_key, spelling
 from msvr.datasets.spec import DataConfig, DataError, check_limit, listing
 from msvr.datasets.splitting import Outcomes
 from msvr.datasets.tabular.columns import LIST_MARK, Categories, ColumnReader
@@ -16,14 +16,14 @@ def read_labels(columns: ColumnReader, names: list[str], config: DataConfig) -> 
     outcomes, blocks, masks = Outcomes(np.ones(sum(columns.sizes), bool)), [], []
     for name in names:
         column = cast(Categories, columns.values[name])
-        separator = LIST_MARK if name in columns.lists else config.label_separator
+        listed = name in columns.lists or config.label_separator is not None
         # Among labels in one cell, an empty cell lists none.
         blanks = config.blank_labels or ("negative" if config.label_separator else "drop")
         absent = column.among({""})
         _check_blanks(name, column, absent, blanks, columns, outcomes.notes)
         values = (
-            _listed(column, separator, config.case_sensitive)
-            if separator
+            _listed(name, column, config, outcomes.notes)
+            if listed
             else _task_values(name, column, columns, config, outcomes.notes)
         )
         count = len(outcomes.tasks) + len(values)
@@ -32,7 +32,7 @@ def read_labels(columns: ColumnReader, names: list[str], config: DataConfig) -> 
         check_limit("tasks", count, "data.labels", "name fewer labels, or set data.positive")
         check_limit("cells", len(absent) * count, "the matrix of labels", "use fewer tasks")
         prefix = f"{name}=" if len(names) > 1 else ""
-        outcomes.tasks.extend([name] if len(values) == 1 and not separator else [prefix + shown for shown in values])
+        outcomes.tasks.extend([name] if len(values) == 1 and not listed else [prefix + shown for shown in values])
         blocks.append(_flags(column, list(values.values())))
         masks.append(np.broadcast_to((~absent | (blanks != "mask"))[:, None], blocks[-1].shape))
         outcomes.known[absent] &= blanks != "drop"
@@ -63,16 +63,29 @@ def _check_blanks(
         notes.append(f"label {name!r}: {found[0]!r} counts as missing; if it is a class, list it in data.not_missing")
 
 
-def _listed(column: Categories, separator: str, case_sensitive: bool) -> dict[str, set[str]]:
-    """For each label that some cell lists, those cells. Brackets round a cell, as Python prints a list, are dropped."""
+def _items(cell: str) -> list[str]:
+    """Without the brackets with which Python or R prints a list."""
+    inside = re.fullmatch(r"""[\[{](.*)[\]}]|(?:c|set)?\((['"].*|)\)""", cell)
+    text = cell if inside is None else inside[1] or inside[2] or ""
+    return [item for item in map(spelling, text.split(LIST_MARK)) if item]
+
+
+def _listed(name: str, column: Categories, config: DataConfig, notes: list[str]) -> dict[str, set[str]]:
+    """For each label that some cell lists, those cells. Lists of one length that hold only flags count by position."""
+    items = {column.keys[code]: _items(column.shown[code]) for code in column.present()}
+    lengths, words = set(map(len, items.values())), {item.lower() for each in items.values() for item in each}
+    if len(lengths) == 1 and min(lengths) > 1 and words <= {"0", "1", "true", "false"}:
+        return {
+            f"{name}_{i}": {key for key, each in items.items() if each[i].lower() in YES} for i in range(min(lengths))
+        }
+    if lengths <= {0, 1} and (mark := _separator_in(column)):
+        notes.append(f"label {name!r}: no cell has data.label_separator, but some have {mark!r}")
     cells: dict[str, set[str]] = {}
     shown: dict[str, str] = {}
-    for code in column.present():
-        text = re.sub(r"^[\[{](.*)[\]}]$", r"\1", column.shown[code])
-        for written in text.split(separator):
-            if label := category_key(written, case_sensitive):
-                cells.setdefault(label, set()).add(column.keys[code])
-                shown.setdefault(label, spelling(written))
+    for key, each in items.items():
+        for item in each:
+            cells.setdefault(label := category_key(item, config.case_sensitive), set()).add(key)
+            shown.setdefault(label, item)
     return {shown[label]: cells[label] for label in sorted(cells)}
 
 
@@ -83,7 +96,7 @@ def _separator_in(column: Categories) -> str | None:
         parts = [{part.strip() for part in key.split(mark)} for key in keys]
         alone = {next(iter(each)) for each in parts if len(each) == 1}
         joined = [each for each in parts if len(each) > 1]
-        if joined and 2 * sum(each <= alone for each in joined) > len(joined):
+        if len(joined) > (mark == " ") and 2 * sum(each <= alone for each in joined) > len(joined):
             return mark
     return None
 
@@ -91,18 +104,21 @@ def _separator_in(column: Categories) -> str | None:
 def positive_keys(name: str, column: Categories, config: DataConfig) -> set[str] | None:
     """The values that count as positive, if data.positive or convention says which they are."""
     keys = {column.keys[code] for code in column.present()}
+    words = {key.lower() for key in keys}
+    spelled_out = words <= YES | NO or (len(words) > 2 and words <= TRUTHS.keys() and bool(words & (YES | NO)))
+    truths = (spelled_out and not {"0", "-1"} <= words) or words in ({"y", "n"}, {"t", "f"})
     if not config.positive:
-        words = {key.lower() for key in keys}
-        if (words <= YES | NO and not {"0", "-1"} <= words) or words in ({"y", "n"}, {"t", "f"}):
+        if truths:
             return {key for key in keys if key.lower() in YES | {"y", "t"}}
         return None
     positive: set[str] = set()
     for value in config.positive:
         if isinstance(value, bool):  # YAML reads an unquoted yes, no, on or off as a Boolean
-            words = YES | {"y", "t", "on"} if value else NO | {"n", "f", "off"}
-            found = {key for key in keys if key.lower() in words}
+            meant = YES | {"y", "t", "on"} if value else NO | {"n", "f", "off"}
+            found = {key for key in keys if key.lower() in meant}
         else:
             found = keys & {category_key(str(value), config.case_sensitive)}
+            found |= {key for key in keys for one in found if truths and TRUTHS[key.lower()] == TRUTHS[one.lower()]}
         if not found:
             values = listing(column.shown[code] for code in column.present())
             raise DataError(f"data.positive: column {name!r} has no value {value!r}; it holds {values}")

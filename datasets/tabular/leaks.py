@@ -2,18 +2,25 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from msvr.datasets.spec import DataConfig
+from msvr.datasets.formats.table import TableFile
+from msvr.datasets.spec import DataConfig, DataError
 from msvr.datasets.splitting import Outcomes
-from msvr.datasets.tabular.columns import Categories, Values
+from msvr.datasets.tabular.columns import Categories, ColumnReader, Values
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|idx|row|no|nr|#)$)|[a-z]I[Dd]$")
+SUBJECT_NAME = re.compile(
+    rf"{ID_NAME.pattern}|(?i:^(patient|subject|person|participant|user|customer|client)([\W_]?(n[or]|number))?$)"
+)
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(date|datetime|time|timestamp|epoch|day|week|month|year|step|t|ts|at)$")
+#: Seconds and milliseconds since 1970, and dates written as 20241231.
+_MOMENTS = ((6e8, 2.6e9), (6e11, 2.6e12), (19900101, 20501231))
 #: Columns are judged on so many rows, and a column of subjects has at least so many of them.
-MOST_ROWS, FEWEST_SUBJECTS = 100_000, 12
+MOST_ROWS, FEWEST_SUBJECTS = 100_000, 8
 #: The share of the held-out inputs that may also train. Coarse measurements repeat more often by themselves.
 REPEATS, COARSE_REPEATS = 0.02, 0.15
 
@@ -29,14 +36,12 @@ def column_notes(columns: Mapping[str, Values], outcomes: Outcomes, rows: np.nda
     for name, column in columns.items():
         is_text = isinstance(column, Categories)
         values = column.codes[rows] if isinstance(column, Categories) else column[rows]
-        if not is_text and config.split_after is None and _counts_rows(values):
+        if config.split_after is None and _tells_place(name, column, values):
             notes.append(
-                f"column {name!r} counts the rows like an id or a time, but is used as a number; see data.drop and "
-                "data.split_after"
+                f"column {name!r} counts the rows like an id or a time, so later rows may score worse than these; "
+                "see data.split_after and data.drop"
             )
-        elif config.split_by is None and _names_subjects(
-            values, outcome, is_text=is_text, named=bool(ID_NAME.search(name))
-        ):
+        elif config.split_by is None and _names_subjects(name, values, outcome, is_text=is_text):
             notes.append(
                 f"column {name!r} looks like an id that several rows share, so the scores may be far too good; "
                 "data.split_by keeps such rows in one split"
@@ -44,25 +49,51 @@ def column_notes(columns: Mapping[str, Values], outcomes: Outcomes, rows: np.nda
     return notes
 
 
-def _counts_rows(values: np.ndarray) -> bool:
+def _tells_place(name: str, column: Values, values: np.ndarray) -> bool:
+    """Months; moments under the name of one; or numbers that run with the rows, evenly or under such a name."""
+    if isinstance(column, Categories):
+        return len(column.keys) > 5 and all(re.fullmatch(r"\d{4}-\d\d|", key) for key in column.keys)
+    timely = bool(_TIME_NAME.search(name))
+    if timely and any(((low <= values) & (values <= high)).mean() > 0.9 for low, high in _MOMENTS):
+        return True
     steps = np.diff(values)
-    return len(steps) >= 20 and bool(max((steps > 0).mean(), (steps < 0).mean()) > 0.95)
+    moves = steps[np.abs(steps) > 0]
+    if len(moves) < 20 or max((moves > 0).mean(), (moves < 0).mean()) <= 0.95:
+        return False
+    whole = bool((moves == np.rint(moves)).all()) and len(moves) > 0.95 * len(steps)
+    return timely or whole or bool(np.isclose(steps, np.median(moves), rtol=0.01).mean() > 0.6)
 
 
-def _names_subjects(values: np.ndarray, outcome: np.ndarray, *, is_text: bool, named: bool) -> bool:
+def _names_subjects(name: str, values: np.ndarray, outcome: np.ndarray, *, is_text: bool) -> bool:
     """Many values of a few rows each: with the name of an id, or telling the outcome in no orderly way."""
+    values, outcome = values[present := ~np.isnan(values)], outcome[present]
     sample = values[:: max(1, len(values) // 200)]
-    if (not is_text and (sample != np.rint(sample)).any()) or np.mean(sample == sample[0]) > 0.5:
+    if not len(sample) or (sample != np.rint(sample)).any() or np.mean(sample == sample[0]) > 0.5:
         return False
     distinct, place, sizes = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) < FEWEST_SUBJECTS or sizes[sizes > 1].sum() < len(values) / 4 or sizes.max() > len(values) / 4:
         return False
-    if named or (is_text and len(distinct) > len(values) / 5):
+    if SUBJECT_NAME.search(name) or (is_text and len(distinct) > len(values) / 5):
         return True
     means = np.bincount(place, outcome) / sizes
     within = np.square(outcome - means[place]).sum() / (len(values) - len(distinct))
-    # A measurement that decides the outcome also does so for its neighbours.
-    return bool(within < outcome.var() / 5 and (is_text or np.square(np.diff(means)).mean() > outcome.var()))
+    # Ordinary categories are few. A measurement that decides the outcome also does so for its neighbours.
+    settles = within < outcome.var() / (2 if len(distinct) >= 40 else 20)
+    return bool(settles and (is_text or np.square(np.diff(means)).mean() > outcome.var()))
+
+
+def unused_id_notes(
+    tables: Sequence[TableFile], used: Collection[str], outcomes: Outcomes, config: DataConfig
+) -> list[str]:
+    """A subject's rows resemble each other even if its id is no feature."""
+    names = [name for name in tables[0].names if name not in used and SUBJECT_NAME.search(name)]
+    if not names or config.split_by is not None:
+        return []
+    try:
+        columns = ColumnReader(tables[:1], names, text=names, numeric=(), case_sensitive=True)
+    except DataError:  # it may have been dropped for being unreadable
+        return []
+    return column_notes(columns.values, outcomes, np.flatnonzero(outcomes.known[: columns.sizes[0]]), config)
 
 
 def usual_repeats(columns: Iterable[Values], rows: int) -> float:

@@ -73,12 +73,16 @@ class NewRows:
         self._copied_names = table.select("with", positions)
         if not (rows := sum(len(batch.x) for batch in self)):
             raise DataError(f"{path} has no rows")
-        usual = {recipe["name"]: features.usual_blanks(recipe) for recipe in trained.get("features", ())}
+        recipes = {recipe["name"]: recipe for recipe in trained.get("features", ())}
         self.notes = [
             f"column {name!r} has {reason} in {count:,} of {rows:,} rows ({count / rows:.0%}); their scores suffer"
             for (name, reason), count in self._troubles.items()
-            if count > (usual.get(name, 0) * rows if reason == features.EMPTY else 0)
+            if count > features.usual_count(recipes.get(name, {}), reason, rows)
         ]
+        if strange := [name for name in table.used if name not in recipes]:
+            self.notes.append(
+                f"{path.name} has feature numbers that training lacks, {listing(strange)}; do both count from 1?"
+            )
 
     def __iter__(self) -> Iterator[NewBatch]:
         if (table := self._table) is None:

@@ -43,6 +43,15 @@ def open_splits(path: Path, config: DataConfig, inputs: str = "x") -> dict[str, 
                 raise DataError(f"data.{split}_path must be the only source of {split} rows, and hold no other split")
             (tables[split],) = found.values()
     for split, table in tables.items():
+        if (
+            first.used
+            and table.used
+            and (first.used[0] == "0") != (table.used[0] == "0")
+            and first.used[-1] != table.used[-1]
+        ):
+            table.notes.append(
+                f"only one of {first.path.name} and {table.path.name} has a feature 0; do both count alike?"
+            )
         if not first.named and len(table.names) != len(first.names):
             raise DataError(
                 f"{table.path}: the {split} rows have {len(table.names)} columns, features and outcomes together, "

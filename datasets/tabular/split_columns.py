@@ -1,6 +1,6 @@
 """The columns that steer the split: `split_by` and `split_after`."""
 
-import warnings
+import re
 from dataclasses import replace
 from typing import cast
 
@@ -11,6 +11,17 @@ import pyarrow as pa
 from msvr.datasets.spec import DataError, listing
 from msvr.datasets.splitting import Outcomes
 from msvr.datasets.tabular.columns import Categories, ColumnReader
+
+#: The ways of writing a date beside ISO's, with a space for every mark. pandas' own guess changes from cell to cell.
+_DAYS = [
+    *("%Y %m %d", "%Y %m", "%m %Y", "%d%m%Y", "%m%d%Y", "%m%Y"),
+    *(
+        f"{day} {year}"
+        for day in ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d", "%b", "%B")
+        for year in ("%Y", "%y")
+    ),
+]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 
 
 def with_split_columns(outcomes: Outcomes, columns: ColumnReader, by: str | None, after: str | None) -> Outcomes:
@@ -25,25 +36,31 @@ def with_split_columns(outcomes: Outcomes, columns: ColumnReader, by: str | None
         if (blank := column.among({""}) & outcomes.known).any():
             raise DataError(f"data.split_after: {columns.where(int(blank.argmax()))} has no value in {after!r}")
         numbers = columns.tables[0].notation.numbers(pa.array(column.shown))
-        outcomes = replace(outcomes, moment=(_dates(column.shown, after) if numbers is None else numbers)[column.codes])
+        if numbers is None or any(re.fullmatch(r"0\d(\d{4}|\d{6}|\.\d{4})", text) for text in column.shown):  # 01.2020
+            numbers = _dates(column.shown, after)
+        outcomes = replace(outcomes, moment=numbers[column.codes])
     return outcomes
 
 
 def _dates(texts: list[str], name: str) -> np.ndarray:
     """The rank of each date. Whether days or months come first must show, unless the order is the same."""
-    readings = []
-    for options in ({"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}):
-        with warnings.catch_warnings(action="ignore"):
-            parsed = pd.to_datetime(pd.Series(texts), utc=True, errors="coerce", **options)
-        if not (unread := [text for text, lost in zip(texts, parsed.isna(), strict=True) if text and lost]):
+    cells = pd.Series([text or None for text in texts], dtype="string")
+    plain = cells.str.replace(r"[-/., ]+", " ", regex=True)
+    readings, unread = [], cells.dropna()
+    for written, form in [(cells, "ISO8601"), *((plain, day + clock) for day in _DAYS for clock in _CLOCKS)]:
+        if pd.isna(pd.to_datetime(written.dropna().iloc[0], utc=True, errors="coerce", format=form)):
+            continue
+        parsed = pd.to_datetime(written, utc=True, errors="coerce", format=form)
+        unread = min(unread, cells[parsed.isna()].dropna(), key=len)
+        if parsed.count() == cells.count():
             readings.append(parsed.rank().to_numpy())
-            if "format" in options:
+            if form == "ISO8601":
                 break
     if not readings:
         raise DataError(
             f"data.split_after: column {name!r} needs numbers, or dates in one format, not {listing(unread, 1)}"
         )
-    if not np.array_equal(readings[0], readings[-1], equal_nan=True):
+    if not all(np.array_equal(readings[0], other, equal_nan=True) for other in readings):
         raise DataError(
             f"data.split_after: the dates in {name!r} may begin with the day or the month; write them as 2024-12-31"
         )

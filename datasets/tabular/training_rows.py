@@ -51,6 +51,7 @@ def load_files(path: Path, config: DataConfig, *, keep_unused: bool = False) -> 
         text=text,
         numeric=[roles.time] if roles.time else [],
         case_sensitive=config.case_sensitive,
+        separators=dict.fromkeys(roles.labels, config.label_separator),
     )
     outcomes = _read_named_outcomes(first, columns, roles, config)
     images = _images(list(tables.values()))
@@ -64,6 +65,7 @@ def load_files(path: Path, config: DataConfig, *, keep_unused: bool = False) -> 
         return assemble(inputs, outcomes, splits, preprocessing, notes + ([] if reused else leaks.repeat_notes(inputs)))
 
     values = {name: columns.values.pop(name) for name in names}
+    notes += leaks.unused_id_notes(columns.tables, {*names, *roles.names}, outcomes, config)
     notes += screening.screen(values, columns, roles, outcomes, config)
     usual_repeats = 1.0 if reused else leaks.usual_repeats(values.values(), len(splits[0]))
     numeric = {name: column for name, column in values.items() if isinstance(column, np.ndarray)}
@@ -104,10 +106,12 @@ def split_outcomes(tables: dict[str, TableFile], config: DataConfig) -> tuple[Ou
         text=set(roles.names) - {roles.time},
         numeric=[roles.time] if roles.time else [],
         case_sensitive=config.case_sensitive,
+        separators=dict.fromkeys(roles.labels, config.label_separator),
     )
     outcomes = _read_named_outcomes(first, columns, roles, config)
     splits = split_rows(outcomes, dict(zip(tables, columns.sizes, strict=True)), config, 0.15)
     notes = [note for table in tables.values() for note in table.notes] + columns.notes
+    notes += leaks.unused_id_notes(columns.tables, roles.names, outcomes, config)
     return outcomes, splits, notes + check_splits(outcomes, splits, config)
 
 

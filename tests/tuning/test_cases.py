@@ -262,3 +262,89 @@ def test_an_array_past_the_limits_is_refused_by_its_header(tmp_path):
         file.writestr("x.npy", header.getvalue())
     with pytest.raises(DataError, match="1,000,000,000 rows, above the limit"):
         load_dataset(DataConfig(path=tmp_path / "t.npz"))
+
+
+def walks(rows=240):
+    random = np.random.default_rng(0)
+    return pd.DataFrame({"x": random.normal(size=rows).cumsum(), "y": random.integers(2, size=rows)})
+
+
+@pytest.mark.parametrize(
+    "form", ["%b-%y", "%m.%Y", "%d%m%Y", "%m/%d/%y", "%d.%m.%y", "%Y-%m-%d %I:%M %p", "%B %d, %Y", "%Y%m%d"]
+)
+def test_split_after_orders_dates_however_they_are_written(form):
+    days = pd.date_range("2015-01-13", periods=240, freq="31D")
+    dataset = of_frame(walks().assign(when=days.strftime(form)), split_after="when")
+    assert dataset.train.row.max() < dataset.val.row.min() <= dataset.val.row.max() < dataset.test.row.min()
+
+
+def test_held_out_rows_that_are_not_the_latest_get_a_note():
+    frame = walks().assign(when=range(240), who=np.arange(240) % 40)
+    assert note(of_frame(frame, split_after="when", split_by="who"), "of the test rows are earlier")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("day", np.arange(240) // 3),
+        ("timestamp", 1.7e9 + np.random.default_rng(0).permutation(240) * 977),
+        ("period", pd.date_range("2015-01-01", periods=240, freq="5D").strftime("%Y-%m")),
+    ],
+)
+def test_a_time_that_is_no_date_gets_the_note(name, values):
+    assert repr(name) in note(of_frame(walks().assign(**{name: values})), "data.split_after")
+    assert of_frame(walks().sort_values("x")).notes == []
+
+
+def test_a_subject_counts_even_if_it_is_no_feature():
+    frame = pd.read_csv(CASES / "repeated-subjects/t.csv")
+    assert note(of_frame(frame, drop="patient_id"), "data.split_by")
+    assert note(of_frame(frame.assign(memo=[f"visit {i}" for i in range(480)]), text="memo"), "data.split_by")
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "tasks"),
+    [
+        ([[0, 1, 1], [1, 0, 0], [0, 0, 1]], None, ["y_0", "y_1", "y_2"]),
+        (["('a', 'b')", "('a',)", "()"], ",", ["a", "b"]),
+        (['c("a","b")', "a", "set()"], ",", ["a", "b"]),
+        (["a b\nc", "c", "a b"], "\n", ["a b", "c"]),
+    ],
+)
+def test_lists_of_labels_as_tools_write_them(cells, separator, tasks):
+    assert of_frame(walks().assign(y=cells * 80), label_separator=separator).tasks == tasks
+
+
+@pytest.mark.parametrize("positive", [[], [1]])
+def test_a_label_in_mixed_spellings_is_one_task(positive):
+    assert of_frame(walks().assign(y=["1", "TRUE", "0", "N"] * 60), positive=positive).train.y.mean() == 0.5
+
+
+def test_another_unit_or_coding_in_new_rows_is_named(tmp_path, capsys):
+    frame = walks().assign(
+        pay=np.linspace(1e4, 9e4, 240)[np.random.default_rng(1).permutation(240)], ok=[True, False] * 120
+    )
+    train(RUN | {"data": {"table": frame, "labels": "y"}, "budget": {"samples": 1280}}, tmp_path)
+    predict(tmp_path, frame.assign(pay=frame.pay / 1000, ok=[-1, 0] * 120, band=pd.cut(frame.x, 3)))
+    told = capsys.readouterr().err
+    assert "'pay' has a value outside the training range, perhaps in another unit, in 240 of 240" in told
+    assert "'ok' has a value that training never saw" in told
+
+
+def test_libsvm_rows_that_count_from_0_are_named(tmp_path, capsys):
+    for name, first in (("t.svm", 1), ("new.svm", 0)):
+        (tmp_path / name).write_text(
+            "".join(f"{row.y} {first}:{row.x} {first + 1}:1\n" for row in walks().itertuples())
+        )
+    train(RUN | {"data": {"path": tmp_path / "t.svm"}, "budget": {"samples": 1280}}, tmp_path / "out")
+    predict(tmp_path / "out", tmp_path / "new.svm")
+    assert "feature numbers that training lacks, '0'" in capsys.readouterr().err
+
+
+def test_a_folder_of_splits_is_not_pooled(tmp_path):
+    (tmp_path / "README.md").write_text("A data set.")
+    walks().to_parquet(tmp_path / "train-00000-of-00001.parquet")
+    assert len(load_dataset(DataConfig(path=tmp_path, labels="y")).train.y) == 168
+    walks().to_parquet(tmp_path / "test-00000-of-00001.parquet")
+    with pytest.raises(DataError, match="holds the splits 'test', 'train'"):
+        load_dataset(DataConfig(path=tmp_path, labels="y"))

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from msvr.algorithms.monitor import score
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
-from msvr.tuning import Model, Study, export, load, predict, train
+from msvr.tuning import InputError, Model, Study, export, load, predict, train
 from msvr.tuning.commands.loops import as_loop
 from msvr.tuning.commands.scripts import as_script
 from msvr.tuning.commands.tune import run_here
@@ -191,3 +192,42 @@ def test_pruning_and_slow_methods_leave_most_of_the_budget_unspent(data, tmp_pat
     slow = record.trials.method[lambda method: method.str.startswith("msvr")].value_counts()
     leader = record.trials.set_index("trial").method[record.summary["best_trial"]]
     assert slow.drop(leader, errors="ignore").min() <= 12
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"metric": "ap", "space": {"blocks_per_step": [16]}},
+        {"metric": "ap", "search": {"start": [{"blocks_per_step": 16}]}},
+        {"metric": "pauc", "shapes": [[16, 32], [32, 64]]},
+        {"metric": "worst-group-accuracy", "space": {"objective.margin": [0.5, 1]}},
+        {"objective": "cross-entropy", "search": {"start": [{"method": "sox", "lr": 0.01, "beta": 0.1}]}},
+        {"objective": "cross-entropy", "methods": ["sox", "msvr-v1"], "search": {"start": [{"method": "msvr-v1"}]}},
+        {"objective": "cross-entropy", "space": {"beta": [0.1, 0.2]}, "compare": {"by": "beta", "seeds": 2}},
+        {"objective": ["auc", "pauc"]},
+    ],
+)
+def test_a_study_with_settings_of_its_own_runs_and_reopens(data, more, tmp_path):
+    grouped = {"labels": "hard", "group": "easy"} if more.get("metric") == "worst-group-accuracy" else {}
+    study = {
+        "data": data | grouped,
+        "model": "linear",
+        "budget": {"trials": 3, "samples": 4000, "evaluations": 1},
+    } | more
+    summary = run_here(study, tmp_path)
+    assert summary["trials"]["failed"] == 0
+    assert run_here(tmp_path / "study.yaml", tmp_path)["val"] == summary["val"]
+
+
+def test_saved_weights_get_the_numbers_that_they_were_trained_with(folder, data, tmp_path):
+    study = {"data": data, "model": SMALL | {"weights": str(folder / "model.pt")}, "space": {"lr": 1e-9}}
+    summary = run_here(study | {"budget": BUDGET | {"trials": 1}}, tmp_path)
+    assert load(tmp_path).study["data"]["numbers"] == "robust"
+    assert summary["val"] == pytest.approx(load(folder).summary["val"], abs=1e-4)
+
+
+def test_train_leaves_a_studys_folder_alone(folder, overfitting, tmp_path):
+    out = shutil.copytree(folder, tmp_path / "study")
+    (out / "run.yaml").write_text("seed: 1")
+    with pytest.raises(InputError, match="holds a study"):
+        train(overfitting, out)

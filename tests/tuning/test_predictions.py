@@ -154,6 +154,7 @@ def write_everywhere(table, folder):
     pyarrow.csv.write_csv(plain, folder / "arrow.csv")
     frame = plain.to_pandas()  # which makes floats of whole numbers that have blanks
     frame.to_csv(folder / "pandas.csv", index=False)
+    table.to_pandas().to_csv(folder / "spans.txt", index=False)
     frame.assign(flag=frame.flag.map({True: "Y", False: "N"})).to_csv(
         folder / "german.csv", index=False, sep=";", decimal=","
     )
@@ -172,7 +173,7 @@ def test_a_table_scores_the_same_in_every_format_and_type(tmp_path, seed, capsys
     random = np.random.default_rng(seed)
     (tmp_path / "files").mkdir()
     files = write_everywhere(typed_table(random), tmp_path / "files")
-    for source in files:
+    for source in (file for file in files if file.name != "spans.txt"):  # to train on, its durations are text
         data = {"path": source, "labels": "y", "categorical": ["shop", "day"], "numbers": ("standard", "bins")[seed]}
         train(RUN | {"data": data, "budget": {"samples": 1280, "evaluations": 1}}, out := tmp_path / source.name)
         expected = predict(out, source).y.to_numpy()

@@ -15,8 +15,8 @@ class Clock:
         #: The silence after which a pack was last named.
         self._named: dict[int, float] = {}
 
-    def start(self, pack: int) -> None:
-        self._began[pack] = self._heard[pack] = monotonic()
+    def start(self, pack: int, seconds_used: float = 0.0) -> None:
+        self._began[pack], self._heard[pack] = monotonic() - seconds_used, monotonic()
 
     def heard(self, pack: int) -> None:
         if pack in self._heard:

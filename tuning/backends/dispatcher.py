@@ -100,7 +100,8 @@ class Dispatcher:
     def worker_started(self, pack: int | None = None) -> None:
         self._failed_starts = 0
         if pack is not None:
-            self.clock.start(pack)
+            rows = [row for evaluation in self.search.packs[pack][0].evaluations[-1:] for row in evaluation["rows"]]
+            self.clock.start(pack, sum(row["seconds"] for row in rows))  # a member's own share of earlier stretches
 
     def worker_never_started(self, pack: int, why: str, workers: int) -> None:
         """That is no trial's fault."""

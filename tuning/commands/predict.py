@@ -132,6 +132,8 @@ def _result_columns(
         return card["tasks"], partial(calibration.probabilities, fitted=fitted)
     if not times or not all(0 <= time < math.inf for time in times):
         raise InputError("a survival model's probabilities need times from 0 on, such as --times 365,730")
+    if max(times) < fitted["times"][0]:
+        say(f"note: the first event came at {fitted['times'][0]:g}; times have data.time's unit, or are seconds")
     if max(times) > fitted["last_time"]:
         say(f"note: training followed no row beyond the time {fitted['last_time']:g}, so later chances are those at it")
     return [f"survival_{time:.15g}" for time in times], partial(calibration.survival, fitted=fitted, times=times)
@@ -167,6 +169,7 @@ def _frame(
     if paths := getattr(batch.x, "paths", None):
         result.insert(0, "file" if "file" not in result else "file name", _shown(paths, table))
     for name, cells in reversed(batch.copied.items()):  # in Arrow's types, so that long ids keep their digits
+        cells = cells.cast("string") if cells.type == "string_view" else cells
         result.insert(0, f"{name} (given)" if name in result else name, pd.arrays.ArrowExtensionArray(cells))
     return result
 

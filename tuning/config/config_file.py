@@ -191,7 +191,7 @@ def _as_typed(text: str, keys: list[str]) -> Any:
     changed = (
         isinstance(value, str | list | dict)
         or (value is None and text not in ("", "null"))
-        or (is_cell and isinstance(value, float) and str(value) != text)
+        or (is_cell and type(value) in (int, float) and str(value) != text)
     )
     return text if changed else value
 

@@ -115,12 +115,20 @@ class Study(Job):
         usual, metric = default_objective(self.data), self.metric
         if self.edition == 1 or usual.name == "cox" or (metric and metric.name == "objective"):
             return [usual]
-        if metric and metric.name in FITTING and "objective.sampling" not in self.space:
+        if metric and metric.name in FITTING and not self._written_for_auc(FITTING[metric.name]):
             limit = {"max_fpr": metric.max_fpr} if metric.name == "pauc" and metric.max_fpr else {}
             usual = Objective.model_validate({"name": FITTING[metric.name], **limit})
-        if self.compare and "objective" not in self.compare.by:  # every rival would hold the same baseline
+        # Every rival would hold the same baseline, and a batch shape is that of one objective.
+        if self.shapes or (self.compare and "objective" not in self.compare.by):
             return [usual]
         return [usual, Objective(name="infonce" if self.paired else "cross-entropy")]
+
+    def _written_for_auc(self, fitting: str) -> bool:
+        """Whether the study has settings that the fitting objective might refuse. Groups can be fewer than tasks."""
+        keys = {*self.space, *(key for start in self.search.start for key in start)}
+        own = {f"objective.{name}" for name in OBJECTIVES[fitting].options}
+        foreign = any(key.startswith("objective.") for key in keys - own)
+        return foreign or (fitting == "group-dro" and bool(self.shapes or BATCH[0] in keys))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

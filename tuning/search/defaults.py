@@ -9,7 +9,6 @@ from typing import Any
 from msvr.algorithms.costs import Planner
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.objectives.ranking import PartialAUC
 from msvr.algorithms.objectives.supervised import Supervised, convolves
 from msvr.algorithms.problem import Problem
 from msvr.algorithms.rules import EXPONENTS, RULES
@@ -35,6 +34,8 @@ PRETRAINED: dict[str | None, dict[str, Any]] = {
 }
 #: With any other option of an objective given, none of its options is searched unasked.
 UNSEARCHED = {"name", "max_fpr", "sampling"}
+#: At a low temperature, a weight exp/u from before the step has no bound.
+ORDERS = {"pauc": "each"}
 DROPOUT = [0.0, 0.1, 0.3]
 #: The option that is searched of each objective.
 OPTIONS: dict[str, tuple[str, Any]] = {
@@ -63,7 +64,7 @@ def methods(study: Study) -> list[str]:
     if study.edition == 1:
         return ["sox", "msvr-v1", "msvr-v2", "msvr-v3"]
     if study.objectives and not study.compare and all(OBJECTIVES[each.name].baseline for each in study.objectives):
-        return ["bsgd"]
+        return list(dict.fromkeys(["bsgd", *(start["method"] for start in study.search.start if "method" in start)]))
     return ["sox", "bsgd", "msvr-v1"] + ([] if study.paired else ["msvr-v2", "msvr-v3"])
 
 
@@ -154,6 +155,4 @@ def _on_data(problem: Supervised, update: str, lr: tuple[float, float]) -> dict[
         chosen |= {"beta": Range(low=0.1, high=1.0, log=True), "gamma": Range(low=1e-3, high=0.3, log=True)}
     elif problem.data.y is not None:
         chosen["warm_start"] = [0.0, 0.5]
-    if isinstance(problem, PartialAUC):  # at a low temperature, a weight exp/u from before the step has no bound
-        chosen["order"] = "each"
     return chosen

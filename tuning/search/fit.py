@@ -142,6 +142,8 @@ class Fit:
             batches[BATCH[0]] = batches[BATCH[0]][-1:]
         for key in set(BATCH) - set(given) if self.study.edition > 1 else ():
             batches[key] = sorted({*batches[key], *(start[key] for start in self.study.search.start if key in start)})
+        if objective == "cross-entropy" and max(extremes(batches[BATCH[0]])) > (tasks := smallest.problem.num_blocks):
+            batches[BATCH[0]] = [tasks] if len(self._planners) > 1 else batches[BATCH[0]]  # it was meant for a rival
         for key in reversed(BATCH):
             while key not in given and len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
                 batches[key] = batches[key][:-1]

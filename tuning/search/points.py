@@ -1,11 +1,14 @@
 """A point of a study's space, and the job that it stands for."""
 
+from pathlib import Path
 from typing import Any
 
 from msvr.algorithms.objectives import OBJECTIVES
 
-from ..config import Metric, Study
+from ..config import Metric, Study, as_list
+from ..errors import InputError
 from ..training.inputs import Inputs
+from ..training.saved_model import read_card
 from ..training.towers import first_model
 from . import defaults
 
@@ -17,14 +20,22 @@ def with_numbers(study: Study) -> Study:
     """Fill in `data.numbers`, before the data is read.
 
     Bins are for the built-in MLP: a linear model should stay linear, and a user's own may count on its columns.
-    Saved weights expect the released scaling.
+    Saved weights expect the scaling that they were trained with.
     """
     data, model = study.data, study.network
     if study.edition == 1 or not study.supervised or not data or data.numbers or not data.has_columns:
         return study
-    saved = model.options["weights"] or "model.weights" in study.space
-    numbers = "standard" if saved else "auto" if model.name == "mlp" else "robust"
+    saved = as_list(study.space.get("model.weights", model.options["weights"]))[0]
+    numbers = _numbers_of(Path(saved)) if saved else "auto" if model.name == "mlp" else "robust"
     return study.model_copy(update={"data": data.model_copy(update={"numbers": numbers})})
+
+
+def _numbers_of(weights: Path) -> str:
+    """By the model.json of our own result, if they lie in one."""
+    try:
+        return str(read_card(weights if weights.is_dir() else weights.parent)["preprocessing"]["numbers"])
+    except (InputError, KeyError):
+        return "standard"
 
 
 def with_job_filled(study: Study, inputs: Inputs) -> Study:

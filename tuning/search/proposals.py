@@ -161,7 +161,10 @@ def _check_pins(space: Space, source: str, pins: Sequence[Point]) -> None:
     for key, domain in space.domains():
         domains[key].append(domain)
     for key, value in (item for pin in pins for item in pin.items()):
-        anywhere = any if key == "method" else all
+        if key not in domains and any(space.is_linear(head) and not space.acts(key, head) for head in space.heads()):
+            space.inputs.note(f"{source}: {key} has no effect under these objectives and methods")
+            continue
+        anywhere = any if key in ("method", "blocks_per_step") else all
         if key not in domains or not (key in RATE_KEYS or anywhere(holds(d, value) for d in domains[key])):
             home = LISTED.get(key, "space")
             raise InputError(f"{source} has {key} {value}, which is outside the study's {home} or its budget")
@@ -172,4 +175,6 @@ def _placed(space: Space, start: Point) -> Point:
     heads = [{key: head[key] for key in LISTED if key in head} for head in space.heads()]
     heads = [head for head in heads if all(start.get(key, value) == value for key, value in head.items())]
     fit = [head for head in heads if all(space.acts(key, head) for key in start)]
+    if "blocks_per_step" in start:
+        fit = [head for head in fit if holds(space.domain("blocks_per_step", head), start["blocks_per_step"])]
     return start if not fit or (len(fit) == len(heads) and len(space.study.objectives) < 2) else fit[0] | start

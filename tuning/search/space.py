@@ -63,12 +63,14 @@ class Space:
         """Where f is linear, methods that differ only in their tracker are one. A baseline in a race is `bsgd`."""
         if not self.is_linear(point) or (self.study.compare and "method" in self.study.compare.by):
             return self.methods
+        starts = (s for s in self.study.search.start if s.get("objective", self._objectives[0]) == point["objective"])
+        named = [start["method"] for start in starts if start.get("method") in self.methods]
         if len(self._objectives) > 1 and "bsgd" in self.methods:
-            return ["bsgd"]
+            return list(dict.fromkeys(["bsgd", *named]))
         kinds: dict[tuple[type, bool], str] = {}
         for name in self.methods:
             kinds.setdefault((METHODS[name].estimate, METHODS[name].snapshots), name)
-        return list(kinds.values())
+        return list(dict.fromkeys([*kinds.values(), *named]))
 
     def domain(self, key: str, point: Point) -> Any:
         """What a setting may be, given those drawn before it. A key that is not searched has its default."""
@@ -81,6 +83,8 @@ class Space:
             return self.fit.stages[point["method"], point["rule"]]
         if key in study.space:
             return study.space[key]
+        if key == "order":
+            return defaults.ORDERS[point["objective"]]
         if key == "warm_start":
             return 0.0 if study.search.sampler == "grid" else self.fit.warm_starts
         if key == "update":
@@ -116,7 +120,8 @@ class Space:
         method, rule = point["method"], point["rule"]
         update = f"{point['update']}/" if varies(self.domain("update", point)) else ""
         suffix, keys = [("", METHOD_KEYS), (update, RATE_KEYS), (f"{resolve(rule, method)}/", RULE_KEYS)][level - 3]
-        ranged = self._default_ranges(point["update"])
+        ordered = objective in defaults.ORDERS and self.study.edition > 1
+        ranged = {*self._default_ranges(point["update"]), *(["order"] if ordered else [])}
         return f"{branch}{method}/{suffix}", [k for k in keys if (k in space or k in ranged) and self.acts(k, point)]
 
     def heads(self) -> Iterator[Point]:
@@ -163,7 +168,7 @@ class Space:
         found: dict[str, dict[str, Any]] = {}
         for key, domain in self.domains():
             found.setdefault(key, {})[json.dumps(domain, default=dict)] = domain
-        skipped = ("objective", "method", "rule", *(BATCH if self.study.shapes else ()))
+        skipped = ("objective", "method", "rule", "order", *(BATCH if self.study.shapes else ()))
         grid = self.study.search.sampler == "grid"
         common = {key: next(iter(each.values())) for key, each in found.items() if len(each) == 1}
         if varies(self.domain("update", {})) and "weight_decay" not in self.study.space:  # not every update has it

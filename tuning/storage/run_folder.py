@@ -41,6 +41,8 @@ class RunFolder(Folder):
 
     def check_contents(self, names: list[str]) -> None:
         super().check_contents(names)
+        if "optuna.journal" in names:
+            raise InputError(f"{self.path} holds a study; choose an empty folder for --out")
         if (
             CONFIG in names
             and "steps.parquet" not in names

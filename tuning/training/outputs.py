@@ -32,7 +32,12 @@ def held_out_outputs(problem: Problem, inputs: Inputs) -> HeldOut | None:
 
     scores = {split: outputs(rows) for split, rows in problem.held_out.items()}
     if data.val.y is not None:
-        fitted = calibration.fit_labels(scores["val"], data.val.y, data.val.labelled, exclusive=problem.exclusive)
+        y, labelled = data.train.y, data.train.labelled
+        assert y is not None
+        exclusive = problem.exclusive or (
+            labelled is not None and len(data.tasks) > 1 and (y.sum(1) == labelled.any(1)).all()
+        )
+        fitted = calibration.fit_labels(scores["val"], data.val.y, data.val.labelled, exclusive=bool(exclusive))
     else:
         assert data.train.time is not None
         assert data.train.event is not None
