@@ -29,7 +29,8 @@ RANGES = {
 def small(name: str, out: Path, space: dict[str, Any] | None = None, **changes: Any) -> Record:
     study = config_file.read(ROOT / f"examples/paper/{name}.yaml") | changes
     study |= {"space": study["space"] | RANGES | (space or {}), "search": {"sampler": "random", "pruner": "none"}}
-    run_here(study, out, workers=1)
+    # The first defaults add nothing that the paper lacks, such as dropout or a warm start.
+    run_here(study | {"record": {"defaults": 1}}, out, workers=1)
     return load(out)
 
 

@@ -26,7 +26,7 @@ SPACES = {
         "margin": tune.choice([0.5, 1.0]),
         "epoch_decay": tune.choice([0.0, 2e-3]),
     },
-    "cross-entropy": {"lr": tune.loguniform(3e-4, 3e-2)},
+    "cross-entropy": {"lr": tune.loguniform(9e-4, 0.15)},
 }
 
 

@@ -55,8 +55,7 @@ class Stored:
 
     @staticmethod
     def _steps(out):
-        steps = load(out).steps.drop_duplicates(["trial", "step"])  # lost weights are made again by a rerun
-        return steps[["trial", "step", "value", "train_objective"]].to_dict("records")
+        return load(out).steps[["trial", "step", "value", "train_objective"]].to_dict("records")
 
     def copy(self, name="finished"):
         shutil.rmtree(self.folder / "out", ignore_errors=True)

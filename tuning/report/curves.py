@@ -38,7 +38,8 @@ class Curve:
                 interval(at) for at in np.transpose([run[column].to_numpy()[places] for run in self.runs]).tolist()
             ]
             return x, *(np.array([mean[key] for mean in means]) for key in ("mean", "low", "high"))
-        values = np.array([np.interp(x, run[cost], run[column], left=np.nan) for run in self.runs])
+        others = [np.interp(x, run[cost].cummax(), run[column], left=np.nan) for run in self.runs[1:]]
+        values = np.array([self.runs[0][column].to_numpy()[places], *others])
         return x, values[0], np.nanmin(values, axis=0), np.nanmax(values, axis=0)
 
 

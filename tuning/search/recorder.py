@@ -107,7 +107,11 @@ class Recorder:
             folder.extend(tensorboard.file_name(trial), events)
         search.changed.clear()
         began, worked = time.monotonic(), time.thread_time()
-        steps = [row for trial in search.journal.trials for row in step_rows(trial)]
+        # A rerun on the study's own seed only makes lost weights again.
+        runs = (
+            trial for trial in search.journal.trials if not trial.rerun or trial.config["seed"] != search.study.seed
+        )
+        steps = [row for trial in runs for row in step_rows(trial)]
         folder.write("steps.parquet", record.to_parquet(steps, record.STEPS))
         if seeds := self._seed_rows():
             folder.write("seeds.parquet", record.to_parquet(seeds, record.SEEDS))
