@@ -147,7 +147,9 @@ class ColumnReader:
     def _batches(self, names: Sequence[str]) -> Iterator[tuple[int, list[pa.Array]]]:
         positions = [table.locate(names) for table in self.tables]
         total = sum(table.most_rows for table in self.tables)
-        with tqdm(desc=f"reading {self.tables[0].path.name}", total=total, unit=" rows", delay=3, leave=False) as bar:
+        with tqdm(
+            desc=f"reading {self.tables[0].path.name}", total=total, unit=" rows", delay=3, mininterval=1, leave=False
+        ) as bar:
             for index, table in enumerate(self.tables):
                 for batch in table.batches(positions[index]):
                     yield index, batch

@@ -93,5 +93,5 @@ def is_swamped(column: np.ndarray) -> bool:
     values = column[~np.isnan(column)]
     if len(values) < 2 or np.ptp(values) <= 6 * values.std() or np.isin(values, (0, 1)).all():
         return False
-    limits = _fence(values)
-    return limits is not None and bool(values.std() > 10 * values.clip(*limits).std())
+    limits = _fence(sample := values[:: max(1, len(values) // 20_000)])
+    return limits is not None and bool(values.std() > 10 * sample.clip(*limits).std())

@@ -143,7 +143,7 @@ def test_the_mlflow_example_tunes_a_function_of_its_own_script_on_ray(tmp_path, 
     runs = client.search_runs([client.get_experiment_by_name("tumours").experiment_id])
     assert record.study["model"]["name"] == "__main__:make_model"
     assert {run.info.run_name: run.data.metrics["value"] for run in runs} == {
-        f"trial {row.trial}": row.value for row in record.trials.itertuples()
+        f"trial {trial}": value for trial, value in record.steps.groupby("trial").value.last().items()
     }
 
 
@@ -161,6 +161,7 @@ def test_an_exported_loop_trains_about_as_well_as_its_trial(frame, tmp_path, mon
     space |= {"alpha": 0.6} | ({"objective.temperature": 1.0} if objective in ("pauc", "group-dro") else {})
     study = {"data": {"table": frame, "group": "site", **outcomes}, "objective": objective, "space": space}
     study |= {"methods": "msvr-v2", "rules": ["anneal", "theorem"], "budget": BUDGET | {"trials": 2, "samples": 8000}}
+    study |= {"rules": "anneal"} if objective == "group-dro" else {}  # `theorem` is steep in its few steps
     summary = run_here(study, tmp_path / "study")
     (tmp_path / "loop.py").write_text(export_loop(tmp_path / "study"))
     monkeypatch.chdir(tmp_path)

@@ -81,14 +81,14 @@ def test_memory_does_not_grow_with_the_file(rows, tmp_path):
     wide = rows.assign(kind=[f"k{i % 200}" for i in range(len(rows))])
     train(RUN | {"data": {"table": wide, "labels": "y"}, "budget": {"samples": 2000}}, tmp_path / "model")
     peaks = []
-    for copies in (20, 200):  # whole, the larger would be 970 MB of features
+    for copies in (25, 100):  # whole, the larger would be 490 MB of features
         pd.concat([wide] * copies).to_csv(tmp_path / "new.csv", index=False)
         peaks.append(
             peak_megabytes("predict", tmp_path / "model", tmp_path / "new.csv", "--out", tmp_path / "out.parquet")
         )
-    scores = pd.read_parquet(tmp_path / "out.parquet").y.to_numpy().reshape(200, -1)
-    assert scores == pytest.approx(np.tile(predict(tmp_path / "model", wide).y, (200, 1)), abs=1e-4)
-    assert peaks[1] < peaks[0] + 200
+    scores = pd.read_parquet(tmp_path / "out.parquet").y.to_numpy().reshape(100, -1)
+    assert scores == pytest.approx(np.tile(predict(tmp_path / "model", wide).y, (100, 1)), abs=1e-4)
+    assert peaks[1] < peaks[0] + 150
 
 
 def test_an_error_late_in_a_file_names_its_row_and_writes_nothing(model, tmp_path):

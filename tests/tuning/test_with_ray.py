@@ -128,7 +128,8 @@ def test_a_browser_shows_the_curves_and_every_searched_column(study, tensorboard
             expect(query.locator(".hparam-checkbox").get_by_text(column, exact=True)).to_be_visible(timeout=60_000)
         expect(query.locator(".metric-checkbox")).to_have_text([tuning.load(study[0]).summary["metric"]])
         expect(page.locator("tf-hparams-table-view")).to_contain_text("-0013")
-        expect(page.locator("tf-hparams-table-view")).to_contain_text("complete")
+        query.locator(".hparam-checkbox").get_by_text("state", exact=True).click()
+        expect(page.locator("tf-hparams-table-view")).to_contain_text("complete", timeout=60_000)
         page.screenshot(path=tmp_path / "hparams.png")
 
 

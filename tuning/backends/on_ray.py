@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..config import Study
+from ..config import Job, Study
 from ..errors import InputError, describe
 from ..training import user_code
 from ..training.features import Features, Piece
@@ -36,11 +36,12 @@ class OnRay:
         ray_tune.run(dispatcher, self.cluster, self.code)
 
 
-def _pickled(study: Study) -> bytes:
+def pickled_functions(job: Job) -> bytes:
+    """The functions of a notebook or script, for other processes."""
     cluster.prepare_environment()
     from ray import cloudpickle
 
-    functions = user_code.in_memory(study)
+    functions = user_code.in_memory(job)
     try:
         return bytes(cloudpickle.dumps(functions))
     except Exception as error:
@@ -52,7 +53,7 @@ def _pickled(study: Study) -> bytes:
 
 @contextmanager
 def connect(address: str | None, study: Study, inputs: Inputs) -> Iterator[OnRay]:
-    sources, functions = user_code.gather(study), _pickled(study)
+    sources, functions = user_code.gather(study), pickled_functions(study)
     with cluster.connect(address, study.resources) as ray_cluster:
         ray_cluster.check_files(inputs.sample_paths())
         yield OnRay(ray_cluster, sources, functions)

@@ -15,7 +15,7 @@ from ..config import RunConfig, config_file, transfer
 from ..console import say
 from ..errors import StudyError, describe, is_out_of_memory
 from ..storage import record, saved_table
-from ..storage.run_folder import Progress, RunFolder
+from ..storage.run_folder import RunFolder, RunState
 from ..training.devices import pick_device, probe
 from ..training.inputs import Inputs
 from ..training.loop import Evaluation, Training
@@ -66,7 +66,7 @@ def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int
         shared = [folder.begin(content, table, fingerprint) if folder else None]
         if rank is not None:
             distributed.broadcast_object_list(shared)
-        progress = shared[0] or Progress(fingerprint)
+        progress = shared[0] or RunState(fingerprint)
         if progress.checkpoint:
             training.restore(progress.checkpoint)
         for line in _opening(training, inputs) if folder else ():
@@ -95,7 +95,7 @@ def _advance(training: Training) -> Evaluation:
         raise StudyError(f"the run failed: {describe(error)}") from error
 
 
-def _finish(training: Training, inputs: Inputs, progress: Progress, folder: RunFolder | None) -> dict[str, Any]:
+def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunFolder | None) -> dict[str, Any]:
     run, rows, began = training.run, list(progress.rows), time.monotonic() - progress.seconds
     while not training.finished:
         evaluation = _advance(training)

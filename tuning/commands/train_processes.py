@@ -22,6 +22,7 @@ from msvr.algorithms.settings import SettingError
 from msvr.datasets.spec import DataError
 
 from ..backends.dispatcher import DEATHS
+from ..backends.on_ray import pickled_functions
 from ..config import RunConfig, functions
 from ..console import say
 from ..errors import InputError, StudyError, describe, exit_is_failure
@@ -59,11 +60,7 @@ def start(
 ) -> dict[str, Any]:
     if pick_device(device).type == "cuda" and processes > torch.cuda.device_count():
         raise InputError(f"{processes} processes need as many GPUs, and there are {torch.cuda.device_count()}")
-    code = None
-    if own := user_code.in_memory(run):
-        from ray import cloudpickle
-
-        code = cloudpickle.dumps(own)
+    code = pickled_functions(run) if user_code.in_memory(run) else None
     job = {"path": path, "device": device, "processes": processes, "wait": wait_minutes, "functions": code}
     job |= {"threads": max(1, torch.get_num_threads() // processes), "sys.path": sys.path}
     deaths, progress = 0, None

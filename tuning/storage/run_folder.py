@@ -20,7 +20,7 @@ HEADER = "# Written by msvr train.\n"
 
 
 @dataclass
-class Progress:
+class RunState:
     #: Of the data.
     fingerprint: str
     checkpoint: bytes = b""
@@ -50,7 +50,7 @@ class RunFolder(Folder):
         ):
             raise InputError(f"{self.path} holds a {CONFIG} of your own; choose an empty folder for --out")
 
-    def begin(self, content: dict[str, Any], table: bytes | None, fingerprint: str) -> Progress | None:
+    def begin(self, content: dict[str, Any], table: bytes | None, fingerprint: str) -> RunState | None:
         """Refuse a folder with the work of another run. Returns what this one has done so far."""
         what = "the result" if self.read("model.pt") else "an unfinished run" if self.read(CHECKPOINT) else None
         if what and _essence(config_file.parse(self.read(CONFIG) or "", CONFIG)) != _essence(content):
@@ -65,7 +65,7 @@ class RunFolder(Folder):
         self.write(CONFIG, HEADER + config_file.dump(content))
         return progress
 
-    def _saved(self) -> Progress | None:
+    def _saved(self) -> RunState | None:
         if (content := self.read(CHECKPOINT)) is None:
             return None
         try:
@@ -73,9 +73,9 @@ class RunFolder(Folder):
         except InputError:
             say(f"note: {CHECKPOINT} is damaged, so the run begins again")
             return None
-        return Progress(**saved | {"checkpoint": saved["checkpoint"].numpy().tobytes()})
+        return RunState(**saved | {"checkpoint": saved["checkpoint"].numpy().tobytes()})
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: RunState) -> None:
         if progress.checkpoint:  # as a tensor, since pickle would double the size of bytes
             state = torch.frombuffer(bytearray(progress.checkpoint), dtype=torch.uint8)
             self.write(CHECKPOINT, to_bytes(vars(progress) | {"checkpoint": state}))
