@@ -1,6 +1,7 @@
-"""What the first release wrote still opens, and what was written against it still runs.
+"""What each release wrote still opens, and what was written against it still runs.
 
-write_fixtures.py made format-1/ with commit c1ada56, in a folder named /project. Never write those files again.
+write_fixtures.py made format-1/ with commit c1ada56 and format-2/ with d7f9750, each in a folder named /project.
+Never write those files again.
 """
 
 import inspect
@@ -16,6 +17,7 @@ import pytest
 import torch
 import yaml
 from faults import open_every_file
+from loops import make_loop
 from pydantic import BaseModel
 from typer.main import get_command
 
@@ -27,18 +29,24 @@ from msvr.tuning.config.config_file import read_study
 from msvr.tuning.report import report
 from msvr.tuning.storage.record import TRIAL_TAIL
 
-FIXTURES = Path(__file__).with_name("format-1")
+since_format_2 = pytest.mark.parametrize("project", ["format-2"], indirect=True)
 
 
 def lines(name):
-    return [json.loads(line) for line in (FIXTURES / name).read_text().splitlines()]
+    return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    """A copy of the fixtures, as the working directory. So all its paths have moved."""
-    monkeypatch.chdir(shutil.copytree(FIXTURES, tmp_path / "project"))
+@pytest.fixture(params=["format-1", "format-2"])
+def project(request, tmp_path, monkeypatch):
+    """A copy of one release's files, as the working directory. So all their paths have moved."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "project"))
     return Path.cwd()
+
+
+def run_script(name, monkeypatch):
+    Path(name).write_text(Path(name).read_text().replace("/project", str(Path.cwd())))
+    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
+    runpy.run_path(name)
 
 
 @pytest.mark.parametrize("name", ["study", "half-finished", "comparison"])
@@ -60,9 +68,11 @@ def test_a_finished_study_is_left_as_it_is_and_then_extended(project, file):
     assert len(after.trials) == 12
     assert after.study["space"] == before.study["space"]
     assert {key for key in after.trials if key not in TRIAL_TAIL} <= set(before.trials)
-    assert (after.study["rules"], after.study["data"]["numbers"]) == (before.study["rules"], None)
+    assert (after.study["rules"], after.study["objective"]) == (before.study["rules"], before.study["objective"])
+    assert after.study["data"]["numbers"] == before.study["data"].get("numbers")
     pd.testing.assert_frame_equal(
-        after.trials.head(6)[list(before.trials)].drop(columns="config"), before.trials.drop(columns="config")
+        after.trials.head(len(before.trials))[list(before.trials)].drop(columns="config"),
+        before.trials.drop(columns="config"),
     )
     open_every_file(project / "study")
 
@@ -71,12 +81,13 @@ def test_a_half_finished_study_goes_on_from_its_checkpoint(project, monkeypatch)
     from msvr.algorithms import Pack
 
     steps, step = [], Pack.step
-    monkeypatch.setattr(Pack, "step", lambda pack: (steps.append(pack.t), step(pack)))
+    monkeypatch.setattr(Pack, "step", lambda pack: (steps.append(pack.steps_done), step(pack)))
     assert run_here("half-finished.yaml", "half-finished")["status"] == "finished"
-    assert min(steps) > 0
+    assert steps[0] > 0
     columns = ["trial", "step", "samples", "passes", "lr", "train_objective", "tracker_error", "value"]
     expected = pd.read_parquet("half-finished-steps.parquet")
-    pd.testing.assert_frame_equal(load("half-finished").steps[columns], expected[columns], rtol=1e-9)
+    tolerance = 1e-3 if load("half-finished").study["data"] else 1e-9  # a model on data is in float32
+    pd.testing.assert_frame_equal(load("half-finished").steps[columns], expected[columns], rtol=tolerance)
     open_every_file(project / "half-finished")
 
 
@@ -89,26 +100,42 @@ def test_a_comparison_keeps_its_verdict_and_takes_more_seeds(project):
 
 
 @pytest.mark.parametrize("name", ["study", "train"])
-def test_a_model_gives_its_scores_without_its_training_data(name):
-    scores = predict(FIXTURES / name, FIXTURES / "new.csv")
-    pd.testing.assert_frame_equal(scores, pd.read_csv(FIXTURES / "scores.csv"), check_dtype=False, atol=1e-6)
-    assert not load_model(FIXTURES / name).training
+def test_a_model_gives_its_scores_without_its_training_data(project, name):
+    Path("churn.csv").unlink()
+    pd.testing.assert_frame_equal(predict(name, "new.csv"), pd.read_csv("scores.csv"), check_dtype=False, atol=1e-6)
+    assert not load_model(name).training
+
+
+@since_format_2
+@pytest.mark.parametrize("name", ["on-texts", "on-pairs", "head-on-texts", "encoder-on-pairs"])
+def test_a_model_of_texts_gives_its_scores_and_is_trained_again_to_them(project, name):
+    expected = pd.read_csv(f"{name}.csv")
+    pd.testing.assert_frame_equal(predict(name, "texts.csv"), expected, check_dtype=False, atol=1e-5)
+    Path("run.yaml").write_text(Path(name, "run.yaml").read_text().replace("/project", str(project)))
+    train("run.yaml", "again", device="cpu")
+    pd.testing.assert_frame_equal(predict("again", "texts.csv"), expected, check_dtype=False, atol=5e-3)
 
 
 def test_an_exported_config_repeats_its_value(project):
     summary = train("exported.yaml", "again", device="cpu", overrides=["data.path=churn.csv"])
     expected = json.loads(Path("train/summary.json").read_text())
     del expected["seconds"], expected["format"]
-    assert {key: summary[key] for key in expected} == pytest.approx(expected, abs=1e-6)
+    for key, value in expected.items():
+        assert summary[key] == pytest.approx(value, abs=1e-6), key
     assert summary["val"] == pytest.approx(load("study").summary["val"], abs=1e-6)
 
 
 def test_an_exported_script_trains_the_same_weights(project, monkeypatch):
-    script = project / "exported.py"
-    script.write_text(script.read_text().replace("/project", str(project)))
-    monkeypatch.setattr(torch, "set_num_threads", lambda threads: None)
-    runpy.run_path(str(script))
-    torch.testing.assert_close(torch.load("problem.pt"), torch.load(FIXTURES / "problem.pt"), atol=1e-5, rtol=0)
+    expected = torch.load("problem.pt")
+    Path("problem.pt").unlink()
+    run_script("exported.py", monkeypatch)
+    torch.testing.assert_close(torch.load("problem.pt"), expected, atol=1e-5, rtol=0)
+
+
+@since_format_2
+def test_an_exported_loop_trains_the_same_weights(project, monkeypatch):
+    run_script("loop.py", monkeypatch)
+    torch.testing.assert_close(torch.load("trained.pt"), torch.load("loop-trained.pt"), atol=1e-5, rtol=0)
 
 
 def test_every_objective_and_method_repeats_its_run(project):
@@ -130,6 +157,24 @@ def test_a_solver_goes_on_from_its_state(project):
         torch.testing.assert_close(end, saved["end"], atol=1e-6, rtol=0)
 
 
+@since_format_2
+def test_every_loss_and_its_optimiser_go_on_from_their_states(project):
+    for saved in torch.load("loop-states.pt", weights_only=True):
+        loop = make_loop(*saved["loop"]).load(saved["state"]).run(range(5, 12))
+        torch.testing.assert_close(loop.result(), saved["end"], atol=1e-9, rtol=1e-9)
+
+
+@since_format_2
+def test_a_trainable_goes_on_from_its_checkpoint(project):
+    from msvr.tuning import MSVRTrainable
+
+    trainable = MSVRTrainable(yaml.safe_load(Path("exported.yaml").read_text().replace("/project", str(project))))
+    trainable.load_checkpoint("trainable")
+    result = trainable.step()
+    assert result["done"]
+    assert result["value"] == pytest.approx(load("study").summary["val"], abs=1e-6)
+
+
 def test_a_launcher_runs_its_study(project, monkeypatch):
     """The study runs in this process here. test_ray_submit.py sends a launcher to a real cluster."""
 
@@ -139,7 +184,8 @@ def test_a_launcher_runs_its_study(project, monkeypatch):
 
     monkeypatch.setattr("msvr.tuning.commands.tune.tune", tune)
     monkeypatch.setenv("HOME", str(project))
-    monkeypatch.setattr(sys, "argv", ["launcher.py", "--set", "budget.trials=2"])
+    moved = ["--set", "data.path=churn.csv"] if "churn.csv" in Path("launcher.py").read_text() else []
+    monkeypatch.setattr(sys, "argv", ["launcher.py", "--set", "budget.trials=2", *moved])
     with pytest.raises(SystemExit, match="0"):
         runpy.run_path("launcher.py")
     assert len(load(project / "runs/half-finished").trials) == 2
@@ -161,13 +207,13 @@ def check_like(thing, released, where):
         assert set(keys) <= set(thing.model_fields if issubclass(thing, BaseModel) else named), where
 
 
-def test_every_released_name_takes_what_it_took():
+def test_every_released_name_takes_what_it_took(project):
     for where, released in lines("names.jsonl"):
         module, name = where.split(":")
         check_like(getattr(import_module(module), name), released, where)
 
 
-def test_every_released_command_takes_its_flags():
+def test_every_released_command_takes_its_flags(project):
     commands = get_command(app).commands
     for name, released in lines("commands.jsonl"):
         flags = {flag for parameter in commands[name].params for flag in parameter.opts}

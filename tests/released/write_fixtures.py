@@ -1,9 +1,11 @@
 """Has a release write the files that every later one must open: python write_fixtures.py FOLDER
 
 Run it with that release on the path, and keep the result as tests/released/format-N. Configs hold absolute paths, so
-give a FOLDER that says nothing of the machine, such as /project. It starts Ray.
+give a FOLDER that says nothing of the machine, such as /project. It starts Ray, and needs tests/support on the path.
+An earlier format was written by this script as it was then.
 """
 
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -22,28 +24,33 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
+from loops import NAMES, make_loop
 from pydantic import BaseModel
 from typer.main import get_command
 
 from msvr.algorithms import Solver
-from msvr.tuning import build_problem, train
+from msvr.tuning import MSVRTrainable, build_problem, train
 from msvr.tuning.cli import app
 
-MSVR = [sys.executable, "-m", "msvr.tuning"]
+COMMAND = [sys.executable, "-m", "msvr.tuning"]
 TABLE = {"path": "churn.csv", "labels": ["left"], "drop": ["months", "site"]}
+CLASSES = {"path": "churn.csv", "labels": ["plan"], "drop": ["months"]}
+PAIRS = {"path": "texts.csv", "pairs": ["question", "answer"]}
 PLANTED = {"name": "planted", "blocks": 20, "items": 8, "dim": 4}
 STUDIES = {
     "study": {
-        "data": TABLE,
+        "data": CLASSES,
         "model": {"name": "mlp", "hidden": [4]},
-        "budget": {"trials": 6, "samples": 4000, "evaluations": 2},
+        "budget": {"trials": 8, "samples": 4000, "evaluations": 2},
         "search": {"pack": 1},
     },
     "half-finished": {
-        "problem": "slow:make_problem",
-        "methods": ["sox", "msvr-v3"],
-        "budget": {"trials": 4, "samples": 2000, "evaluations": 4},
-        "space": {"blocks_per_step": 4, "samples_per_block": 4, "lr": {"low": 0.01, "high": 0.05}},
+        "data": CLASSES,
+        "model": {"name": "mlp", "hidden": [4]},
+        "metric": {"name": "slow:brier", "mode": "min"},
+        "methods": ["bsgd", "msvr-v2"],
+        "budget": {"trials": 8, "samples": 2000, "evaluations": 4},
+        "space": {"samples_per_block": 16, "warm_start": 0.5},
         "search": {"pack": 2, "pruner": "none"},
         "resources": {"workers": 1},
     },
@@ -55,31 +62,39 @@ STUDIES = {
         "compare": {"seeds": 2},
     },
 }
-SLOW = '''"""A problem that can be made slow, so that a study takes checkpoints and can be stopped half-way."""
+BRIEF = {
+    "solver": {"method": "sox", "update": "adamw", "blocks_per_step": 3, "samples_per_block": 8},
+    "budget": {"samples": 400, "evaluations": 2},
+}
+TEXTS = {"path": "texts.csv", "text": "question", "labels": ["topic"]}
+#: Run configs whose models score texts.csv.
+MODELS = {
+    "on-texts": {"data": TEXTS, "model": {"name": "bag-of-words", "width": 4}, **BRIEF},
+    "on-pairs": {"data": PAIRS, "model": {"name": "bag-of-words", "width": 4, "embedding_size": 4}, **BRIEF},
+    "head-on-texts": {"data": TEXTS, "model": {"name": "pretrained", "id": "encoder", "head_only": True}, **BRIEF},
+    "encoder-on-pairs": {"data": PAIRS, "model": {"name": "pretrained", "id": "encoder"}, **BRIEF},
+}
+SLOW = '''"""A metric that can be made slow, so that a study takes checkpoints and can be stopped half-way."""
 
 import os
 import time
 
-from msvr.algorithms.objectives.planted import Planted
 
-
-class Slow(Planted):
-    def evaluate(self, split="val"):
-        time.sleep(float(os.environ.get("PAUSE", "0")))
-        return super().evaluate(split)
-
-
-def make_problem():
-    return Slow(20, 8, 4)
+def brier(outputs, outcomes):
+    time.sleep(float(os.environ.get("PAUSE", "0")))
+    return (outputs.sigmoid() - outcomes).square().mean()
 '''
 #: Modules that are public as a whole, and single names of others.
 WHOLE = "algorithms.rules algorithms.metrics tuning.config tuning.trainables tuning.errors datasets.load datasets.spec"
-OBJECTIVES = "auc cox cross_entropy group_dro labels planted ranking supervised"
+WHOLE += " algorithms.optim"
+OBJECTIVES = "auc contrastive cox cross_entropy group_dro labels planted ranking supervised"
 SINGLE = {"algorithms.monitor": "score", "tuning.report": "report", "tuning.launcher": "launch", "tuning.cli": "main"}
+SINGLE |= {"algorithms.outputs": "scores_in", "algorithms.rows": "Rows Pairs"}
+SINGLE |= {"algorithms.objectives": "Objective ObjectiveEntry"}
 
 
 def msvr(*arguments):
-    return subprocess.run([*MSVR, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run([*COMMAND, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def write_table():
@@ -91,14 +106,35 @@ def write_table():
     table["site"] = random.choice(["north", "south", "west"], 240)
     table.loc[::40, "age"] = None
     table.to_csv("churn.csv", index=False)
-    table[["plan", "age"]].head(12).to_csv("new.csv", index=False)
+    table[["site", "left", "age"]].head(12).to_csv("new.csv", index=False)
+
+
+def write_texts():
+    """Also a tiny encoder of them, as sentence-transformers saves one."""
+    from sentence_transformers import SentenceTransformer
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    random = np.random.default_rng(0)
+    words = ["card", "loan", "rate", "fee", "bank", "cash", "pin", "app", "late", "lost", "new", "old"]
+    topics = random.integers(3, size=90)
+    questions = [" ".join([words[topic], *random.choice(words[3:], 4)]) for topic in topics]
+    answers = [" ".join(random.permutation(question.split())[:4]) for question in questions]
+    table = pd.DataFrame({"question": questions, "answer": answers, "topic": np.array(words)[topics]})
+    table.to_csv("texts.csv", index=False)
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    torch.manual_seed(0)
+    BertModel(BertConfig(vocab_size=len(tokens), max_position_embeddings=16, **sizes)).save_pretrained("scratch")
+    BertTokenizer(vocab={token: place for place, token in enumerate(tokens)}).save_pretrained("scratch")
+    SentenceTransformer("scratch", device="cpu").save("encoder", create_model_card=False)
+    shutil.rmtree("scratch")
 
 
 def write_half_finished():
     """Also the steps of the same study when it goes on to its end."""
-    command = [*MSVR, "tune", "half-finished.yaml", "--out", "half-finished"]
-    with subprocess.Popen(command, env=os.environ | {"PAUSE": "1.5"}) as driver:
-        while not Path("half-finished/checkpoints/pack-2.pt").exists() and driver.poll() is None:
+    command = [*COMMAND, "tune", "half-finished.yaml", "--out", "half-finished"]
+    with subprocess.Popen(command, env=os.environ | {"PAUSE": "0.7"}) as driver:
+        while not Path("half-finished/checkpoints/pack-4.pt").exists() and driver.poll() is None:
             time.sleep(0.05)
         driver.send_signal(signal.SIGINT)
     msvr("tune", "half-finished.yaml", "--out", shutil.copytree("half-finished", "scratch"))
@@ -112,20 +148,21 @@ def run_configs():
     jobs += [
         {"data": {"path": "churn.csv", "time": "months", "event": "left"}},
         {"data": TABLE | {"drop": ["months"], "group": "site"}, "objective": "group-dro"},
-        {"data": {"name": "digits", "max_rows": 200}, "objective": {"name": "auc", "sampling": "per-block"}},
+        {"data": CLASSES, "objective": {"name": "auc", "sampling": "per-block"}},
     ]
     methods = ("bsgd", "sox", "msvr-v1", "msvr-v2", "msvr-v3", "variant-v1", "variant-v2", "variant-v3")
-    updates = itertools.cycle(("plain", "adam", "normalised", "amsgrad", "adam"))
-    rules = itertools.cycle(("constant", "theorem", "cosine"))
-    extras = itertools.cycle(({}, {"clip": 0.1}, {"weight_decay": 0.01}, {"iterate": "random"}, {}, {"gamma": 0.2}, {}))
+    updates = itertools.cycle(("plain", "adamw", "normalised", "amsgrad", "adam"))
+    rules = itertools.cycle(("anneal", "theorem", "cosine"))
+    others = [{"clip": 0.1, "order": "each"}, {"weight_decay": 0.01}, {"start": "lazy", "warmup": 0.2}, {"gamma": 0.2}]
+    extras = itertools.cycle([{}, *others, {"warm_start": 0.4}, {"order": "after"}])
     for job, method in itertools.product(jobs, methods):
-        images = "name" in job["data"]
-        model = {"name": "cnn", "channels": [2], "batch_norm": True, "augment": True} if images else {"name": "mlp"}
         solver = {"method": method, "update": next(updates), "rule": next(rules), "lr": 0.002, "alpha": 0.4}
         solver |= {"beta": 0.3, "gamma_scale": 0.01, "samples_per_block": 16, **next(extras)}
         solver["blocks_per_step"] = 1 if job.get("objective") in ("auc", "cross-entropy") else 2
-        budget = {"samples": 1500, "evaluations": 1}
-        yield job | {"model": model | {"dropout": 0.1}, "solver": solver, "budget": budget, "threads": 1}
+        if "time" in job["data"]:
+            solver.pop("warm_start", None)
+        budget = {"samples": 2000, "evaluations": 3, "keep": "best"}
+        yield job | {"model": {"name": "mlp", "dropout": 0.1}, "solver": solver, "budget": budget, "threads": 1}
 
 
 def write_solver_states():
@@ -143,6 +180,25 @@ def write_solver_states():
         end = {"problem": solver.problem.state_dict(), "u": solver.u, "z": solver.z}
         saved.append({"job": job, "settings": settings, "state": state, "end": end})
     torch.save(saved, "solver-states.pt")
+
+
+def write_loop_states():
+    """Every loss with `MSVR`, after five steps; and where seven more lead."""
+    saved = []
+    updates = itertools.cycle(("adamw", "amsgrad", "plain", "adam", "normalised"))
+    for name, method in itertools.product((*NAMES, "contrastive"), ("sox", "msvr-v1", "msvr-v2", "variant-v2")):
+        settings = {"update": next(updates), "lr": 0.002, "weight_decay": 0.1, "rule": "cosine", "steps": 12}
+        loop = make_loop(name, method, settings).run(range(5))
+        state = copy.deepcopy(loop.state())
+        saved.append({"loop": [name, method, settings], "state": state, "end": loop.run(range(5, 12)).result()})
+    torch.save(saved, "loop-states.pt")
+
+
+def write_trainable_checkpoint():
+    trainable = MSVRTrainable(yaml.safe_load(Path("exported.yaml").read_text()))
+    trainable.step()
+    Path("trainable").mkdir()
+    trainable.save_checkpoint("trainable")
 
 
 def describe(thing):
@@ -166,8 +222,8 @@ def public_names():
         patterns = list(itertools.chain(*starts))
         return [n for n in vars(module) if n[0] != "_" and any(p.format(n) in source for p in patterns)]
 
-    modules = {name: import_module(f"msvr.{name}") for name in ("algorithms", "tuning")}
-    names = {name: module.__all__ for name, module in modules.items()} | {k: [v] for k, v in SINGLE.items()}
+    modules = {name: import_module(f"msvr.{name}") for name in ("algorithms", "algorithms.losses", "tuning")}
+    names = {name: module.__all__ for name, module in modules.items()} | {k: v.split() for k, v in SINGLE.items()}
     for name in [*WHOLE.split(), *(f"algorithms.objectives.{each}" for each in OBJECTIVES.split())]:
         module = import_module(f"msvr.{name}")
         names[name] = [n for n in defined(module) if name in WHOLE.split() or inspect.isclass(getattr(module, n))]
@@ -186,6 +242,7 @@ def main(folder):
     folder.mkdir()
     os.chdir(folder)
     write_table()
+    write_texts()
     Path("slow.py").write_text(SLOW)
     for name, study in STUDIES.items():
         Path(f"{name}.yaml").write_text(yaml.safe_dump(study))
@@ -197,8 +254,16 @@ def main(folder):
     msvr("train", "exported.yaml", "--out", "train", "--device", "cpu")
     msvr("predict", "study", "new.csv", "--out", "scores.csv")
     msvr("launcher", "half-finished.yaml", "--file", "launcher.py")
+    Path("loop.py").write_text(msvr("export", "study", "--format", "loop", "--method", "sox"))
+    runpy.run_path("loop.py")
+    Path("trained.pt").rename("loop-trained.pt")
     runpy.run_path("exported.py")
+    for name, config in MODELS.items():
+        train(config, name, device="cpu")
+        msvr("predict", name, "texts.csv", "--out", f"{name}.csv")
     write_solver_states()
+    write_loop_states()
+    write_trainable_checkpoint()
     runs = []
     for config in run_configs():
         summary = train(config, "scratch", device="cpu")

@@ -82,3 +82,17 @@ class Loop:
 def noisy(name, method):
     layers = nn.BatchNorm1d(6), nn.Dropout(0.2)
     return Loop(name, method, layers, rule="anneal", steps=12, warmup=0.3, order="before")
+
+
+class PairLoop(Loop):
+    def __init__(self, name, method, **settings):
+        self.model, self.loss_fn = make_model(4), losses.ContrastiveLoss(60, temperature=0.3)
+        self.x = torch.randn(60, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+        self.optimizer = MSVR(self.parameters(), self.loss_fn, method, **settings)
+
+    def loss(self, index):
+        return self.loss_fn(self.model(self.x[index]), self.model(self.x[index].roll(1, 1)), index)
+
+
+def make_loop(name, method, settings):
+    return (PairLoop if name == "contrastive" else Loop)(name, method, **settings)

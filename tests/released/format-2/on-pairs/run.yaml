@@ -1,0 +1,18 @@
+# Written by msvr train.
+data:
+  path: /project/texts.csv
+  pairs:
+  - question
+  - answer
+model:
+  name: bag-of-words
+  width: 4
+  embedding_size: 4
+solver:
+  method: sox
+  update: adamw
+  blocks_per_step: 3
+  samples_per_block: 8
+budget:
+  samples: 400
+  evaluations: 2
