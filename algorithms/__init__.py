@@ -4,15 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checker import check_problem
-    from .pack import Pack
+    from .checks.problems import check_problem
+    from .engine.pack import Pack
+    from .errors import SettingError
     from .problem import Problem
-    from .settings import Reference, SettingError, Settings, Target
+    from .settings import Reference, Settings, Target
     from .solver import Solver
 
 __all__ = ["Pack", "Problem", "Reference", "SettingError", "Settings", "Solver", "Target", "check_problem"]
 
-_HOMES = {"Pack": "pack", "Solver": "solver", "Problem": "problem", "check_problem": "checker"}
+_HOMES = {"Pack": "engine.pack", "Solver": "solver", "Problem": "problem", "check_problem": "checks.problems"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from .engine.replay import rehearsal, weights_replaced
+from .errors import SettingError, unknown
 from .losses.tracked import TrackedLoss
 from .losses.tracking import Tracking
-from .replay import rehearsal, weights_replaced
-from .rules import RULES
-from .schedule import Costs, Schedule
-from .settings import Bounds, Reference, SettingError, Settings, check_setting, unknown
-from .updates import DELTA, UPDATES, clip_factor
+from .options import Bounds
+from .parts.rules import RULES
+from .parts.updates import DELTA, UPDATES, clip_factor
+from .schedules.schedule import Costs, Schedule
+from .settings import Reference, Settings, check_setting
 
 STATE_VERSION = 1
 #: The settings that `MSVR` takes beside those that it names.

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .settings import SettingError
+from .errors import SettingError
 
 
 def scores_in(output: Any) -> Tensor:

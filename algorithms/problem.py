@@ -1,13 +1,14 @@
 """The interface between an objective and the solver."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .division import Division
-from .settings import SettingError
+from .batches.division import Division
+from .errors import SettingError
 
 
 class Problem(nn.Module):
@@ -189,3 +190,20 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor if device.type == "cpu" else tensor.to(device)
+
+
+def device_of(problem: Problem) -> torch.device:
+    return next(problem.parameters()).device
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Each submodule gets its own mode back, so a frozen one stays frozen."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training

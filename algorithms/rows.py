@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .division import Division
+from .batches.division import Division
+from .batches.sources import ModelInput, Pending, Share, Source, each_tensor, loaded, prefetch
+from .errors import SettingError
 from .problem import upload
-from .settings import SettingError
-from .sources import ModelInput, Pending, Share, Source, each_tensor, loaded, prefetch
 
 
 class Rows(nn.Module):

@@ -1,49 +1,17 @@
 """A solver's settings, checked when they are built. Importing this module does not import torch."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from .methods import METHODS, Method
-from .rules import EXPONENTS, RULE_NAMES, RULES, Rule, resolve
-from .trackers import CorrectedAverage, Latest
+from .errors import SettingError, unknown
+from .options import Bounds
+from .parts.methods import METHODS, Method
+from .parts.rules import EXPONENTS, RULE_NAMES, RULES, Rule, resolve
+from .parts.trackers import CorrectedAverage, Latest
 
 MAX_STAGES = 100
 MAX_BATCH = 10_000_000
-
-
-class SettingError(ValueError):
-    """A setting that cannot work. The message is one line, with the cause and the way out."""
-
-
-def unknown(kind: str, name: object, known: Iterable[str]) -> str:
-    """The message for a name that is not among the known ones."""
-    names = list(known)
-    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or 'none'}"
-    return f"unknown {kind} {name!r}; {hint}"
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """The numbers that a setting may take. `low` itself is allowed only if `closed`."""
-
-    low: float = 0
-    high: float = math.inf
-    closed: bool = False
-    whole: bool = False
-
-    def check(self, name: str, value: Any) -> None:
-        number = isinstance(value, Integral if self.whole else Real) and not isinstance(value, bool)
-        above = number and (value >= self.low if self.closed else value > self.low)
-        if not (above and value <= self.high and math.isfinite(value)):
-            kind = "a whole number" if self.whole else "a number"
-            upper = f" and at most {self.high:,}" if self.high < math.inf else ""
-            lower = f"{'of at least' if self.closed else 'above'} {self.low}"
-            raise SettingError(f"{name} must be {kind} {lower}{upper}, not {value!r}")
 
 
 COUNT = Bounds(1, closed=True, whole=True)

@@ -4,10 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from .pack import Pack
+from .engine.pack import Pack
+from .errors import SettingError
 from .problem import Problem
-from .schedule import Schedule
-from .settings import SettingError, Settings
+from .schedules.schedule import Schedule
+from .settings import Settings
 
 
 class Solver(Pack):
@@ -42,7 +43,7 @@ class Solver(Pack):
 
     def _bind(self, *, adopt: bool) -> None:
         """Make the parameters views of w. With `adopt`, values that were assigned to them since then win."""
-        for parameter, view in zip(self.points.parameters, self.points.leaves(self.weights.now), strict=True):
+        for parameter, view in zip(self.evaluator.parameters, self.evaluator.leaves(self.weights.now), strict=True):
             if parameter.data_ptr() != view.data_ptr():
                 if (parameter.dtype, parameter.device) != (view.dtype, view.device):
                     raise SettingError("the problem was moved or cast after its solver was built; do that first")

@@ -20,7 +20,7 @@ from msvr.algorithms import Pack, Reference, Settings
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.objectives.contrastive import Contrastive
-from msvr.algorithms.points import evaluating
+from msvr.algorithms.problem import evaluating
 from msvr.algorithms.rows import Pairs, Rows
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
@@ -57,7 +57,7 @@ class Work:
         for _ in range(pack.schedules[0].steps or 0):
             pack.step()
         with evaluating(problem):
-            return pack.points.each(pack.weights.now, lambda _: [problem.evaluate(split)])[0].nan_to_num().tolist()
+            return pack.evaluator.each(pack.weights.now, lambda _: [problem.evaluate(split)])[0].nan_to_num().tolist()
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from msvr.algorithms.held_out import Assessment
+from msvr.algorithms.scoring.held_out import Assessment
 from msvr.tuning.config import RunConfig
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Training

@@ -16,7 +16,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import losses
 
 from msvr.algorithms.losses import ContrastiveLoss
-from msvr.algorithms.retrieval import retrieval
+from msvr.algorithms.scoring.retrieval import retrieval
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
 

@@ -13,12 +13,12 @@ from common import print_table, race
 from torch import nn
 
 from msvr.algorithms import Pack, Settings
-from msvr.algorithms.methods import METHODS
+from msvr.algorithms.engine.precision import without_tf32
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.objectives.auc import AUC
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.precision import without_tf32
+from msvr.algorithms.parts.methods import METHODS
 from msvr.algorithms.rows import Rows
 
 HEADER = ("work", "against", "ours", "theirs", "ratio", "target", "holds")

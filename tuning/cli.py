@@ -267,7 +267,7 @@ def main() -> None:
     except StudyError as error:
         _leave(f"error: {error}", 1)
     except ValueError as error:
-        from msvr.algorithms.settings import SettingError
+        from msvr.algorithms.errors import SettingError
         from msvr.datasets.spec import DataError
 
         if not isinstance(error, InputError | SettingError | DataError):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from ..errors import SettingError
 from ..outputs import scores_in
-from ..settings import SettingError
 
 SQUASHING = ("SigmoidBackward0", "SoftmaxBackward0")
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ..objectives import objective_options
 from ..objectives.auc import AUC, TaskBatch
 from .arguments import batch_labels, batch_outputs, training_labels
-from .tracked import Estimate, TrackedLoss, outcomes_only
+from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 
 class AUCLoss(TrackedLoss):
@@ -30,7 +30,7 @@ class AUCLoss(TrackedLoss):
         h = batch_outputs(output, self.objective.tasks)
         return self.compute(h, batch_labels(y, h))
 
-    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+    def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
         positive = columns[0].T.to(output.dtype)
         positives = positive.sum(1, keepdim=True)
         negatives = len(output) - positives
@@ -41,4 +41,4 @@ class AUCLoss(TrackedLoss):
         if len(blocks) < len(positive):
             positive, weight = positive[blocks], weight[blocks]
         batch = TaskBatch(output, positive, positive.add(positive).sub_(1), weight)
-        return Estimate(blocks, self.objective.from_outputs(blocks, batch, output.T))
+        return BlockValues(blocks, self.objective.from_outputs(blocks, batch, output.T))

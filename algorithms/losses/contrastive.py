@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from ..errors import SettingError
 from ..objectives.contrastive import Contrastive, InfoNCE, PairBatch
+from ..options import Bounds
 from ..rows import Pairs
-from ..settings import Bounds, SettingError
 from .arguments import batch_column, distinct_rows
-from .tracked import Estimate, TrackedLoss, outcomes_only
+from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 
 def _numbered(sides: Any) -> Tensor:
@@ -62,13 +63,13 @@ class ContrastiveLoss(TrackedLoss):
             raise SettingError("ContrastiveLoss needs each pair's index; wrap the dataset in Indexed")
         return self.compute(h, batch_column("index", index, h))
 
-    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+    def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
         (index,), objective = columns, self.objective
         if (distinct := distinct_rows(index, objective.num_blocks)) is not None:
             output, index = output[distinct], index[distinct]
         if len(index) < 2:
             return None
-        return Estimate(
+        return BlockValues(
             index, objective.from_outputs(index, PairBatch(output, objective.weights(index, len(index))), output.T)
         )
 

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..errors import SettingError
 from ..objectives.cox import Cox
 from ..objectives.supervised import Batch
 from ..rows import Rows
-from ..settings import SettingError
 from .arguments import as_tensor, batch_column, batch_outputs, distinct_rows
-from .tracked import Estimate, TrackedLoss, outcomes_only
+from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 #: With a smaller share of censored rows, all rows are one class. Many batches would otherwise lack the other.
 FEW_CENSORED = 0.1
@@ -45,7 +45,7 @@ class CoxLoss(TrackedLoss):
         h = batch_outputs(output, 1)
         return self.compute(h, batch_column("index", index, h))
 
-    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+    def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
         (index,), cox, (all_common, all_censored) = columns, self.objective, self._sizes
         if (distinct := distinct_rows(index, len(cox.data))) is not None:
             output, index = output[distinct], index[distinct]
@@ -61,7 +61,7 @@ class CoxLoss(TrackedLoss):
         stands_for.masked_fill_(common, (all_common - 1) / max(1, others))
         weight = (stands_for * (time >= time[own, None])).scatter_(1, own[:, None], 1) / cox.at_risk[blocks, None]
         h = torch.cat([output[own], output.T.expand(len(own), -1)], 1).view(1, -1)
-        return Estimate(blocks, cox.from_outputs(blocks, Batch(h, common, weight), h))
+        return BlockValues(blocks, cox.from_outputs(blocks, Batch(h, common, weight), h))
 
     def batch_objective(self, output: Tensor, *columns: Tensor) -> Tensor | None:
         (index,), data = columns, self.objective.data

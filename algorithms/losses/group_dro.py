@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..errors import SettingError
 from ..objectives import objective_options
 from ..objectives.group_dro import GroupBatch, GroupDRO
-from ..settings import SettingError
 from .arguments import as_tensor, batch_column
-from .tracked import Estimate, TrackedLoss, outcomes_only
+from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 #: The square of exp(40) is near the end of float32.
 STEEPEST = 40
@@ -51,7 +51,7 @@ class GroupDROLoss(TrackedLoss):
         losses = losses.flatten(1).mean(1) if losses.dim() > 1 else losses
         return self.compute(losses, batch_column("group", group, losses))
 
-    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+    def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
         names, place, counts = columns[0].unique(return_inverse=True, return_counts=True)
         if len(names) == 0:
             return None
@@ -70,4 +70,4 @@ class GroupDROLoss(TrackedLoss):
                 f"a group's mean loss lies {excess:.3g} above the level ν, whose exponential at temperature "
                 f"{dro.temperature} would overflow the optimiser; raise temperature, or set divergence to cvar"
             )
-        return Estimate(blocks, g)
+        return BlockValues(blocks, g)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset
 
-from ..settings import SettingError
+from ..errors import SettingError
 
 
 class Indexed(Dataset[Any]):

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from ..errors import SettingError
 from ..objectives import objective_options
 from ..objectives.ranking import AveragePrecision, PartialAUC, Ranking
 from ..objectives.supervised import Batch
 from ..rows import Rows
-from ..settings import SettingError
 from .arguments import batch_column, batch_labels, batch_outputs, distinct_rows, training_labels
-from .tracked import Estimate, TrackedLoss, outcomes_only
+from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 
 class RankingLoss(TrackedLoss):
@@ -39,7 +39,7 @@ class RankingLoss(TrackedLoss):
             raise SettingError(f"{type(self).__name__} needs each row's index; wrap the dataset in Indexed")
         return self.compute(h, batch_labels(y, h), batch_column("index", index, h))
 
-    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+    def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
         (y, index), objective = columns, self.objective
         rows, sizes = objective.labels.rows, self.class_sizes
         if (distinct := distinct_rows(index, rows)) is not None:
@@ -63,7 +63,7 @@ class RankingLoss(TrackedLoss):
         weight = output.new_tensor(stands_for).gather(1, positive.long()).index_select(0, tasks)
         weight.scatter_(1, own[:, None], 1)  # a block's own row is in its batch for certain, so it stands for itself
         h = torch.cat([output.index_select(0, own), output]).T
-        return Estimate(
+        return BlockValues(
             blocks, self.objective.from_outputs(blocks, Batch(h, positive.index_select(0, tasks), weight), h)
         )
 

@@ -19,11 +19,14 @@ from .tracking import Tracking
 PATIENCE = 100
 
 
-class Estimate(NamedTuple):
+class BlockValues(NamedTuple):
     """The blocks that a batch can estimate, and their g."""
 
     blocks: Tensor
     g: Tensor
+
+
+Estimate = BlockValues  # a released name
 
 
 def outcomes_only(count: int, y: Tensor | None = None, **outcomes: Any) -> Rows:
@@ -78,7 +81,7 @@ class TrackedLoss(nn.Module):
     def tracks(self) -> bool:
         return self.training and torch.is_grad_enabled()
 
-    def estimate(self, output: Tensor, *columns: Tensor) -> Estimate | None:
+    def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
         """g without bias, from a batch of training rows. None if it can estimate no block."""
         raise NotImplementedError
 

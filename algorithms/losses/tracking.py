@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import SettingError
+from ..parts.trackers import Average, Tracker, TrackerRates
+from ..parts.visit import Visit
 from ..problem import Outer, Problem
-from ..rates import TrackerRates, tracker_numbers
-from ..settings import SettingError, Settings
-from ..trackers import Average, Tracker
-from ..visit import Visit
+from ..schedules.rates import tracker_numbers
+from ..settings import Settings
 from .processes import process_count
 
 #: A loss whose own gradient is this large has been through a `GradScaler`, which begins at 65,536.

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import SettingError, unknown
 from ..objectives import Option, fill_options
-from ..settings import Bounds, SettingError, unknown
+from ..options import Bounds
 
 WIDTH = Bounds(1, 65_536, closed=True, whole=True)
 _DROPOUT: Option = (0.0, Bounds(high=0.99, closed=True))

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from ..sources import ModelInput
+from ..batches.sources import ModelInput
 
 
 class Encoder(nn.Module):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from ..batches.sources import ModelInput
+from ..errors import SettingError
 from ..outputs import scores_in
-from ..settings import SettingError
-from ..sources import ModelInput
 
 
 def head_name(model: nn.Module) -> str:

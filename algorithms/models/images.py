@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ..settings import SettingError
+from ..errors import SettingError
 
 #: Images up to this side get the small stem.
 SMALL = 64

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..settings import SettingError
+from ..errors import SettingError
 from .heads import head_name
 
 #: Where training tools put the state dict in a checkpoint.

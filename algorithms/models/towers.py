@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from ..batches.sources import ModelInput
+from ..errors import SettingError
 from ..outputs import scores_in
-from ..settings import SettingError
-from ..sources import ModelInput
 
 
 class Towers(nn.Module):

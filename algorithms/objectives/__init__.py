@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ..settings import Bounds, SettingError, unknown
+from ..errors import SettingError, unknown
+from ..options import Bounds
 
 #: Each metric's better direction, and the outcomes that it needs from the data.
 METRICS = {

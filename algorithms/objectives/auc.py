@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..batches.sources import ModelInput, Pending
+from ..errors import SettingError
 from ..rows import Rows
-from ..settings import SettingError
-from ..sources import ModelInput, Pending
 from .labels import Labels
 from .supervised import Supervised
 

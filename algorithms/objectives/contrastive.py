@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..batches.sources import ModelInput, Pending
 from ..problem import upload
-from ..retrieval import retrieval, strangers
 from ..rows import Rows
-from ..sources import ModelInput, Pending
+from ..scoring.retrieval import retrieval, strangers
 from . import objective_options
 from .supervised import Coupled
 

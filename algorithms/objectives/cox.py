@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..errors import SettingError
 from ..rows import Rows
-from ..settings import SettingError
 from .supervised import Batch, Coupled
 
 FLOOR = 1e-8

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from ..batches.sources import ModelInput, Pending
 from ..problem import upload
 from ..rows import Rows
-from ..sources import ModelInput, Pending
 from .supervised import Batch, Supervised
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from ..errors import SettingError
 from ..problem import upload
-from ..settings import SettingError
 
 
 class Labels(nn.Module):

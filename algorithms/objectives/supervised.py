@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .. import metrics
-from ..division import Division
-from ..metrics import OwnMetric
+from ..batches.division import Division
+from ..batches.sources import ModelInput, Pending, count_rows, loaded, prefetch
+from ..errors import SettingError
 from ..models.heads import head_name
 from ..outputs import scores_in
-from ..points import evaluating
-from ..problem import Problem, add_piece, upload
+from ..problem import Problem, add_piece, evaluating, upload
 from ..rows import Pairs, Rows
-from ..settings import SettingError
-from ..sources import ModelInput, Pending, count_rows, loaded, prefetch
+from ..scoring import metrics
+from ..scoring.metrics import OwnMetric
 from . import METRICS, OBJECTIVES
 
 #: An exact pass holds about this many activations at once, over all its members.

@@ -7,9 +7,9 @@ import torch
 from toys import Toy, flat, make_objective, run
 
 from msvr.algorithms import SettingError, Solver
-from msvr.algorithms.methods import METHODS
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
+from msvr.algorithms.parts.methods import METHODS
 
 SMALL = {"lr": 0.05, "alpha": 0.3, "beta": 0.2, "blocks_per_step": 2, "samples_per_block": 2}
 

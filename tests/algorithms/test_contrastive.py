@@ -7,13 +7,14 @@ from sklearn.metrics import ndcg_score
 from torch.nn.functional import cross_entropy, normalize
 from toys import ON_PAIRS, flat, make_pairs, on_pairs, run
 
-from msvr.algorithms import SettingError, Solver, check_problem, retrieval
+from msvr.algorithms import SettingError, Solver, check_problem
 from msvr.algorithms.losses import ContrastiveLoss
-from msvr.algorithms.methods import METHODS
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives import contrastive
 from msvr.algorithms.optim import MSVR
+from msvr.algorithms.parts.methods import METHODS
 from msvr.algorithms.rows import Pairs, Rows
+from msvr.algorithms.scoring import retrieval
 
 
 def symmetric_entropy(problem, rows=slice(None)):

@@ -13,7 +13,7 @@ from torch import nn
 from toys import Toy, flat, make_objective, run
 
 from msvr.algorithms import Pack, SettingError, Settings, Solver
-from msvr.algorithms.division import Division
+from msvr.algorithms.batches.division import Division
 from msvr.algorithms.models.dense import mlp
 
 whole = cache(divided.trained)

@@ -5,12 +5,12 @@ import torch
 from toys import EVERY_FORM, FORMS, Toy, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, SettingError, Settings
-from msvr.algorithms.methods import METHODS
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.models.images import Augment
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
+from msvr.algorithms.parts.methods import METHODS
 
 
 def members(method, **shared):

@@ -6,12 +6,12 @@ from pretend_gpu import GPU, is_on_gpu, pretend_gpu
 from toys import EVERY_FORM, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, Settings
-from msvr.algorithms.held_out import assess
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.images import Augment
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.trackers import Tracker
+from msvr.algorithms.parts.trackers import Tracker
+from msvr.algorithms.scoring.held_out import assess
 
 SMALL = {"alpha": 0.3, "beta": 0.2, "gamma_scale": 0.01, "blocks_per_step": 2, "samples_per_block": 4, "clip": 1.0}
 KINDS = [
@@ -61,7 +61,7 @@ def test_images_with_a_warm_start(members):
 
 @pytest.mark.parametrize("form", ["auc", "cox", "group-dro", "contrastive"])
 def test_a_test_score_and_its_resamples(form, monkeypatch):
-    monkeypatch.setattr("msvr.algorithms.held_out.RESAMPLES", 3)
+    monkeypatch.setattr("msvr.algorithms.scoring.held_out.RESAMPLES", 3)
     expected = assess(make_objective(form), "val")
     with pretend_gpu():
         assert assess(make_objective(form).to(GPU), "val").resamples == pytest.approx(expected.resamples)

@@ -8,7 +8,7 @@ from toys import run
 from msvr.algorithms import Reference, SettingError, Settings, Solver, Target
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.rules import RULE_NAMES, RULES, Knobs, RunShape, resolve
-from msvr.algorithms.schedule import Costs, Schedule
+from msvr.algorithms.schedules.schedule import Costs, Schedule
 
 SMALL_RATES = {"lr": 1e-3, "alpha": 1e-3, "beta": 1e-3}
 

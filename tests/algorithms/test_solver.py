@@ -6,13 +6,13 @@ from torch import nn
 from toys import VECTORS, ScriptedToy, Toy, flat, make_objective, make_rows, run
 
 from msvr.algorithms import Problem, SettingError, Solver
-from msvr.algorithms.methods import METHODS
+from msvr.algorithms.engine.precision import without_tf32
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.images import Augment
 from msvr.algorithms.models.pretrained import freeze
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.precision import without_tf32
+from msvr.algorithms.parts.methods import METHODS
 from msvr.algorithms.settings import CHOICES
 
 SMALL = {"lr": 0.05, "alpha": 0.3, "beta": 0.2, "blocks_per_step": 2, "samples_per_block": 4}

@@ -7,9 +7,9 @@ from torch.utils._pytree import tree_leaves
 from toys import run
 
 from msvr.algorithms import Solver
-from msvr.algorithms.methods import METHODS
 from msvr.algorithms.objectives.planted import Planted
-from msvr.algorithms.trackers import Tracker
+from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.parts.trackers import Tracker
 
 SMALL = {"lr": 0.05, "alpha": 0.3, "beta": 0.2, "blocks_per_step": 2, "samples_per_block": 4}
 #: These touch only the indexed rows of their first argument.

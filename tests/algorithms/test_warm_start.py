@@ -5,10 +5,10 @@ import torch
 from toys import make_objective, run
 
 from msvr.algorithms import Pack, SettingError, Settings, Solver
-from msvr.algorithms.draws import stream_seed
+from msvr.algorithms.engine.draws import stream_seed
+from msvr.algorithms.engine.pack import with_members
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.cross_entropy import CrossEntropy
-from msvr.algorithms.pack import with_members
 
 SHAPE = {"blocks_per_step": 2, "samples_per_block": 8, "update": "adamw", "warm_start": 0.5}
 

@@ -184,7 +184,7 @@ def test_a_launcher_runs_its_study(project, monkeypatch):
 
     monkeypatch.setattr("msvr.tuning.commands.tune.tune", tune)
     monkeypatch.setenv("HOME", str(project))
-    moved = ["--set", "data.path=churn.csv"] if "churn.csv" in Path("launcher.py").read_text() else []
+    moved = ["--set", "data.path=churn.csv"] if load("half-finished").study["data"] else []
     monkeypatch.setattr(sys, "argv", ["launcher.py", "--set", "budget.trials=2", *moved])
     with pytest.raises(SystemExit, match="0"):
         runpy.run_path("launcher.py")

@@ -18,7 +18,7 @@ from torch.utils.data import Dataset, TensorDataset
 from toys import flat, run
 
 from msvr.algorithms import Solver
-from msvr.algorithms.methods import METHODS
+from msvr.algorithms.parts.methods import METHODS
 from msvr.datasets.spec import DataError
 from msvr.tuning import InputError, build_problem, predict, train
 

@@ -19,7 +19,7 @@ from ..training.worker import Order, Outcome
 from .ray_process import Process, assigned_device
 
 
-class Member(Process):
+class TeamProcess(Process):
     def open_store(self, minutes: float) -> tuple[str, int]:
         """Where the processes find each other."""
         host = get_node_ip_address()
@@ -34,36 +34,36 @@ class Member(Process):
 
 
 class Team:
-    """Stands for one `Process`. It computes nothing itself, so it notices at once when a member dies.
+    """Stands for one `Process`. It computes nothing itself, so it notices at once when one of its processes dies.
 
-    A member that hangs is noticed by the others, whose wait for it has a limit.
+    A process that hangs is noticed by the others, whose wait for it has a limit.
     """
 
     def __init__(self, inputs: Inputs, code: Mapping[str, Any], folder: Path, resources: Resources) -> None:
         self._seconds = 60 * resources.wait_minutes
         group: Any = get_current_placement_group()
-        shared, self.members = ray.put(inputs), []
+        shared, self.processes = ray.put(inputs), []
         for index, bundle in enumerate(group.bundle_specs):
             needs = {"num_cpus": bundle["CPU"], "num_gpus": bundle.get("GPU", 0)}
             remote: Any = ray.remote(**needs, scheduling_strategy=PlacementGroupSchedulingStrategy(group, index))(
-                Member
+                TeamProcess
             )
-            self.members.append(remote.remote(shared, code, folder / str(index)))
-        address = ray.get(self.members[0].open_store.remote(resources.wait_minutes), timeout=self._seconds)
-        joined = [member.join.remote(address, rank, resources) for rank, member in enumerate(self.members)]
+            self.processes.append(remote.remote(shared, code, folder / str(index)))
+        address = ray.get(self.processes[0].open_store.remote(resources.wait_minutes), timeout=self._seconds)
+        joined = [process.join.remote(address, rank, resources) for rank, process in enumerate(self.processes)]
         ray.get(joined, timeout=self._seconds)
 
     def take(self, order: Order) -> None:
-        for member in self.members:
-            member.take.remote(order)
+        for process in self.processes:
+            process.take.remote(order)
 
     def keep(self, members: list[int]) -> None:
-        for member in self.members:
-            member.keep.remote(members)
+        for process in self.processes:
+            process.keep.remote(members)
 
     def advance(self) -> Outcome:
-        """The first member's outcome, or the first failure. That ends the team, whose others are stuck."""
-        answers = [member.advance.remote() for member in self.members]
+        """The first process's outcome, or the first failure. That ends the team, whose others are stuck."""
+        answers = [process.advance.remote() for process in self.processes]
         waiting, patience = list(answers), None
         while waiting:
             ready, waiting = ray.wait(waiting, timeout=patience)
@@ -83,8 +83,8 @@ class Team:
         return outcomes[0]
 
     def _end(self) -> None:
-        for member in self.members:
-            ray.kill(member)
+        for process in self.processes:
+            ray.kill(process)
 
 
 def _lost(why: str) -> Outcome:

@@ -97,7 +97,7 @@ def _explain(runs: "list[RunConfig]") -> None:
     """The steps that a budget buys depend on the data, so only this part of an export reads it."""
     import torch
 
-    from msvr.algorithms.costs import Planner
+    from msvr.algorithms.schedules.costs import Planner
 
     from ..training.inputs import Inputs
     from ..training.problems import make_problem

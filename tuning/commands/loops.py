@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from msvr.algorithms.costs import Planner
-from msvr.algorithms.methods import METHODS
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.optim import FURTHER
-from msvr.algorithms.schedule import RATES, Schedule
+from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.schedules.costs import Planner
+from msvr.algorithms.schedules.schedule import RATES, Schedule
 from msvr.algorithms.settings import Settings, applies
 
 from ..config import RunConfig, default_objective, transfer

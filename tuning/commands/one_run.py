@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import distributed
 
-from msvr.algorithms.division import LostProcess
+from msvr.algorithms.batches.division import LostProcess
 
 from ..config import RunConfig, config_file, transfer
 from ..console import say

@@ -12,10 +12,10 @@ import pandas as pd
 import torch
 from torch import nn
 
+from msvr.algorithms.batches.sources import each_tensor
 from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.objectives.supervised import rows_per_chunk
 from msvr.algorithms.outputs import scores_in
-from msvr.algorithms.sources import each_tensor
 from msvr.datasets.dataset import Split
 from msvr.datasets.load import new_rows
 from msvr.datasets.spec import AbsentInput

@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch import distributed
 
-from msvr.algorithms.division import LostProcess
-from msvr.algorithms.settings import SettingError
+from msvr.algorithms.batches.division import LostProcess
+from msvr.algorithms.errors import SettingError
 from msvr.datasets.spec import DataError
 
 from ..backends.dispatcher import DEATHS

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from msvr.algorithms.settings import unknown
+from msvr.algorithms.errors import unknown
 from msvr.datasets.spec import PATH_KEYS
 
 from ..errors import InputError

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from msvr.algorithms.errors import unknown
 from msvr.algorithms.models import MODELS, PAIRED, model_options
 from msvr.algorithms.objectives import METRICS, OBJECTIVES, fill_options, objective_options
-from msvr.algorithms.settings import unknown
 from msvr.datasets.spec import DataConfig, format_of, is_image_folder
 
 from . import functions

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from msvr.algorithms.errors import unknown
 from msvr.algorithms.models import model_options
 from msvr.algorithms.objectives import OBJECTIVES, fill_options, objective_options
-from msvr.algorithms.settings import Settings, check_setting, unknown
+from msvr.algorithms.settings import Settings, check_setting
 
 from .domains import Range, as_domain, as_list, extremes
 from .job import Job, Objective, Section, default_objective

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from msvr.algorithms.schedule import RATES
+from msvr.algorithms.schedules.schedule import RATES
 from msvr.algorithms.settings import Settings
 
 from . import config_file
 from .run import BATCH, RunConfig
 
 if TYPE_CHECKING:
-    from msvr.algorithms.schedule import Schedule
+    from msvr.algorithms.schedules.schedule import Schedule
 
 
 def _shape(content: dict[str, Any]) -> dict[str, Any]:

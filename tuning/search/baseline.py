@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from msvr.algorithms.held_out import Assessment
+from msvr.algorithms.scoring.held_out import Assessment
 
 from ..storage.trial import Trial
 from ..training.loop import WARM_STAGE

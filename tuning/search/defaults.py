@@ -6,12 +6,12 @@
 import math
 from typing import Any
 
-from msvr.algorithms.costs import Planner
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised, convolves
+from msvr.algorithms.parts.rules import EXPONENTS, RULES
 from msvr.algorithms.problem import Problem
-from msvr.algorithms.rules import EXPONENTS, RULES
+from msvr.algorithms.schedules.costs import Planner
 
 from ..config import Study
 from ..config.domains import Range

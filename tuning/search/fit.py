@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from msvr.algorithms.costs import Planner
-from msvr.algorithms.division import Division
-from msvr.algorithms.methods import METHODS
+from msvr.algorithms.batches.division import Division
+from msvr.algorithms.errors import SettingError
 from msvr.algorithms.objectives import OBJECTIVES
-from msvr.algorithms.settings import SettingError, Settings, applies
+from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.schedules.costs import Planner
+from msvr.algorithms.settings import Settings, applies
 
 from ..config import BATCH, RunConfig, Shape, Study
 from ..config.domains import Range, as_list, extremes, middle

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from msvr.algorithms.draws import stream_seed
-from msvr.algorithms.methods import METHODS
-from msvr.algorithms.settings import unknown
+from msvr.algorithms.engine.draws import stream_seed
+from msvr.algorithms.errors import unknown
+from msvr.algorithms.parts.methods import METHODS
 
 from ..config import LISTED, MAX_TRIALS
 from ..config.domains import Range, as_list, holds

@@ -5,7 +5,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Hashable
 
-from msvr.algorithms.rules import RULES
+from msvr.algorithms.parts.rules import RULES
 
 #: No trial is pruned at a point where fewer have reported.
 PEERS = 4

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from msvr.algorithms.held_out import Assessment
-from msvr.algorithms.rules import resolve
-from msvr.algorithms.schedule import RATES
+from msvr.algorithms.parts.rules import resolve
+from msvr.algorithms.schedules.schedule import RATES
+from msvr.algorithms.scoring.held_out import Assessment
 from msvr.algorithms.settings import BOUNDS
 
 from ..config import RunConfig, config_file

@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from msvr.algorithms.methods import METHODS
 from msvr.algorithms.objectives import OBJECTIVES
-from msvr.algorithms.rules import RULES, resolve
+from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.parts.rules import RULES, resolve
 from msvr.algorithms.settings import SHARED, applies
 
 from ..config import BATCH, LISTED, Study

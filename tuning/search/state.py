@@ -5,7 +5,7 @@ from bisect import insort
 from collections import Counter, defaultdict
 from typing import Any
 
-from msvr.algorithms.rules import resolve
+from msvr.algorithms.parts.rules import resolve
 
 from ..errors import InputError, describe
 from ..storage.folder import Folder

@@ -18,8 +18,8 @@ from . import locations
 if TYPE_CHECKING:
     import pandas as pd
 
-#: Format 2 only adds files, columns and keys to format 1, so both are read by the same code.
-FORMAT = 2
+#: Each format only adds files, columns and keys to the one before, so all are read by the same code.
+FORMAT = 3
 STATES = ("complete", "pruned", "diverged", "failed")
 
 
@@ -75,7 +75,7 @@ def to_json(content: Any) -> str:
 
 
 def check_format(version: Any, name: str) -> None:
-    if str(version) not in ("1", str(FORMAT)):
+    if str(version) not in map(str, range(1, FORMAT + 1)):
         raise InputError(f"{name} has format {version}, and this msvr-tune reads formats up to {FORMAT}; upgrade it")
 
 

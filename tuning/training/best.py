@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from msvr.algorithms.pack import Pack
+from msvr.algorithms.engine.pack import Pack
 from msvr.algorithms.problem import saved_buffers
 
 

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from msvr.algorithms.draws import stream_seed
+from msvr.algorithms.engine.draws import stream_seed
 from msvr.algorithms.models.heads import head_inputs, head_name, linear_head
 from msvr.algorithms.objectives.supervised import rows_per_chunk
-from msvr.algorithms.points import evaluating
+from msvr.algorithms.problem import evaluating
 from msvr.algorithms.rows import Rows
 from msvr.datasets.text.texts import Texts
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from msvr.algorithms.batches.sources import HostArray
 from msvr.algorithms.rows import Rows
-from msvr.algorithms.sources import HostArray
 from msvr.datasets.dataset import Dataset, Split
 from msvr.datasets.load import load_dataset
 

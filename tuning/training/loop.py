@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from msvr.algorithms.held_out import Assessment
-from msvr.algorithms.monitor import measure
-from msvr.algorithms.pack import Pack, with_members
+from msvr.algorithms.engine.pack import Pack, with_members
+from msvr.algorithms.engine.warm_start import warm_rates
 from msvr.algorithms.problem import Problem
-from msvr.algorithms.schedule import RATES
-from msvr.algorithms.warm_start import warm_rates
+from msvr.algorithms.schedules.schedule import RATES
+from msvr.algorithms.scoring.held_out import Assessment
+from msvr.algorithms.scoring.monitor import measure
 
 from ..config import RunConfig, Shape
 from ..config.scales import scale_of
@@ -178,7 +178,7 @@ class Training:
         """Put the weights that a member keeps, at the first shape, into the problem."""
         pack, place = self.packs[0], self.members.index(member)
         kept = self._best.recall(member, pack) if member in self._best.held else pack.weights.now[place, None]
-        for parameter, value in zip(pack.points.parameters, pack.points.split(kept), strict=True):
+        for parameter, value in zip(pack.evaluator.parameters, pack.evaluator.split(kept), strict=True):
             parameter.detach().copy_(value.detach())
 
     def weights(self, member: int) -> bytes:

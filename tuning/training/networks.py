@@ -10,8 +10,7 @@ from torch import nn
 from msvr.algorithms.models import COMMON, MODELS
 from msvr.algorithms.models.heads import freeze_backbone
 from msvr.algorithms.models.pretrained import freeze, load_weights
-from msvr.algorithms.points import evaluating
-from msvr.datasets.dataset import Dataset
+from msvr.algorithms.problem import evaluating
 
 from ..config import Model
 from . import hugging_face, user_code
@@ -75,14 +74,3 @@ def _note_doubts(model: Model, inputs: Inputs, *, fresh_head: bool) -> None:
     if inputs.encoding(model)["kind"] == "as is" and (stated := origin.described("config.json").get("pretrained_cfg")):
         wanted = ", ".join(f"{key} {stated.get(key)}" for key in ("input_size", "mean", "std"))
         inputs.note(f"your tensors reach the model as they are; its weights were trained at {wanted}")
-
-
-def gives_class_odds(model: Model, dataset: Dataset) -> bool:
-    y = dataset.train.y
-    return bool(
-        model.options["head_only"]
-        and y is not None
-        and y.shape[1] > 1
-        and (y.sum(1) == 1).all()
-        and dataset.train.labelled is None
-    )

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from msvr.algorithms.objectives.supervised import Supervised
-from msvr.algorithms.points import evaluating
-from msvr.algorithms.problem import Problem
+from msvr.algorithms.problem import Problem, evaluating
 from msvr.datasets.dataset import Split
 
 from . import calibration

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from msvr.algorithms.engine.evaluator import Draw, Evaluator
 from msvr.algorithms.objectives.supervised import convolves
-from msvr.algorithms.points import Draw, Points
 from msvr.algorithms.problem import Problem
 
 from ..errors import describe
@@ -20,19 +20,19 @@ COPIES = 20
 
 def why_not_packed(problem: Problem) -> str | None:
     """The reason why members of this problem cannot run as one batched computation, if there is one."""
-    points = Points(problem)
-    if any(norm.training for norm in points.norms):
+    evaluator = Evaluator(problem)
+    if any(norm.training for norm in evaluator.norms):
         return "it has BatchNorm"
     if not all(getattr(module, "packs", True) for module in problem.modules()):
         return "it is a large encoder"
-    own = points.flatten()
+    own = evaluator.flatten()
     members = own + 0.01 * torch.randn(3, own.shape[1], generator=torch.Generator().manual_seed(0)).to(own)
     results = []
     try:
-        with points.own_randomness():
+        with evaluator.own_randomness():
             draw = Draw(*one_batch(problem, 2, 4), masks=0)
             for point in (members, members[-1:]):
-                results.append([part[-1] for part in points.gradient(point, points.spare(draw), torch.ones_like)])
+                results.append([part[-1] for part in evaluator.gradient(point, evaluator.spare(draw), torch.ones_like)])
     except Exception as error:
         return f"it does not run under torch.vmap ({describe(error)[:200]})"
     if any((packed - lone).norm() > 1e-3 * lone.norm() + 1e-6 for packed, lone in zip(*results, strict=True)):
@@ -53,7 +53,7 @@ def largest_pack(problem: Problem, b1: int, b2: int, shapes: int, gpu_bytes: int
         return tensor
 
     blocks, batch = one_batch(problem, b1, b2)
-    with Points(problem).own_randomness(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+    with Evaluator(problem).own_randomness(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         inner = problem.inner(blocks, batch)
     tracker = problem.num_blocks * inner[0].nbytes
     member = 3 * held + shapes * COPIES * (sum(p.nbytes for p in weights) + tracker)

@@ -6,16 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from msvr.algorithms.checker import find_faults
-from msvr.algorithms.costs import device_of
+from msvr.algorithms.checks.problems import find_faults
+from msvr.algorithms.engine.evaluator import Evaluator
+from msvr.algorithms.errors import SettingError
 from msvr.algorithms.models.dense import Dense
 from msvr.algorithms.models.encoder import Encoder
 from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
-from msvr.algorithms.points import Points, evaluating
-from msvr.algorithms.problem import Problem, has_exact_pass, overrides
-from msvr.algorithms.settings import SettingError
+from msvr.algorithms.problem import Problem, device_of, evaluating, has_exact_pass, overrides
 
 from ..errors import InputError, describe
 from .inputs import Inputs
@@ -27,15 +26,15 @@ def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
 
 
 def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
-    points, (_, batch) = Points(problem), one_batch(problem, 2, 16)
+    evaluator, (_, batch) = Evaluator(problem), one_batch(problem, 2, 16)
     own_network = not isinstance(problem.model, Dense | Encoder | Towers) and not problem.pretrained
-    own = points.flatten()
+    own = evaluator.flatten()
     far = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
 
     def largest(point: Tensor) -> float:
-        return float(points.each(point, lambda _: [problem.scores(batch.x).abs().max()])[0])
+        return float(evaluator.each(point, lambda _: [problem.scores(batch.x).abs().max()])[0])
 
-    with evaluating(problem), points.own_randomness():
+    with evaluating(problem), evaluator.own_randomness():
         # Raw scores grow with the weights. A model may raise on such weights, which shows nothing.
         with suppress(Exception):
             if own_network and largest(far) <= 1 and largest(-far) <= 1:

@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from msvr.algorithms.draws import stream_seed
-from msvr.algorithms.metrics import OwnMetric
+from msvr.algorithms.engine.draws import stream_seed
 from msvr.algorithms.models.dense import linear
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.images import Augment, image_shape
@@ -19,6 +18,7 @@ from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, overrides
 from msvr.algorithms.rows import Rows
+from msvr.algorithms.scoring.metrics import OwnMetric
 from msvr.datasets.dataset import Dataset
 
 from ..config import Job, Model, RunConfig, config_file, default_objective
@@ -28,7 +28,7 @@ from .devices import pick_device
 from .encoding import Encoding
 from .features import features_of, runs_once
 from .inputs import SPLITS, Inputs, count_outputs
-from .networks import gives_class_odds, starting_network
+from .networks import starting_network
 
 #: For a problem whose model is only a head on kept features: from the head's state dict to the whole network's.
 _with_backbone: WeakKeyDictionary[Problem, Callable[[dict[str, Tensor]], dict[str, Tensor]]] = WeakKeyDictionary()
@@ -95,7 +95,7 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         if run.metric and not run.metric.mode:
             inputs.note(f"a higher {name} is taken to be better; set metric.mode to min or max")
     problem: Supervised = OBJECTIVES[objective.name].load()(
-        with_class_odds(network) if gives_class_odds(run.network, dataset) else network,
+        with_class_odds(network) if gives_class_odds(run, dataset) else network,
         rows.pop("train"),
         held_out=rows,
         augment=EachSide(*augments) if run.paired and any(augments) else augments[0],
@@ -109,6 +109,17 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
     elif any(model.name == "pretrained" or "published" in part.encoding(model) for model, part in parts):
         problem.pretrained = "whole"
     return problem.to(next(network.parameters()).dtype)
+
+
+def gives_class_odds(run: RunConfig, dataset: Dataset) -> bool:
+    y = dataset.train.y
+    return bool(
+        run.network.options["head_only"]
+        and y is not None
+        and y.shape[1] > 1
+        and (y.sum(1) == 1).all()
+        and dataset.train.labelled is None
+    )
 
 
 def _augment(model: Model, encoding: Encoding) -> nn.Module | None:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from msvr.algorithms.held_out import Assessment
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.pretrained import state_dict_in
 from msvr.algorithms.problem import Problem
+from msvr.algorithms.scoring.held_out import Assessment
 
 from ..config import Model, RunConfig, config_file
 from ..console import say
@@ -22,8 +22,8 @@ from ..storage.tensors import from_bytes, to_bytes
 from . import outputs, towers, user_code
 from .features import features_of, runs_once
 from .inputs import Inputs, count_outputs
-from .networks import gives_class_odds, make_network, with_stem_of
-from .problems import kept_module, make_problem
+from .networks import make_network, with_stem_of
+from .problems import gives_class_odds, kept_module, make_problem
 from .published import Published
 from .testing import assess_test
 
@@ -46,7 +46,7 @@ def keep_model(
         card["config"]["model"] = run.network.model_dump(mode="json")  # the default depends on data that may be gone
         card |= _input_card(folder, run.network, inputs, "encoder")
         card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks}
-        card["class_odds"] = gives_class_odds(run.network, dataset)
+        card["class_odds"] = gives_class_odds(run, dataset)
         if runs_once(run, inputs):
             weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
     folder.remove(outputs.NAME)  # it may be an earlier winner's

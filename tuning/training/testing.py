@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from msvr.algorithms.division import LostProcess
-from msvr.algorithms.held_out import Assessment, assess
-from msvr.algorithms.monitor import score
+from msvr.algorithms.batches.division import LostProcess
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem
+from msvr.algorithms.scoring.held_out import Assessment, assess
+from msvr.algorithms.scoring.monitor import score
 
 from ..console import say
 from ..errors import describe

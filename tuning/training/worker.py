@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from msvr.algorithms.division import LostProcess
-from msvr.algorithms.held_out import Assessment
+from msvr.algorithms.batches.division import LostProcess
+from msvr.algorithms.scoring.held_out import Assessment
 
 from ..config import RunConfig, Shape
 from ..errors import InputError, describe, is_out_of_memory, spoils_process

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .points import Draw, Points
-from .problem import upload
-from .settings import SettingError, Settings
+from ..errors import SettingError
+from ..problem import upload
+from ..settings import Settings
+from .evaluator import Draw, Evaluator
 
 
 def stream_seed(seed: int, name: str) -> int:
@@ -26,8 +27,8 @@ class _Early(NamedTuple):
 class Draws:
     """The random streams of a run. They are on the CPU, so a run draws the same rows on any device."""
 
-    def __init__(self, points: Points, settings: Settings, seed: int) -> None:
-        self.points, self.problem = points, points.problem
+    def __init__(self, evaluator: Evaluator, settings: Settings, seed: int) -> None:
+        self.evaluator, self.problem = evaluator, evaluator.problem
         self.count, self.size = settings.blocks_per_step, settings.samples_per_block
         self.blocks = random.Random(stream_seed(seed, "blocks"))
         self.items = torch.Generator().manual_seed(stream_seed(seed, "items"))
@@ -55,10 +56,10 @@ class Draws:
 
     def _draw_blocks(self) -> Tensor:
         drawn = self.blocks.sample(range(self.problem.num_blocks), self.count)
-        return upload(torch.tensor(drawn), self.points.device)
+        return upload(torch.tensor(drawn), self.evaluator.device)
 
     def _sample(self, t: int, blocks: Tensor) -> Draw:
-        self.points.reseed(~self.masks - t)  # for a sampler that ignores its generator
+        self.evaluator.reseed(~self.masks - t)  # for a sampler that ignores its generator
         return Draw(blocks, self.problem.sample(blocks, self.size, self.items), self.masks + t)
 
     def _checked(self, blocks: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ class Draws:
         listed = blocks.tolist()
         if len(set(listed)) < count or min(listed) < 0 or max(listed) >= m:
             raise SettingError(f"blocks must be different numbers from 0 to {m - 1}, not {listed}")
-        return upload(torch.tensor(listed), self.points.device)
+        return upload(torch.tensor(listed), self.evaluator.device)
 
     def _streams(self) -> dict[str, Any]:
         return {"block_stream": self.blocks.getstate(), "item_stream": self.items.get_state()}

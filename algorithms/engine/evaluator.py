@@ -5,14 +5,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from .copies import Copies
-from .division import still_statistics
-from .problem import Problem
-from .settings import SettingError
+from ..batches.copies import Copies
+from ..batches.division import still_statistics
+from ..errors import SettingError
+from ..problem import Problem
 
 
 class Draw(NamedTuple):
@@ -24,7 +24,7 @@ class Draw(NamedTuple):
     masks: int | None = None
 
 
-class Points:
+class Evaluator:
     """One member runs through the problem's own parameters, so any module works. Several need `vmap`, unless
     the problem broadcasts."""
 
@@ -205,16 +205,3 @@ def _checked(inner: Tensor, members: int, blocks: Tensor) -> Tensor:
 def _flat_gradient(output: Tensor, values: Sequence[Tensor], members: int, weights: Tensor | None) -> Tensor:
     gradients = torch.autograd.grad(output, values, weights, materialize_grads=True)
     return torch.cat([gradient.reshape(members, -1) for gradient in gradients], 1)
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients. Each submodule gets its own mode back, so a frozen one stays frozen."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for part, training in modes:
-            part.training = training

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from .copies import map_tensors
+from ..batches.copies import map_tensors
 
 
 @contextmanager

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from .rates import TrackerRates
-from .trackers import Tracker
+from .trackers import Tracker, TrackerRates
 
 
 class Visit:

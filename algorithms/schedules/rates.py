@@ -7,21 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .points import Points
-from .problem import upload
+from ..parts.trackers import TrackerRates
+from ..problem import upload
+from ..settings import Settings
 from .schedule import Schedule
-from .settings import Settings
 
 WINDOW = 128
 #: Stands for log(1−β) at β = 1: its exponential is 0, and a sum of it stays finite.
 LOG_ZERO = -800.0
-
-
-class TrackerRates(NamedTuple):
-    beta: Tensor | float  # in a pack (members, 1, 1), in the tracker's dtype
-    gamma: Tensor
-    log_keep: Tensor | float  # log(1−β), in float64
-    steps_per_visit: float  # m/B1
 
 
 class Rates(NamedTuple):
@@ -51,17 +44,6 @@ class RateTable:
         if first != self._first:
             self._first, self._rates = first, _window(self._schedules, first, w, u)
         return self._rates[t - first]
-
-
-def backbone_scale(schedules: Sequence[Schedule], points: Points) -> Tensor | None:
-    """What η is multiplied by for each weight: (members, weights). None if that is 1 for all."""
-    scales = [schedule.settings.backbone_lr_scale for schedule in schedules]
-    if set(scales) <= {1}:
-        return None
-    backbone, slow = set(points.problem.backbone_parameters()), points.parameters[0].new_tensor(scales)[:, None]
-    return torch.cat(
-        [(slow if p in backbone else torch.ones_like(slow)).expand(-1, p.numel()) for p in points.parameters], 1
-    )
 
 
 def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> list[Rates]:

@@ -5,8 +5,9 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from .rules import EXPONENTS, Knobs, RunShape, Scales, cosine
-from .settings import COUNT, Reference, SettingError, Settings, applies
+from ..errors import SettingError
+from ..parts.rules import EXPONENTS, Knobs, RunShape, Scales, cosine
+from ..settings import COUNT, Reference, Settings, applies
 
 RATES = ("lr", "alpha", "beta")
 MAX_STEPS = 10**12

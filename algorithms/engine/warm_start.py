@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from .points import Points
-from .rules import Scales
-from .schedule import Schedule
-from .settings import Settings
+from ..parts.rules import Scales
+from ..schedules.schedule import Schedule
+from ..settings import Settings
+from .evaluator import Evaluator
 
 #: The settings that a warm start takes from its run.
 INHERITED = ("update", "weight_decay", "clip", "precision", "micro_batch", "warmup", "backbone_lr_scale")
@@ -28,7 +28,7 @@ def warm_members(schedules: Sequence[Schedule], tasks: int) -> list[Settings]:
     ]
 
 
-def hand_over(source: Points, values: Tensor, target: Points, weights: Tensor) -> None:
+def hand_over(source: Evaluator, values: Tensor, target: Evaluator, weights: Tensor) -> None:
     """Copy the parameters that two problems share, from a point of the one to a point of the other."""
     places = dict(zip(target.parameters, target.leaves(weights), strict=True))
     for parameter, value in zip(source.parameters, source.leaves(values), strict=True):

@@ -9,21 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .costs import Planner, batch_rows, start_chunk, starts_lazily
-from .division import Division
+from ..batches.division import Division
+from ..errors import SettingError
+from ..parts.updates import UPDATES
+from ..parts.visit import Visit
+from ..problem import Outer, Problem, saved_buffers
+from ..schedules.costs import Planner, batch_rows, start_chunk, starts_lazily
+from ..schedules.rates import Rates, RateTable
+from ..schedules.schedule import Schedule
+from ..settings import SHARED, Settings
+from .backbone import backbone_scale
 from .draws import Draws, stream_seed
+from .evaluator import Draw, Evaluator
 from .iterates import RandomIterate
-from .part import Weights
-from .points import Draw, Points
 from .precision import without_tf32
-from .problem import Outer, Problem, saved_buffers
-from .rates import Rates, RateTable, backbone_scale
-from .schedule import Schedule
-from .settings import SHARED, SettingError, Settings
 from .snapshots import Snapshot
-from .updates import UPDATES
-from .visit import Visit
 from .warm_start import hand_over, warm_members
+from .weights import Weights
 
 STATE_VERSION = 1
 HEAP_BYTES = 31 * 2**20
@@ -48,20 +50,20 @@ class Pack:
         over_processes: bool = False,
     ) -> None:
         self.problem, self.shared, self.method, self.seed = problem, members[0], members[0].parts, seed
-        self.points = Points(problem, bf16=self.shared.precision == "bf16")
+        self.evaluator = Evaluator(problem, bf16=self.shared.precision == "bf16")
         problem.divide(Division.of(self.shared.micro_batch, over_processes=over_processes))
         planner = Planner(problem)
         self.schedules = [planner.schedule(member, samples=samples, steps=steps) for member in members]
-        _check_members(self.schedules, self.points)
+        _check_members(self.schedules, self.evaluator)
         self.t = self.samples = self.passes = 0
-        self.draws = Draws(self.points, self.shared, seed)
+        self.draws = Draws(self.evaluator, self.shared, seed)
         self._lazy, order = starts_lazily(problem, self.shared), self.shared.order or problem.default_order
 
-        self.weights = Weights({"w": self.points.flatten().repeat(len(members), 1)})
+        self.weights = Weights({"w": self.evaluator.flatten().repeat(len(members), 1)})
         self.tracker = self.method.tracker(Outer(problem), order, looks_back=self.method.estimate.corrects)
         self.estimate = self.method.estimate()
         self.updater = UPDATES[self.shared.update]()
-        self.snapshot, self.random_iterate = Snapshot(self.points), RandomIterate()
+        self.snapshot, self.random_iterate = Snapshot(self.evaluator), RandomIterate()
         self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
         self._refresh()
         #: The pack that takes the steps of a warm start. `t` counts only those after it.
@@ -83,7 +85,7 @@ class Pack:
             if not self.tracker.state:
                 self._empty_start(draw)
             if self.schedules[0].snapshot_before(self.t):
-                with self.points.still_statistics():
+                with self.evaluator.still_statistics():
                     self._take_snapshot(self._snapshot_rows())
             self._advance(draw, self._rates.at(self.t, self.weights.now, self.tracker.state["u"]))
             self.t += 1
@@ -108,9 +110,10 @@ class Pack:
     def _warm_step(self, warm: "Pack", *, given: bool) -> None:
         if given:
             raise SettingError("a warm start draws its own batches; call step() without any, or set warm_start to 0")
-        hand_over(self.points, self.weights.now, warm.points, warm.weights.now)  # a Solver's may have been assigned
+        # The user may have assigned to a Solver's parameters since the last step.
+        hand_over(self.evaluator, self.weights.now, warm.evaluator, warm.weights.now)
         warm.step()
-        hand_over(warm.points, warm.weights.now, self.points, self.weights.now)
+        hand_over(warm.evaluator, warm.weights.now, self.evaluator, self.weights.now)
         self.samples, self.passes = warm.samples, warm.passes
         if warm.t == self.schedules[0].warm_steps:
             self.warm = None
@@ -122,21 +125,21 @@ class Pack:
 
     def _advance(self, draw: Draw, rates: Rates) -> None:
         """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
-        points, weights, tracker, estimate = self.points, self.weights, self.tracker, self.estimate
+        evaluator, weights, tracker, estimate = self.evaluator, self.weights, self.tracker, self.estimate
         single_point = tracker.corrects and self.shared.correction == "single-point"
         visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks))
 
-        with points.still_statistics():
+        with evaluator.still_statistics():
             if self.method.snapshots:
-                then = self.snapshot.on_batch(points.spare(draw), visit)  # G(w_τ, u_τ)
+                then = self.snapshot.on_batch(evaluator.spare(draw), visit)  # G(w_τ, u_τ)
             if estimate.corrects:  # G(w_{t−1}, u_{t−2})
-                _, before = points.gradient(weights.before, points.spare(draw), visit.at_weights_before)
+                _, before = evaluator.gradient(weights.before, evaluator.spare(draw), visit.at_weights_before)
             elif tracker.corrects and not single_point:
-                visit.g_before = points.value(weights.before, points.spare(draw))
+                visit.g_before = evaluator.value(weights.before, evaluator.spare(draw))
         if single_point:
-            now = points.gradient_along(weights.now, weights.now - weights.before, draw, visit.at_weights_now)
+            now = evaluator.gradient_along(weights.now, weights.now - weights.before, draw, visit.at_weights_now)
         else:
-            _, now = points.gradient(weights.now, draw, visit.at_weights_now)  # G(w_t, u_{t−1})
+            _, now = evaluator.gradient(weights.now, draw, visit.at_weights_now)  # G(w_t, u_{t−1})
         visit.finish()
 
         change = torch.sub(now, before, out=before) if estimate.corrects else None
@@ -161,7 +164,7 @@ class Pack:
                 blocks = self.all_blocks()[: self.draws.count]
                 self._empty_start(Draw(blocks, self.problem.sample(blocks, self.draws.size, torch.Generator())))
             else:
-                with self.points.still_statistics():
+                with self.evaluator.still_statistics():
                     self._begin(*self._exact_start() if self.method.snapshots else self._sampled_start())
 
     def _begin(self, u: Tensor, z: Tensor, visited: Tensor | None = None) -> None:
@@ -177,8 +180,8 @@ class Pack:
 
     def _empty_start(self, draw: Draw) -> None:
         """The lazy start. The batch only shows the size and dtype of g."""
-        with self.points.still_statistics():
-            g = self.points.value(self.weights.now, self.points.spare(draw))
+        with self.evaluator.still_statistics():
+            g = self.evaluator.value(self.weights.now, self.evaluator.spare(draw))
         u = g.new_zeros(len(self), self.problem.num_blocks, g.shape[-1])
         self._begin(u, torch.zeros_like(self.weights.now), u.new_zeros((*u.shape[:2], 1), dtype=torch.bool))
 
@@ -186,10 +189,10 @@ class Pack:
         problem, outer, size = self.problem, self.tracker.outer, self.draws.size
         point, copies = self._distinct_members()
         rows, z = [], torch.zeros_like(point)
-        self.points.reseed(stream_seed(self.seed, "start"))
+        self.evaluator.reseed(stream_seed(self.seed, "start"))
         for blocks in self.all_blocks().split(start_chunk(problem, self.draws.count, size)):
             batch = problem.sample(blocks, size, self.draws.items)
-            g, gradient = self.points.gradient(point, Draw(blocks, batch), partial(outer.slope_at_value, blocks))
+            g, gradient = self.evaluator.gradient(point, Draw(blocks, batch), partial(outer.slope_at_value, blocks))
             rows.append(outer.project(blocks, g))
             z += gradient
             self._count(batch_rows(problem, blocks, batch, size), 2)
@@ -201,7 +204,7 @@ class Pack:
 
     def _exact_start(self) -> tuple[Tensor, Tensor]:
         point, copies = self._distinct_members()
-        (g,) = self.points.each(point, lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
+        (g,) = self.evaluator.each(point, lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
         u = self.tracker.outer.project(self.all_blocks(), g).repeat(copies, 1, 1)
         self._take_snapshot(u)
         return u, self.snapshot.z.clone()
@@ -214,7 +217,7 @@ class Pack:
         """u_τ. In the order "each" it is the exact g, since the tracker's rows may be an epoch old."""
         if self.tracker.order != "each":
             return self.tracked(self.all_blocks())
-        (g,) = self.points.each(self.weights.now, lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
+        (g,) = self.evaluator.each(self.weights.now, lambda _: [self.snapshot.exact_inner(self._snapshot_masks)])
         return self.tracker.outer.project(self.all_blocks(), g)
 
     def _take_snapshot(self, u: Tensor) -> None:
@@ -234,8 +237,8 @@ class Pack:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        exact = self.points.device.type == "cuda" and self.method.takes_differences
-        with torch.no_grad(), self.points.own_randomness(), without_tf32() if exact else nullcontext():
+        exact = self.evaluator.device.type == "cuda" and self.method.takes_differences
+        with torch.no_grad(), self.evaluator.own_randomness(), without_tf32() if exact else nullcontext():
             try:
                 yield
             finally:
@@ -257,7 +260,7 @@ class Pack:
         return len(self.schedules)
 
     def all_blocks(self) -> Tensor:
-        return torch.arange(self.problem.num_blocks, device=self.points.device)
+        return torch.arange(self.problem.num_blocks, device=self.evaluator.device)
 
     def tracked(self, blocks: Tensor, *, before: bool = False) -> Tensor:
         """The tracker's rows: (members, blocks, p)."""
@@ -270,7 +273,7 @@ class Pack:
 
     def keep(self, members: Sequence[int]) -> None:
         """Drop all other members, with their memory and their share of the work."""
-        index = torch.tensor(members, dtype=torch.long, device=self.points.device)
+        index = torch.tensor(members, dtype=torch.long, device=self.evaluator.device)
         self.schedules = [self.schedules[member] for member in members]
         self._load_tensors(vars(self.state), lambda tensor: tensor.index_select(0, index))
         if self.warm is not None:
@@ -285,10 +288,10 @@ class Pack:
         """Rebuild all that follows from the list of members."""
         self.updater.set_members([schedule.settings for schedule in self.schedules], self.weights.now)
         self._rates = RateTable(self.schedules)
-        self._lr_scale = backbone_scale(self.schedules, self.points)
+        self._lr_scale = backbone_scale(self.schedules, self.evaluator)
         if self.shared.iterate == "random":
             self.random_iterate.plan(self.schedules, self.seed)
-        self.points.forget()
+        self.evaluator.forget()
 
     def _copy_buffers(self) -> dict[str, Tensor]:
         return {name: buffer.clone() for name, buffer in saved_buffers(self.problem).items()}
@@ -322,7 +325,7 @@ class Pack:
         for name, own in self._identity().items():
             if saved.get(name) != own:
                 raise SettingError(f"this state was saved with {name} {saved.get(name)!r}, not {own!r}")
-        device, dtype = self.points.device, self.weights.now.dtype
+        device, dtype = self.evaluator.device, self.weights.now.dtype
         if saved["tensors"]["w"].dtype != dtype:
             raise SettingError(f"this state was saved in {saved['tensors']['w'].dtype}, but the problem is in {dtype}")
         kept = saved["tensors"].keys()
@@ -345,7 +348,7 @@ def with_members(saved: dict[str, Any], places: Sequence[int]) -> dict[str, Any]
     return saved | chosen | ({"warm": with_members(saved["warm"], places)} if "warm" in saved else {})
 
 
-def _check_members(schedules: Sequence[Schedule], points: Points) -> None:
+def _check_members(schedules: Sequence[Schedule], evaluator: Evaluator) -> None:
     def key(schedule: Schedule) -> dict[str, Any]:
         shared = {name: getattr(schedule.settings, name) for name in SHARED}
         return shared | {"steps and snapshots": (schedule.steps, schedule.restarts and schedule.ends)}
@@ -353,7 +356,7 @@ def _check_members(schedules: Sequence[Schedule], points: Points) -> None:
     first, *others = map(key, schedules)
     if differing := [name for name in first if any(other[name] != first[name] for other in others)]:
         raise SettingError(f"the members of a pack must share {', '.join(differing)}")
-    if not (problem := points.problem).division.whole:
+    if not (problem := evaluator.problem).division.whole:
         if others and not problem.broadcasts:
             raise SettingError(
                 "this model cannot be packed with micro_batch or processes; run its members one at a time"
@@ -362,5 +365,5 @@ def _check_members(schedules: Sequence[Schedule], points: Points) -> None:
             raise SettingError(
                 "the single-point correction cannot be split; with micro_batch or processes, use two-point"
             )
-    if others and any(norm.training for norm in points.norms):
+    if others and any(norm.training for norm in evaluator.norms):
         raise SettingError("a model with BatchNorm cannot be packed; run its members one at a time")

@@ -6,13 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from .problem import Problem, overrides
+from ..errors import SettingError
+from ..problem import Problem, device_of, overrides
+from ..settings import Reference, Settings
 from .schedule import Costs, Schedule
-from .settings import Reference, SettingError, Settings
-
-
-def device_of(problem: Problem) -> torch.device:
-    return next(problem.parameters()).device
 
 
 def batch_rows(problem: Problem, blocks: Tensor, batch: object, size: int) -> int:

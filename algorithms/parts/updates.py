@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..settings import Settings
 from .part import Part
-from .settings import Settings
 
 RHO = 0.01
 ADAMW_RHO = 0.001

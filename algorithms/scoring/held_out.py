@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .objectives.supervised import Supervised
-from .points import evaluating
+from ..objectives.supervised import Supervised
+from ..problem import evaluating
+from ..rows import Rows
 from .retrieval import query_rows, retrieval
-from .rows import Rows
 
 RESAMPLES = 200
 #: A resample judges about so many outputs at most. Of more it draws fewer rows, and narrows its spread to match.

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .costs import device_of
-from .points import Points, evaluating
-from .problem import Problem, has_exact_pass, overrides
+from ..engine.evaluator import Evaluator
+from ..problem import Problem, device_of, evaluating, has_exact_pass, overrides
 
 #: A mean this many standard errors from its expectation is a fault. Chance alone almost never gets there.
 SIGMAS = 6.0
@@ -40,7 +39,7 @@ def find_faults(problem: Problem, *, size: int = 8, draws: int = 400, seed: int 
         return [Fault("the problem has no parameter to train; wrap the weights in nn.Parameter", fatal=True)]
     checks = _Checks(problem, size, draws, seed)
     faults: list[Fault] = []
-    with evaluating(problem), checks.points.own_randomness():
+    with evaluating(problem), checks.evaluator.own_randomness():
         stages: list[Callable[[], Iterator[Fault]]] = [checks.shapes, checks.functions, checks.sampler, checks.exact]
         for stage in stages[: 4 if draws else 2]:
             try:
@@ -62,7 +61,7 @@ def _close(a: Tensor, b: Tensor) -> bool:
 
 class _Checks:
     def __init__(self, problem: Problem, size: int, draws: int, seed: int) -> None:
-        self.problem, self.size, self.draws, self.points = problem, size, draws, Points(problem)
+        self.problem, self.size, self.draws, self.evaluator = problem, size, draws, Evaluator(problem)
         self.generator = torch.Generator().manual_seed(seed)
         order = torch.randperm(problem.num_blocks, generator=self.generator)
         self.blocks = order[: 1 if problem.blocks_are_items else BLOCKS].to(device_of(problem))
@@ -120,7 +119,7 @@ class _Checks:
             yield Fault("project() moves a point that it has already projected")
         with torch.enable_grad():
             f = self.call("outer", blocks, u.clone().requires_grad_())
-            parts = torch.autograd.grad(f.sum(), self.points.parameters, allow_unused=True)
+            parts = torch.autograd.grad(f.sum(), self.evaluator.parameters, allow_unused=True)
         if any(part is not None for part in parts):
             yield Fault(
                 "outer() uses a parameter, which would get no gradient; pass it through inner() as a coordinate"
@@ -167,9 +166,9 @@ class _Checks:
             )
             return
         # At the starting weights, often zero, a wrong sampler can go unseen; so a nearby point is tried too.
-        start = self.points.flatten()
+        start = self.evaluator.flatten()
         nearby = start + 0.1 * torch.randn(start.shape, generator=self.generator).to(start)
-        moved = self.points.each(nearby, lambda _: [problem.exact_inner(), *self._mean(16 * self.size)])
+        moved = self.evaluator.each(nearby, lambda _: [problem.exact_inner(), *self._mean(16 * self.size)])
         for total, batches, spread in ((exact, mean, variance), [part[0] for part in moved]):
             if worst := self._worst(batches, total[self.blocks].double(), spread):
                 yield Fault(
@@ -182,10 +181,10 @@ class _Checks:
             yield from self._exact_gradient(exact)
 
     def _exact_gradient(self, exact: Tensor) -> Iterator[Fault]:
-        weights, parameters = torch.randn(exact.shape, generator=self.generator).to(exact), self.points.parameters
+        weights, parameters = torch.randn(exact.shape, generator=self.generator).to(exact), self.evaluator.parameters
         self.calling = "exact_terms"
-        given = self.points.sum_gradients(self.problem.exact_terms(weights), parameters)
+        given = self.evaluator.sum_gradients(self.problem.exact_terms(weights), parameters)
         with torch.enable_grad():
             total = (self.problem.exact_inner() * weights).sum()
-        if total.requires_grad and not _close(given, self.points.sum_gradients([total], parameters)):
+        if total.requires_grad and not _close(given, self.evaluator.sum_gradients([total], parameters)):
             yield Fault("the gradients of exact_terms() do not add up to the gradient of the weighted exact_inner()")

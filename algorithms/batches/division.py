@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from .settings import SettingError
+from ..errors import SettingError
 from .sources import ModelInput, Share, count_rows, each_tensor, loaded
 
 

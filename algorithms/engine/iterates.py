@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from torch import Tensor
 
+from ..parts.part import Part
+from ..schedules.schedule import Schedule
 from .draws import stream_seed
-from .part import Part
-from .schedule import Schedule
 
 
 class RandomIterate(Part):

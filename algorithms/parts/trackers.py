@@ -5,15 +5,21 @@ Tensors are (members, blocks, p).
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .part import Part
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from .problem import Outer
-    from .rates import TrackerRates
+    from ..problem import Outer
+
+
+class TrackerRates(NamedTuple):
+    beta: Tensor | float  # in a pack (members, 1, 1), in the tracker's dtype
+    gamma: Tensor
+    log_keep: Tensor | float  # log(1−β), in float64
+    steps_per_visit: float  # m/B1
 
 
 class Tracker(Part):

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from .part import Part
-from .points import Draw, Points
-from .problem import add_piece, overrides
-from .visit import Visit
+from ..parts.part import Part
+from ..parts.visit import Visit
+from ..problem import add_piece, overrides
+from .evaluator import Draw, Evaluator
 
 
 class Snapshot(Part):
@@ -16,21 +16,21 @@ class Snapshot(Part):
 
     keeps = ("w_snapshot", "g_snapshot", "z_snapshot", "slope_snapshot")
 
-    def __init__(self, points: Points) -> None:
+    def __init__(self, evaluator: Evaluator) -> None:
         super().__init__()
-        self.points, self.problem = points, points.problem
+        self.evaluator, self.problem = evaluator, evaluator.problem
 
     @property
     def z(self) -> Tensor:
         return self.state["z_snapshot"]
 
     def exact_inner(self, masks: int) -> Tensor:
-        self.points.reseed(masks)
+        self.evaluator.reseed(masks)
         return self.problem.exact_inner()
 
     def take(self, w: Tensor, slope: Tensor, masks: int) -> None:
         """Make an exact pass at `w`. `slope` is ∇f(u_τ) of all blocks."""
-        problem, points = self.problem, self.points
+        problem, evaluator = self.problem, self.evaluator
 
         def exact(values: Sequence[Tensor], weights: Tensor) -> tuple[Tensor, Tensor]:
             g: Any = self.exact_inner(masks) if overrides(problem, "exact_terms") else None
@@ -42,17 +42,17 @@ class Snapshot(Part):
                     g = add_piece(g, blocks, piece.detach(), problem.num_blocks)
                     yield (piece * weights.index_select(-2, blocks)).sum()
 
-            points.reseed(masks)
-            z = points.sum_gradients(one_pass() if g is None else problem.exact_terms(weights), values)
+            evaluator.reseed(masks)
+            z = evaluator.sum_gradients(one_pass() if g is None else problem.exact_terms(weights), values)
             return g, z
 
         self.state.update(w_snapshot=w.clone(), slope_snapshot=slope)
-        self.state["g_snapshot"], self.state["z_snapshot"] = points.each(w, exact, slope / problem.num_blocks)
-        points.forget()
+        self.state["g_snapshot"], self.state["z_snapshot"] = evaluator.each(w, exact, slope / problem.num_blocks)
+        evaluator.forget()
 
     def on_batch(self, draw: Draw, visit: Visit) -> Tensor:
         """G(w_τ, u_τ). The visit hears how far the batch is from the exact g there."""
         slope = self.state["slope_snapshot"].index_select(1, draw.blocks) * visit.share
-        g, gradient = self.points.gradient(self.state["w_snapshot"], draw, lambda _: slope)
+        g, gradient = self.evaluator.gradient(self.state["w_snapshot"], draw, lambda _: slope)
         visit.anchor = g, self.state["g_snapshot"].index_select(1, draw.blocks)
         return gradient

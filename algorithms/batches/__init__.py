@@ -1,0 +1,1 @@
+"""How a batch reaches the model: loaded from a source, copied, or divided among processes."""

@@ -1,0 +1,1 @@
+"""Takes the steps of a run: it draws batches, evaluates the problem, and puts the parts in order."""

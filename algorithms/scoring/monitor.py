@@ -1,0 +1,93 @@
+"""Measures a pack between steps, outside its budget and without touching its state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..engine.pack import Pack
+from ..problem import Problem, device_of, evaluating, has_exact_pass, mean_outer, overrides
+from ..schedules.costs import batch_rows, start_chunk
+
+# The fixed sample that stands in for an exact pass: at most so many blocks,
+# until about so many chunks of rows have gone through the model.
+SAMPLE_BLOCKS = 256
+SAMPLE_CHUNKS = 8
+
+
+class Reading(NamedTuple):
+    train_objective: float
+    #: The mean over visited blocks of ‖u − g(w)‖². NaN during a warm start.
+    tracker_error: float
+    value: float
+
+
+def measure(pack: Pack, *, validate: bool = True) -> list[Reading]:
+    """A reading for each member. Without `validate`, or a metric of the problem's own, the value is F."""
+    problem = pack.problem
+    blocks = _watched_blocks(problem)
+
+    def read(values: Sequence[Tensor], u: Tensor, visited: Tensor) -> list[Tensor]:
+        pack.evaluator.reseed(0)
+        g, objective = _objective(problem, blocks)
+        value = _metric(problem, "val") if validate and overrides(problem, "evaluate") else objective
+        errors = (u - g).where(visited, 0).double().square().sum(-1)
+        return [objective, errors.mean(-1) / visited.double().mean((-2, -1)), value]
+
+    warming = pack.t == 0 and pack.schedules[0].warm_steps > 0
+    if not warming:
+        pack.start()
+    with evaluating(problem), pack.evaluator.own_randomness():
+        u = pack.weights.now.new_full((len(pack), len(blocks), 1), torch.nan) if warming else pack.tracked(blocks)
+        visited = pack.tracker.visited(blocks)
+        visited = torch.ones_like(u[..., :1], dtype=torch.bool) if visited is None else visited
+        columns = pack.evaluator.each(pack.weights.now, read, u, visited)
+    return [Reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def score(problem: Problem, split: str) -> float:
+    """The problem's metric at its own parameters."""
+    with evaluating(problem), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        if overrides(problem, "evaluate"):
+            return float(_metric(problem, split))
+        return float(_objective(problem, _watched_blocks(problem))[1])
+
+
+def _is_exact(problem: Problem) -> bool:
+    return has_exact_pass(problem) and not problem.costly_pass
+
+
+def _watched_blocks(problem: Problem) -> Tensor:
+    if _is_exact(problem):
+        return torch.arange(problem.num_blocks, device=device_of(problem))
+    order = torch.randperm(problem.num_blocks, generator=torch.Generator().manual_seed(0))
+    return order[:SAMPLE_BLOCKS].to(device_of(problem))
+
+
+def _objective(problem: Problem, blocks: Tensor) -> tuple[Tensor, Tensor]:
+    """g of the watched blocks, and F."""
+    if _is_exact(problem):
+        g = problem.exact_inner()
+        return g, problem.exact_objective(g).double()
+    g = problem.sampled_inner(blocks) if overrides(problem, "sampled_inner") else _sampled_inner(problem, blocks)
+    return g, mean_outer(problem, blocks, g).double()
+
+
+def _metric(problem: Problem, split: str) -> Tensor:
+    value = torch.as_tensor(problem.evaluate(split), dtype=torch.float64)
+    return value if problem.broadcasts else value.reshape(())
+
+
+def _sampled_inner(problem: Problem, blocks: Tensor) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    rounds, rows, size = [], 0, problem.items_per_reading
+    while rows < SAMPLE_CHUNKS * problem.rows_per_chunk:
+        pieces = []
+        for part in blocks.split(start_chunk(problem, 1, size)):
+            batch = problem.sample(part, size, generator)
+            pieces.append(problem.inner(part, batch))
+            rows += max(size, batch_rows(problem, part, batch, size))
+        rounds.append(torch.cat(pieces, -2))
+    return torch.stack(rounds).mean(0)
