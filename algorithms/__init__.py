@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .checks.parts import check_part
     from .checks.problems import check_problem
     from .engine.pack import Pack
     from .errors import SettingError
@@ -11,9 +12,25 @@ if TYPE_CHECKING:
     from .settings import Reference, Settings, Target
     from .solver import Solver
 
-__all__ = ["Pack", "Problem", "Reference", "SettingError", "Settings", "Solver", "Target", "check_problem"]
+__all__ = [
+    "Pack",
+    "Problem",
+    "Reference",
+    "SettingError",
+    "Settings",
+    "Solver",
+    "Target",
+    "check_part",
+    "check_problem",
+]
 
-_HOMES = {"Pack": "engine.pack", "Solver": "solver", "Problem": "problem", "check_problem": "checks.problems"}
+_HOMES = {
+    "Pack": "engine.pack",
+    "Solver": "solver",
+    "Problem": "problem",
+    "check_part": "checks.parts",
+    "check_problem": "checks.problems",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,20 +1,26 @@
 """The MSVR methods as a torch optimiser, from the same trackers, estimates and updates as a `Pack`."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from . import tuned
+from .checks.parts import refuse_faulty_parts
 from .engine.replay import rehearsal, weights_replaced
 from .errors import SettingError, unknown
 from .losses.tracked import TrackedLoss
 from .losses.tracking import Tracking
 from .options import Bounds
-from .parts.rules import RULES
-from .parts.updates import DELTA, UPDATES, clip_factor
+from .parts.estimates import Momentum
+from .parts.rules import RULE_SETTINGS
+from .parts.updates import DELTA, Update, clip_factor
 from .schedules.schedule import Costs, Schedule
 from .settings import Reference, Settings, check_setting
 
@@ -22,7 +28,8 @@ STATE_VERSION = 1
 #: The settings that `MSVR` takes beside those that it names.
 FURTHER = (
     *("beta", "gamma", "gamma_scale", "order", "clip", "warmup", "blocks_per_step", "samples_per_block", "reference"),
-    *dict.fromkeys(name for rule in RULES.values() for name in rule.settings),
+    *("method_options", "update_options", "rule_options"),
+    *RULE_SETTINGS,
 )
 
 
@@ -35,20 +42,21 @@ class MSVR(Optimizer):
     `msvr-v1` and `-v2` call the closure twice, first at the weights of the step before. `sox` and `bsgd` need none.
     A group may have its own `lr`, `alpha` and `weight_decay`. A `rule` that changes over time needs `steps`, and
     multiplies whatever a torch scheduler sets. `beta`, `order` and `gamma_scale` default to the loss's. With no
-    `loss`, any plain mean over rows can be trained. docs/methods.md explains the settings.
+    `loss`, any plain mean over rows can be trained. `method`, `update` and `rule` may be your own.
+    docs/methods.md explains the settings.
     """
 
     def __init__(
         self,
         params: ParamsT,
         loss: TrackedLoss | None = None,
-        method: str = Settings.method,
+        method: Any = Settings.method,
         *,
         lr: float = 1e-3,
         alpha: float = Settings.alpha,
         weight_decay: float = 0.0,
-        update: str = "adamw",
-        rule: str = "constant",
+        update: Any = "adamw",
+        rule: Any = "constant",
         steps: int | None = None,
         **further: Any,
     ) -> None:
@@ -56,6 +64,7 @@ class MSVR(Optimizer):
             raise SettingError(f"MSVR takes one of msvr.algorithms.losses, or no loss, not {type(loss).__name__}")
         rates = {"lr": float(lr), "alpha": alpha, "weight_decay": weight_decay}
         self.settings = _settings(loss, method=method, update=update, rule=rule, **rates, **further)
+        self.method, self.updater = self.settings.parts, self.settings.updater
         self.schedule = _schedule(self.settings, loss.objective.num_blocks if loss else 1, steps)
         # Schedulers such as OneCycleLR set `momentum`, which then stands for 1 − alpha.
         super().__init__(params, rates | {"momentum": None})
@@ -68,6 +77,47 @@ class MSVR(Optimizer):
                 )
             self.tracking = loss.tracking = Tracking(loss.objective, self.settings)
         self._set_beta()
+
+    @classmethod
+    def from_config(
+        cls,
+        config: Mapping[str, Any] | str | Path,
+        params: ParamsT,
+        loss: TrackedLoss | None = None,
+        *,
+        steps: int | None = None,
+        **changes: Any,
+    ) -> Self:
+        """The optimiser that a study tuned, from a run config such as its best.yaml.
+
+        It follows the run's schedule over `optimizer.steps` steps of `optimizer.batch_size` rows. With other `steps`,
+        or `changes` to the settings, the config's rule moves the rates. A warning names whatever it cannot honour.
+        """
+        content = tuned.read_config(config)
+        settings = tuned.tuned_settings(content, changes)
+        _refuse_snapshots(settings)
+        if lacking := list(tuned.unhonoured(content, settings, loss)):
+            warnings.warn(f"MSVR cannot honour {'; nor '.join(lacking)}", stacklevel=2)
+        schedule = tuned.tuned_schedule(content, settings, loss, steps)
+        lr, alpha = schedule.uncapped(0)[0], schedule.rates(0)[1]
+        given = {name: getattr(schedule.settings, name) for name in ("method", "update", "rule", *FURTHER)}
+        given |= {"order": settings.order or (loss.objective.default_order if loss else None), "reference": None}
+        if loss and loss.backbone and settings.backbone_lr_scale != 1:
+            params = _in_groups(params, set(loss.backbone), lr * settings.backbone_lr_scale)
+        optimizer = cls(params, loss, lr=lr, alpha=alpha, weight_decay=settings.decay, steps=schedule.steps, **given)
+        optimizer.schedule, optimizer.settings = schedule, replace(optimizer.settings, start=settings.start)
+        optimizer._set_beta()
+        return optimizer
+
+    @property
+    def steps(self) -> int | None:
+        """The length of the run that the rule is planned for."""
+        return self.schedule.steps
+
+    @property
+    def batch_size(self) -> int:
+        """The rows of a step that the rates are meant for."""
+        return self.schedule.costs.step
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if shared := [
@@ -82,13 +132,32 @@ class MSVR(Optimizer):
         super().add_param_group(param_group)
 
     @torch.no_grad()
+    def start(self, closure: Callable[[Any], Any], batches: Iterable[Any]) -> None:
+        """Before the first step, fill the tracker and the gradient estimate from one batch of every block.
+
+        `closure(batch)` calls the loss and `backward`. Without this, they begin at the first batches that they see.
+        """
+        self.zero_grad()
+        parameters = [p for group in self.param_groups for p in group["params"]]
+        with rehearsal(parameters), torch.enable_grad():
+            for batch in batches:
+                closure(batch)
+        for group in self.param_groups:
+            for w in (p for p in group["params"] if p.grad is not None):
+                self.state[w].clear()
+                self._parts_of(w, group)
+        self.zero_grad()
+        if self.tracking:
+            self.tracking.restart()
+
+    @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Returns what the closure returns at the present weights."""
         if self.loss and self.loss.tracking is not self.tracking:
             raise SettingError("a later MSVR has taken over this loss; give all parameters to one, in groups")
         before: dict[Tensor, Tensor] = {}
         weights: dict[Tensor, Tensor] = {}
-        if self.settings.parts.looks_back:
+        if self.method.looks_back:
             before, weights = self._gradients_before(self._checked(closure))
         loss = self._call(closure, "now") if closure else None
         self._move(before)
@@ -117,7 +186,7 @@ class MSVR(Optimizer):
         return closure
 
     def _call(self, closure: Callable[[], Any], point: str) -> Any:
-        tracking = self.tracking if self.settings.parts.looks_back else None
+        tracking = self.tracking if self.method.looks_back else None
         with torch.enable_grad(), tracking.at(point) if tracking else nullcontext():
             return closure()
 
@@ -130,11 +199,22 @@ class MSVR(Optimizer):
         self.zero_grad()
         with weights_replaced(trained, [self.state[p].get("w_before", p) for p in trained]) as own, rehearsal(trained):
             self._call(closure, "before")
-        corrects = self.settings.parts.estimate.corrects
+        corrects = self.method.estimate.corrects
         # Copied, since DistributedDataParallel may use the same memory for the next gradient.
         before = {p: p.grad.to_dense().clone() for p in trained if corrects and p.grad is not None}
         self.zero_grad()
         return before, dict(zip(trained, own, strict=True))
+
+    def _parts_of(self, w: Any, group: dict[str, Any]) -> tuple[Momentum, Update]:
+        """One parameter's estimate and update. They begin from its present gradient."""
+        state = self.state[w]
+        estimate = self.method.estimate(state).with_options(self.settings.method_options)
+        update = self.updater(state).with_options(self.settings.update_options)
+        update.decay = group["weight_decay"] or None
+        if "z" not in state:
+            estimate.begin(w.grad.to_dense().clone())
+            update.begin(w, update.decayed(w, estimate.z))
+        return estimate, update
 
     def _move(self, before: dict[Tensor, Tensor]) -> None:
         """The estimate and the update, for each parameter. Norms run over all of them together."""
@@ -144,23 +224,19 @@ class MSVR(Optimizer):
             alpha = group["alpha"] if group["momentum"] is None else 1 - group["momentum"]
             lr, alpha = float(group["lr"]) * lr_now / settings.lr, min(1.0, alpha * alpha_now / settings.alpha)
             for w in (p for p in group["params"] if p.grad is not None):
-                state, target = self.state[w], w.grad.to_dense()
-                estimate, update = settings.parts.estimate(state), UPDATES[settings.update](state)
-                update.decay = group["weight_decay"] or None
-                if "z" not in state:
-                    estimate.begin(target.clone())
-                    update.begin(w, estimate.z, zero=0.0)
+                (estimate, update), target = self._parts_of(w, group), w.grad.to_dense()
                 change = target - before.get(w, target) if estimate.corrects else None
                 estimate.move(target, change, update.momentum(alpha))
-                moves.append((update, w, update.direction(w, estimate.z, target), lr))
+                moves.append((update, w, update.direction(w, update.decayed(w, estimate.z), target), lr))
 
         factor: Tensor | None = None
-        if moves and (settings.clip or UPDATES[settings.update].normalises):
+        if moves and (settings.clip or self.updater.normalises):
             norm = torch.nn.utils.get_total_norm([d for _, _, d, _ in moves])
             factor = clip_factor(settings.clip or torch.inf, norm)
-            if UPDATES[settings.update].normalises:
+            if self.updater.normalises:
                 factor /= norm * factor + DELTA
         for update, w, d, lr in moves:
+            update.shrink(w, lr)
             update.move(w, d if factor is None else d * factor.to(d.device), lr)
 
     def _set_beta(self) -> None:
@@ -190,7 +266,7 @@ class MSVR(Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         """For `copy.deepcopy`. torch's own keeps only the groups and their state."""
         return super().__getstate__() | {
-            name: getattr(self, name) for name in ("settings", "schedule", "t", "loss", "tracking")
+            name: getattr(self, name) for name in ("settings", "method", "updater", "schedule", "t", "loss", "tracking")
         }
 
 
@@ -201,12 +277,26 @@ def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
     if loss and given.get("gamma_scale") is None:
         defaults["gamma"] = loss.gamma
     settings = Settings(**defaults | {name: value for name, value in given.items() if value is not None})
+    _refuse_snapshots(settings)
+    refuse_faulty_parts(settings, by_parameter=True)
+    return settings
+
+
+def _refuse_snapshots(settings: Settings) -> None:
     if settings.parts.snapshots:
         raise SettingError(
             f"{settings.method} needs exact passes over all the rows, which an optimiser cannot make; "
             "use method msvr-v2 here, or msvr.algorithms.Solver"
         )
-    return settings
+
+
+def _in_groups(params: Any, backbone: set[Any], backbone_lr: float) -> list[dict[str, Any]]:
+    """Groups that the caller has made stay as they are."""
+    given = list(params)
+    if not all(isinstance(each, Tensor) for each in given):
+        return given
+    slow, others = [p for p in given if p in backbone], [p for p in given if p not in backbone]
+    return [{"params": others}, {"params": slow, "lr": backbone_lr}]
 
 
 def _schedule(settings: Settings, m: int, steps: int | None) -> Schedule:

@@ -1,11 +1,13 @@
 """What values a setting or an option may take."""
 
+import inspect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
-from .errors import SettingError
+from .errors import SettingError, unknown
 
 
 @dataclass(frozen=True)
@@ -25,3 +27,47 @@ class Bounds:
             upper = f" and at most {self.high:,}" if self.high < math.inf else ""
             lower = f"{'of at least' if self.closed else 'above'} {self.low}"
             raise SettingError(f"{name} must be {kind} {lower}{upper}, not {value!r}")
+
+
+class Option(NamedTuple):
+    """A value that a model, an objective or a part takes beside the solver's settings.
+
+    A study searches it from `low` to `high`, or among its `choices`; with neither, it keeps its `default`. A class
+    declares one as an attribute, which its instances read as a plain value:
+
+    >>> class Lion(Update):
+    ...     mix = Option(0.1, low=0.01, high=0.3, log=True)
+    """
+
+    default: Any
+    #: What may be given. None allows anything.
+    allowed: Bounds | tuple[Any, ...] | None = None
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    choices: tuple[Any, ...] = ()
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else self.default
+
+    def check(self, name: str, value: Any) -> None:
+        if isinstance(self.allowed, Bounds):
+            self.allowed.check(name, value)
+        elif self.allowed is not None and value not in self.allowed:
+            raise SettingError(unknown(name, value, map(str, self.allowed)))
+        elif self.low is not None and (isinstance(value, bool) or not isinstance(value, Real)):
+            raise SettingError(f"{name} must be a number, not {value!r}")
+
+
+def declared_options(owner: type) -> dict[str, Option]:
+    """The options that are attributes of this class."""
+    return dict(inspect.getmembers(owner, lambda member: isinstance(member, Option)))
+
+
+def fill_options(owner: str, known: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the given options and add the defaults."""
+    for name, value in given.items():
+        if name not in known:
+            raise SettingError(unknown(f"key of {owner}", name, known))
+        known[name].check(name, value)
+    return {name: option.default for name, option in known.items()} | dict(given)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
@@ -193,7 +194,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def device_of(problem: Problem) -> torch.device:
-    return next(problem.parameters()).device
+    return next(chain(problem.parameters(), problem.buffers())).device  # a loss's objective may have no parameter
 
 
 @contextmanager

@@ -1,14 +1,16 @@
 """A solver's settings, checked when they are built. Importing this module does not import torch."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from .errors import SettingError, unknown
-from .options import Bounds
-from .parts.methods import METHODS, Method
-from .parts.rules import EXPONENTS, RULE_NAMES, RULES, Rule, resolve
-from .parts.trackers import CorrectedAverage, Latest
+from .options import Bounds, fill_options
+from .own.names import is_own
+from .parts.kinds import PART_KINDS
+from .parts.methods import METHOD_SETTINGS, Method, method_named
+from .parts.rules import EXPONENTS, RULE_SETTINGS, Rule, resolve, rule_named
+from .parts.updates import Update, update_named
 
 MAX_STAGES = 100
 MAX_BATCH = 10_000_000
@@ -28,9 +30,7 @@ BOUNDS = {
     "stages": Bounds(1, MAX_STAGES, closed=True, whole=True),
 }
 CHOICES = {
-    "method": tuple(METHODS),
-    "rule": RULE_NAMES,
-    "update": ("plain", "normalised", "adam", "amsgrad", "adamw"),
+    **{name: kind.names for name, kind in PART_KINDS.items()},
     "order": ("before", "after", "each"),
     "start": ("pass", "lazy"),
     "correction": ("two-point", "single-point"),
@@ -42,7 +42,7 @@ CHOICES = {
 def check_setting(name: str, value: Any) -> None:
     if name in BOUNDS:
         BOUNDS[name].check(name, value)
-    elif name in CHOICES and value not in CHOICES[name]:
+    elif name in CHOICES and value not in CHOICES[name] and not (name in PART_KINDS and is_own(value)):
         raise SettingError(unknown(name, value, CHOICES[name]))
 
 
@@ -51,10 +51,10 @@ class _Checked:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}  # for readers of config files
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                check_setting(field.name, value)
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value is not None or each.default is not None:
+                check_setting(each.name, value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,11 @@ class Target(_Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(_Checked):
-    """One member's settings. docs/methods.md explains each."""
+    """One member's settings. docs/methods.md explains each.
+
+    `method`, `rule` and `update` may be the user's own, as an object or as "module:name". Building the settings
+    imports no such module, so that a stored config can be read without it.
+    """
 
     method: str = "msvr-v2"
     rule: str = "constant"
@@ -142,16 +146,37 @@ class Settings(_Checked):
     start: str | None = None
     target: Target | None = None
     reference: Reference | None = None
+    method_options: dict[str, Any] | None = field(default=None, hash=False)
+    rule_options: dict[str, Any] | None = field(default=None, hash=False)
+    update_options: dict[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         for name, kind in (("target", Target), ("reference", Reference)):
             if isinstance(given := getattr(self, name), dict):
                 object.__setattr__(self, name, kind(**given))
+        for name, part_kind in PART_KINDS.items():
+            object.__setattr__(self, name, part_kind.name_of(getattr(self, name)))
         super().__post_init__()
-        if self.target and not self.coupling.staged:
-            raise SettingError(f"a target needs a stage-wise rule, not {self.rule!r}; set rule to stagewise")
         if self.start == "lazy" and self.iterate == "random":
             raise SettingError("the random iterate needs a whole tracker to return to; use start pass")
+        if not self.own_parts:
+            self.check_parts()
+
+    @property
+    def own_parts(self) -> list[str]:
+        return [name for name in (self.method, self.rule, self.update) if is_own(name)]
+
+    def options(self, kind: str) -> dict[str, Any]:
+        """Those of the "method", the "rule" or the "update", with their defaults."""
+        name = getattr(self, kind)
+        return fill_options(name, PART_KINDS[kind].options(name), getattr(self, f"{kind}_options") or {})
+
+    def check_parts(self) -> None:
+        """Refuse settings that do not go with the parts. This imports the user's own."""
+        for kind in PART_KINDS:
+            self.options(kind)
+        if self.target and not self.coupling.staged:
+            raise SettingError(f"a target needs a stage-wise rule, not {self.rule!r}; set rule to stagewise")
         if self.precision == "bf16" and self.parts.snapshots:
             raise SettingError(
                 f"bf16's rounding would swamp the small tracker error of {self.method}; use precision full"
@@ -159,7 +184,12 @@ class Settings(_Checked):
 
     @property
     def parts(self) -> Method:
-        return METHODS[self.method]
+        return method_named(self.method)
+
+    @property
+    def decay(self) -> float:
+        """λ: the weight decay, with what a target adds."""
+        return self.weight_decay + (self.target.weight_decay if self.target else 0)
 
     @property
     def rule_name(self) -> str:
@@ -167,7 +197,11 @@ class Settings(_Checked):
 
     @property
     def coupling(self) -> Rule:
-        return RULES[self.rule_name]
+        return rule_named(self.rule, self.method)
+
+    @property
+    def updater(self) -> type[Update]:
+        return update_named(self.update)
 
 
 #: What the members of a pack must have in common, beside their steps and snapshots.
@@ -184,22 +218,17 @@ SHARED = (
     "start",
     "warm_start",
     "micro_batch",
+    "method_options",
+    "update_options",
 )
+#: The settings that have no effect if f is linear, since no tracker is then read.
+NEED_CURVED_F = ("beta", "gamma", "gamma_scale", "correction", "order", "warm_start", *EXPONENTS[-3:])
 
 
 def applies(name: str, method: str, rule: str, *, linear: bool = False) -> bool:
-    """Whether a setting has any effect under this method and rule. If f is `linear`, no tracker is ever read."""
-    parts = METHODS[method]
-    if linear and name in ("beta", "gamma", "gamma_scale", "correction", "order", "warm_start", *EXPONENTS[-3:]):
+    """Whether a setting has any effect under this method and rule, and an f that is `linear` or not."""
+    if linear and name in NEED_CURVED_F:
         return False
-    if any(name in entry.settings for entry in RULES.values()):
-        return name in RULES[resolve(rule, method)].settings
-    return {
-        "beta": parts.tracker is not Latest,
-        "order": parts.tracker is not Latest,
-        "start": not parts.snapshots,
-        "gamma": parts.tracker is CorrectedAverage,
-        "gamma_scale": parts.tracker is CorrectedAverage,
-        "correction": parts.tracker.corrects,
-        "snapshot_every": parts.snapshots,
-    }.get(name, True)
+    if name in RULE_SETTINGS:
+        return name in rule_named(rule, method).settings
+    return name not in METHOD_SETTINGS or name in method_named(method).reads

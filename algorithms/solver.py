@@ -22,7 +22,7 @@ class Solver(Pack):
     def __init__(
         self,
         problem: Problem,
-        method: str = Settings.method,
+        method: Any = Settings.method,
         *,
         seed: int = 0,
         samples: int | None = None,

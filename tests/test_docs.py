@@ -52,3 +52,9 @@ def test_each_loop_trains(code):
     assert roc_auc(model(x).T, y.T.bool()) < 0.8
     exec(code, given)
     assert roc_auc(model(x).T, y.T.bool()) > 0.95
+
+
+def test_the_parts_on_their_page_keep_the_contract():
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-parts.md").read_text(), re.DOTALL)), names)
+    assert [names["check_part"](names[part]) for part in ("geometric", "Sign", "fade", "Lion")] == [[]] * 4

@@ -16,6 +16,20 @@ from commands import TINY
 ROOT = Path(__file__).parents[1]
 #: A part may import those in the rows above its own.
 LAYERS = {
+    "algorithms": [
+        ("errors",),
+        ("options", "own", "outputs", "batches"),
+        ("problem", "models"),
+        ("parts", "rows"),
+        ("settings", "rules"),
+        ("schedules",),
+        ("engine",),
+        ("scoring", "solver"),
+        ("objectives", "metrics", "monitor"),
+        ("losses", "checks"),
+        ("tuned",),
+        ("optim",),
+    ],
     "tuning": [
         ("errors", "console"),
         ("signals", "config"),
@@ -48,17 +62,11 @@ FILES = {
 
 
 def nodes(module):
-    """All of a module's code but what only a type checker reads."""
-    waiting = [ast.parse(FILES[module].read_text())]
-    while waiting:
-        node = waiting.pop()
-        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            yield node
-            waiting += ast.iter_child_nodes(node)
+    return ast.walk(ast.parse(FILES[module].read_text()))
 
 
 def imports(module):
-    """Those inside functions too."""
+    """Those inside functions too, and those that only a type checker reads."""
     package = module if FILES[module].name == "__init__.py" else module.rpartition(".")[0]
     for node in nodes(module):
         if isinstance(node, ast.Import):

@@ -10,6 +10,7 @@ from ray.tune import Trainable
 from .backends.ray_process import assigned_device
 from .config import RunConfig, Shape, config_file
 from .errors import InputError
+from .training import own_parts
 from .training.inputs import Inputs
 from .training.loop import HUGE, Training
 
@@ -40,6 +41,7 @@ class MSVRTrainable(Trainable):
             if solver[key] != value:
                 raise InputError(f"{type(self).__name__} runs {key} {value}, not {solver[key]}; use MSVRTrainable")
         run = config_file.validate(RunConfig, content)
+        own_parts.load_for_run(run)
         self.check(run)
         if run.data and run.data.table is not None:
             self.begin({0: run}, Inputs(run))

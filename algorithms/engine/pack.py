@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..batches.division import Division
 from ..errors import SettingError
-from ..parts.updates import UPDATES
 from ..parts.visit import Visit
 from ..problem import Outer, Problem, saved_buffers
 from ..schedules.costs import Planner, batch_rows, start_chunk, starts_lazily
@@ -24,7 +23,7 @@ from .evaluator import Draw, Evaluator
 from .iterates import RandomIterate
 from .precision import without_tf32
 from .snapshots import Snapshot
-from .warm_start import hand_over, warm_members
+from .warm_start import WARM_SEED, hand_over, warm_members
 from .weights import Weights
 
 STATE_VERSION = 1
@@ -61,8 +60,9 @@ class Pack:
 
         self.weights = Weights({"w": self.evaluator.flatten().repeat(len(members), 1)})
         self.tracker = self.method.tracker(Outer(problem), order, looks_back=self.method.estimate.corrects)
-        self.estimate = self.method.estimate()
-        self.updater = UPDATES[self.shared.update]()
+        self.tracker.with_options(self.shared.method_options)
+        self.estimate = self.method.estimate().with_options(self.shared.method_options)
+        self.updater = self.shared.updater(in_pack=True).with_options(self.shared.update_options)
         self.snapshot, self.random_iterate = Snapshot(self.evaluator), RandomIterate()
         self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
         self._refresh()
@@ -102,7 +102,7 @@ class Pack:
         return Pack(
             problem,
             members,
-            seed=stream_seed(self.seed, "warm start"),
+            seed=stream_seed(self.seed, WARM_SEED),
             steps=steps,
             over_processes=self.problem.division.processes > 1,
         )
@@ -176,7 +176,7 @@ class Pack:
 
     def _begin_estimate(self, z: Tensor) -> None:
         self.estimate.begin(z)
-        self.updater.begin(self.weights.now, z, zero=z.new_zeros(len(z), 1))
+        self.updater.begin(self.weights.now, self.updater.decayed(self.weights.now, z))
 
     def _empty_start(self, draw: Draw) -> None:
         """The lazy start. The batch only shows the size and dtype of g."""
@@ -286,7 +286,10 @@ class Pack:
 
     def _refresh(self) -> None:
         """Rebuild all that follows from the list of members."""
-        self.updater.set_members([schedule.settings for schedule in self.schedules], self.weights.now)
+        members, w = [schedule.settings for schedule in self.schedules], self.weights.now
+        decays, clips = [each.decay for each in members], [each.clip or torch.inf for each in members]
+        self.updater.decay = w.new_tensor(decays)[:, None] if any(decays) else None
+        self.updater.clip = w.new_tensor(clips)[:, None] if any(each.clip for each in members) else None
         self._rates = RateTable(self.schedules)
         self._lr_scale = backbone_scale(self.schedules, self.evaluator)
         if self.shared.iterate == "random":

@@ -1,4 +1,4 @@
-"""The first part of a run with `warm_start`: ordinary cross-entropy training of the same model."""
+"""The first part of a run with `warm_start`: ordinary training of the same model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,19 @@ from ..schedules.schedule import Schedule
 from ..settings import Settings
 from .evaluator import Evaluator
 
+#: The name of the random stream from which a warm start's seed comes.
+WARM_SEED = "warm start"
 #: The settings that a warm start takes from its run.
-INHERITED = ("update", "weight_decay", "clip", "precision", "micro_batch", "warmup", "backbone_lr_scale")
+INHERITED = (
+    "update",
+    "update_options",
+    "weight_decay",
+    "clip",
+    "precision",
+    "micro_batch",
+    "warmup",
+    "backbone_lr_scale",
+)
 
 
 def warm_members(schedules: Sequence[Schedule], tasks: int) -> list[Settings]:

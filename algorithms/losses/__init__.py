@@ -3,6 +3,7 @@
 from .auc import AUCLoss
 from .contrastive import ContrastiveLoss
 from .cox import CoxLoss
+from .from_problem import ObjectiveLoss, StudyBatches
 from .group_dro import GroupDROLoss
 from .indexed import Indexed
 from .ranking import APLoss, PartialAUCLoss
@@ -15,6 +16,8 @@ __all__ = [
     "CoxLoss",
     "GroupDROLoss",
     "Indexed",
+    "ObjectiveLoss",
     "PartialAUCLoss",
+    "StudyBatches",
     "TrackedLoss",
 ]

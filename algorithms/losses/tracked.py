@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -46,6 +46,8 @@ class TrackedLoss(nn.Module):
     gamma: ClassVar[float | None] = None
     #: What a batch must hold to be of use.
     needs: ClassVar[str] = "a row"
+    #: The parameters whose step size `backbone_lr_scale` multiplies, if the loss knows the model.
+    backbone: Sequence[nn.Parameter] = ()
 
     u: Tensor  # (1, m, p)
     visited: Tensor  # (1, m, 1)
@@ -90,7 +92,7 @@ class TrackedLoss(nn.Module):
         found = self.estimate(output, *columns)
         return None if found is None else mean_outer(self.objective, *found)
 
-    def compute(self, output: Tensor, *columns: Tensor) -> Tensor:
+    def compute(self, output: Tensor, *columns: Any) -> Tensor:
         """What `forward` returns, once it has given its arguments their shapes."""
         tracks = self.tracks
         if self.u.device != output.device:

@@ -20,10 +20,11 @@ SCALED = 1024
 
 
 class Tracking:
-    """The loss owns the tracker's rows. What only a corrected method needs is kept here, and saved by the optimiser."""
+    """The loss owns the tracker's rows. What else a method's tracker keeps is here, and saved by the optimiser."""
 
     def __init__(self, objective: Problem, settings: Settings) -> None:
         self.settings, self.method, self.outer = settings, settings.parts, Outer(objective)
+        self._anneals = settings.coupling.anneals
         #: β of the next step.
         self.beta = settings.beta
         self.extra: dict[str, Tensor] = {}
@@ -71,25 +72,34 @@ class Tracking:
         share, self._visit = shares(blocks), None
         if blocks is not None and share is not None:
             m, b1 = u.shape[1], len(blocks)
-            beta, gamma, log_keep = tracker_numbers(self.settings, self.beta, m, b1)
+            beta, gamma, log_keep = tracker_numbers(self.settings, self.beta, m, b1, anneals=self._anneals)
             rates = TrackerRates(beta, u.new_full((), gamma), log_keep, m / b1)
             self._visit = Visit(self._tracker(u, visited), blocks, rates, share)
         return self._visit
 
     def _tracker(self, u: Tensor, visited: Tensor) -> Tracker:
         order, looks_back = str(self.settings.order), self.method.estimate.corrects
-        if self.method.looks_back and not self.extra:
-            begun = self.method.tracker(self.outer, order, looks_back=looks_back)
+        options = self.settings.method_options
+        if self.last_blocks is None and not self.extra:
+            begun = self.method.tracker(self.outer, order, looks_back=looks_back).with_options(options)
             begun.begin(u, visited)
-            self.extra = {name: tensor for name, tensor in begun.state.items() if name not in ("u", "visited")}
+            self._keep_extra(begun)
         self.extra = {name: tensor.to(u.device) for name, tensor in self.extra.items()}
         kind = Average if self.method.looks_back and not self._point else self.method.tracker
         tracker = kind(self.outer, order, looks_back=looks_back, state={"u": u, "visited": visited, **self.extra})
         tracker.last_blocks = None if self.last_blocks is None else self.last_blocks.to(u.device)
-        return tracker
+        return tracker.with_options(options)
+
+    def _keep_extra(self, tracker: Tracker) -> None:
+        self.extra = {name: tensor for name, tensor in tracker.state.items() if name not in ("u", "visited")}
+
+    def restart(self) -> None:
+        """Go on from the tracker's present rows as from a start."""
+        self.extra, self.last_blocks, self.strayed = {}, None, False
 
     def finish(self, visit: Visit) -> None:
         visit.finish()
+        self._keep_extra(visit.tracker)
         self.last_blocks = visit.blocks
 
     def watched(self, loss: Tensor) -> Tensor:

@@ -5,25 +5,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SettingError, unknown
-from ..objectives import Option, fill_options
-from ..options import Bounds
+from ..options import Bounds, Option, fill_options
 
 WIDTH = Bounds(1, 65_536, closed=True, whole=True)
-_DROPOUT: Option = (0.0, Bounds(high=0.99, closed=True))
+_DROPOUT = Option(0.0, Bounds(high=0.99, closed=True))
 _WORDS = Bounds(1, 10_000_000, closed=True, whole=True)
 _FLAG = (False, True)
-_STEM: Option = ("auto", ("auto", "small", "standard"))
+_STEM = Option("auto", ("auto", "small", "standard"))
 
 #: Options of every model, a user's own included.
 COMMON: dict[str, Option] = {
-    "weights": (None, None),
-    "freeze": ([], None),
-    "augment": (False, _FLAG),
-    "head_only": (False, _FLAG),
+    "weights": Option(None),
+    "freeze": Option([]),
+    "augment": Option(False, _FLAG),
+    "head_only": Option(False, _FLAG),
+    "class_odds": Option(False, _FLAG),
 }
 
 #: Further options of a model of pairs. They have no defaults here, since those depend on the sides.
-PAIRED: dict[str, Option] = {"embedding_size": (None, WIDTH), "shared": (None, _FLAG), "second": (None, None)}
+PAIRED: dict[str, Option] = {
+    "embedding_size": Option(None, WIDTH),
+    "shared": Option(None, _FLAG),
+    "second": Option(None),
+}
 
 
 @dataclass(frozen=True)
@@ -35,30 +39,36 @@ class ModelEntry:
 
 MODELS = {
     "linear": ModelEntry("dense:linear", {}),
-    "mlp": ModelEntry("dense:mlp", {"hidden": ([128], None), "dropout": _DROPOUT}),
-    "cnn": ModelEntry("cnn:cnn", {"channels": ([16, 32], None), "dropout": _DROPOUT, "batch_norm": (False, _FLAG)}),
-    "resnet18": ModelEntry("resnet:resnet18", {"width": (64, WIDTH), "stem": _STEM}),
-    "resnet34": ModelEntry("resnet:resnet34", {"width": (64, WIDTH), "stem": _STEM}),
-    "densenet121": ModelEntry("densenet:densenet121", {"growth": (32, WIDTH), "stem": _STEM}),
+    "mlp": ModelEntry("dense:mlp", {"hidden": Option([128]), "dropout": _DROPOUT}),
+    "cnn": ModelEntry(
+        "cnn:cnn", {"channels": Option([16, 32]), "dropout": _DROPOUT, "batch_norm": Option(False, _FLAG)}
+    ),
+    "resnet18": ModelEntry("resnet:resnet18", {"width": Option(64, WIDTH), "stem": _STEM}),
+    "resnet34": ModelEntry("resnet:resnet34", {"width": Option(64, WIDTH), "stem": _STEM}),
+    "densenet121": ModelEntry("densenet:densenet121", {"growth": Option(32, WIDTH), "stem": _STEM}),
     "bag-of-words": ModelEntry(
         "words:bag_of_words",
-        {"width": (64, WIDTH), "dropout": _DROPOUT, "words": (20_000, _WORDS), "max_length": (512, _WORDS)},
+        {
+            "width": Option(64, WIDTH),
+            "dropout": _DROPOUT,
+            "words": Option(20_000, _WORDS),
+            "max_length": Option(512, _WORDS),
+        },
     ),
-    "pretrained": ModelEntry("encoder:Encoder", {"id": (None, None), "max_length": (None, None)}),
+    "pretrained": ModelEntry("encoder:Encoder", {"id": Option(None), "max_length": Option(None)}),
 }
 
 
 def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Check the options and add the defaults. Those of a user's own model, "module:function", pass unchecked."""
     if ":" in name:
-        known = {key: (value, None) for key, value in given.items()} | COMMON
+        known = {key: Option(value) for key, value in given.items()} | COMMON
     elif name in MODELS:
         known = {**MODELS[name].options, **COMMON, **PAIRED}
     else:
         raise SettingError(unknown("model", name, MODELS) + " Your own is written my_module:make_model.")
-    options = {
-        key: value for key, value in fill_options(name, known, given).items() if key in given or key not in PAIRED
-    }
+    unwritten = {*PAIRED, "class_odds"} - given.keys()  # a config holds these only if they are set
+    options = {key: value for key, value in fill_options(name, known, given).items() if key not in unwritten}
     for key in ("freeze", "hidden", "channels") if name in MODELS else ("freeze",):
         if key in options and not isinstance(options[key], list):
             options[key] = [options[key]]

@@ -1,11 +1,10 @@
 """A model's head is its last layer with parameters. All else is its backbone."""
 
-import torch
 from torch import Tensor, nn
 
 from ..batches.sources import ModelInput
 from ..errors import SettingError
-from ..outputs import scores_in
+from ..outputs import class_log_odds, scores_in
 
 
 def head_name(model: nn.Module) -> str:
@@ -50,8 +49,4 @@ def with_class_odds(model: nn.Module) -> nn.Module:
 
 
 def _class_odds(model: nn.Module, inputs: object, output: object) -> Tensor:
-    h = scores_in(output)
-    leads = torch.arange(h.shape[-1], device=h.device) == h.argmax(-1, keepdim=True)
-    log_p = h.log_softmax(-1).masked_fill(leads, -1)  # the leader's 1 − p may round to 0, so it is worked out apart
-    rest = h.masked_fill(leads, -torch.inf).logsumexp(-1, keepdim=True)
-    return torch.where(leads, h - rest, log_p - (-log_p.exp()).log1p())
+    return class_log_odds(scores_in(output))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..batches.sources import ModelInput, Pending
 from ..problem import upload
 from ..rows import Rows
-from ..scoring.retrieval import retrieval, strangers
+from ..scoring.retrieval import strangers
 from . import objective_options
 from .supervised import Coupled
 
@@ -110,12 +110,6 @@ class Contrastive(Coupled):
 
     def project(self, blocks: Tensor, u: Tensor) -> Tensor:
         return u.clamp(min=1 / self.num_blocks)
-
-    def judge(self, scores: Tensor, rows: Rows) -> Tensor:
-        if self.own_metric:
-            return self.own_metric.judge(scores, rows.sides)
-        a, b = scores.chunk(2, -2)
-        return retrieval(a, b, rows.sides, self.metric, self.k).mean(-1)
 
 
 class InfoNCE(Contrastive):

@@ -1,4 +1,4 @@
-"""The baseline. A block is a task, g its mean binary cross-entropy, and f(u) = u."""
+"""Ordinary training, each label against the rest. A block is a task, g its mean binary cross-entropy, and f(u) = u."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -43,8 +43,12 @@ class CrossEntropy(Supervised):
         for part, x in self.data.in_chunks(self.rows_per_chunk):
             yield blocks, self._batch(blocks, part, x, len(self.data))
 
+    def losses(self, blocks: Tensor, labels: Tensor, h: Tensor) -> Tensor:
+        """Of each drawn task and row: (..., blocks, rows)."""
+        return binary_loss(h.index_select(-2, blocks), labels)
+
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
-        losses = binary_loss(h.index_select(-2, blocks), batch.labels)
+        losses = self.losses(blocks, batch.labels, h)
         if batch.weight.dim():
             return (losses * batch.weight.to(losses.dtype)).sum(-1, keepdim=True)
         return losses.sum(-1, keepdim=True) * batch.weight

@@ -84,7 +84,7 @@ class GroupDRO(Supervised):
 
     def from_outputs(self, blocks: Tensor, batch: GroupBatch, h: Tensor) -> Tensor:
         if self.exclusive:
-            loss = -(h.log_softmax(-2) * batch.labels).sum(-2).double()
+            loss = -(self.log_chances(h) * batch.labels).sum(-2).double()
         elif batch.labelled is None:
             loss = binary_loss(h, batch.labels).mean(-2).double()
         else:  # a group's mean is over the labels that it has

@@ -12,19 +12,29 @@ from . import check_temperature
 from .labels import Labels
 from .supervised import Batch, Coupled
 
-#: An exact pass of partial AUC holds this many pairs at once, and is costly above the second number.
+#: An exact pass that compares all pairs holds this many pairs at once, and is costly above the second number.
 PAIRS_AT_ONCE = 2**20
 COSTLY_PAIRS = 4_000_000
 
 
 class Ranking(Coupled):
-    """A batch is the drawn blocks' own rows, then rows that they all share."""
+    """A batch is the drawn blocks' own rows, then rows that they all share.
+
+    A subclass writes `from_outputs` and `outer`. `batch.labels` says, for each block, which shared rows are positive
+    in its task. A sum over those rows, weighted by `batch.weight`, estimates the sum over all rows without bias.
+    """
 
     def __init__(self, model: nn.Module, train: Rows, *, margin: float = 1.0, **common: Any) -> None:
         super().__init__(model, train, **common)
         self.margin, self.labels = margin, Labels(train.y, train.labelled)
         self.num_blocks = len(self.labels.row)
         self._ends: list[int] = [0, *self.labels.positives.cumsum(0).tolist()]
+        if type(self).from_scores is Ranking.from_scores:
+            self._charge_exact_pass(self.num_blocks * len(train))
+
+    def _charge_exact_pass(self, comparisons: int) -> None:
+        self.comparisons_per_pass = comparisons
+        self.costly_pass |= comparisons > COSTLY_PAIRS
 
     def sample(self, blocks: Tensor, size: int, generator: torch.Generator) -> Batch:
         index, weight = self.labels.shared(size, generator, torch.float64)
@@ -34,11 +44,24 @@ class Ranking(Coupled):
             x, self.data.y.index_select(0, index).T.index_select(0, tasks), self.data.masked(weight, index, tasks)
         )
 
-    def _losses(self, blocks: Tensor, h: Tensor) -> Tensor:
+    def pair_losses(self, blocks: Tensor, h: Tensor) -> Tensor:
         """ℓ of each block against each shared row: (..., blocks, shared rows)."""
         s, tasks, count = h.sigmoid(), self.labels.task.index_select(0, blocks), len(blocks)
         own = s[..., :count].flatten(-2).index_select(-1, tasks * count + torch.arange(count, device=self.device))
         return (s[..., count:].index_select(-2, tasks) + (self.margin - own)[..., None]).relu().square()
+
+    def negative_weights(self, blocks: Tensor, batch: Batch) -> Tensor:
+        """Those that make a sum over the shared rows a mean over the negatives of each block's task."""
+        return ~batch.labels * batch.weight / self.labels.negatives[self.labels.task[blocks], None]
+
+    def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """`from_outputs`, with all rows as the shared ones. A subclass may know a quicker way."""
+        for blocks in self._blocks_of(task).split(max(1, PAIRS_AT_ONCE // scores.numel())):
+            h = torch.cat([scores.index_select(-1, self.labels.row[blocks]), scores], -1).unsqueeze(-2)
+            every = torch.ones(len(self.data), dtype=torch.float64, device=self.device)
+            weight = self.data.masked(every, slice(None), self.labels.task[blocks])
+            batch = Batch(h, self.data.y[:, task].expand(len(blocks), -1), weight)
+            yield blocks, self.from_outputs(blocks, batch, h.expand(*h.shape[:-2], self.tasks, -1))
 
     def _blocks_of(self, task: int) -> Tensor:
         return torch.arange(self._ends[task], self._ends[task + 1], device=self.device)
@@ -50,7 +73,7 @@ class AveragePrecision(Ranking):
     metric = "ap"
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
-        losses = self._losses(blocks, h)
+        losses = self.pair_losses(blocks, h)
         weighted = losses * (batch.weight.to(losses.dtype) / len(self.data))
         return torch.stack([(weighted * batch.labels).sum(-1), weighted.sum(-1)], -1)
 
@@ -93,13 +116,12 @@ class PartialAUC(Ranking):
         super().__init__(model, train, **common)
         check_temperature(self.margin, temperature)
         self.temperature = temperature
-        self.comparisons_per_pass = int((self.labels.positives * self.labels.negatives).sum())
-        self.costly_pass |= self.comparisons_per_pass > COSTLY_PAIRS
+        self._charge_exact_pass(int((self.labels.positives * self.labels.negatives).sum()))
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
         # The mean is estimated as 1 + mean (exp − 1): unbiased, and in the domain with no negative in the batch.
-        weight = ~batch.labels * batch.weight / self.labels.negatives[self.labels.task[blocks], None]
-        return 1 + ((self._losses(blocks, h).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
+        weight = self.negative_weights(blocks, batch)
+        return 1 + ((self.pair_losses(blocks, h).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         labelled = True if self.data.labelled is None else self.data.labelled[:, task]

@@ -9,17 +9,21 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from ..batches.division import Division
 from ..batches.sources import ModelInput, Pending, count_rows, loaded, prefetch
-from ..errors import SettingError
+from ..errors import SettingError, unknown
 from ..models.heads import head_name
-from ..outputs import scores_in
+from ..options import declared_options
+from ..outputs import class_log_odds, scores_in
 from ..problem import Problem, add_piece, evaluating, upload
 from ..rows import Pairs, Rows
-from ..scoring import metrics
+from ..scoring import METRICS, judges
+from ..scoring.held_out import Assessment, resampled_scores
+from ..scoring.judges import Judge
 from ..scoring.metrics import OwnMetric
-from . import METRICS, OBJECTIVES
+from . import OBJECTIVES
 
 #: An exact pass holds about this many activations at once, over all its members.
 ACTIVATIONS = 2**22
@@ -27,6 +31,7 @@ ACTIVATIONS = 2**22
 COSTLY_CHUNKS = 24
 #: A source loads the batches of so many steps while one is computed.
 STEPS_AHEAD = 2
+NEEDS_CLASSES = "needs several classes, and exactly one of them for every row"
 
 
 def convolves(model: nn.Module) -> bool:
@@ -53,7 +58,11 @@ class Batch(NamedTuple):
 
 
 class Supervised(Problem):
-    """A model on training rows. `held_out` has the rows of "val" and "test", which `metric` judges."""
+    """A model on training rows. `held_out` has the rows of "val" and "test", which `metric` judges.
+
+    A subclass sets `num_blocks`, and writes `sample`, `from_outputs` and `outer`. Its attributes of the type `Option`
+    are keywords of its constructor. With `class_odds`, a score is a class's log-odds under a softmax of the outputs.
+    """
 
     #: The outcomes that the objective needs from the rows.
     needs: tuple[str, ...] = ("y",)
@@ -61,6 +70,8 @@ class Supervised(Problem):
     divisible = True
     #: What is trained of a pretrained network, "whole" or its "head". A search then has other defaults.
     pretrained: str | None = None
+    #: How many of the first places count, for the metrics of retrieval.
+    k = 10
 
     def __init__(
         self,
@@ -72,14 +83,20 @@ class Supervised(Problem):
         max_fpr: float = 0.1,
         augment: nn.Module | None = None,
         own_metric: OwnMetric | None = None,
+        class_odds: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__()
+        for name, value in options.items():
+            if name not in (declared := declared_options(type(self))):
+                raise TypeError(unknown(f"option of {type(self).__name__}", name, declared))
+            setattr(self, name, value)
         self.model, self.data, self.held_out, self.augment = model, train, nn.ModuleDict(held_out), augment
         self.metric, self.max_fpr = metric or self.metric, max_fpr
         self.own_metric = own_metric
         if own_metric:
             self.metric, self.mode = own_metric.name, own_metric.mode
-        for name in (*self.needs, *(() if own_metric else METRICS[self.metric][1])):
+        for name in (*self.needs, *(() if own_metric else METRICS[self.metric].needs)):
             if getattr(train, name) is None:
                 key = {"y": "labels", "sides": "pairs"}.get(name, name)
                 raise SettingError(f"{type(self).__name__}, judged by {self.metric}, needs data.{key}")
@@ -90,6 +107,9 @@ class Supervised(Problem):
             and train.labelled is None
             and all(bool((train.y[rows].sum(1) == 1).all()) for rows in train.chunks(Problem.rows_per_chunk))
         )
+        self.class_odds = class_odds
+        if class_odds and not self.exclusive:
+            raise SettingError(f"model.class_odds {NEEDS_CLASSES}")
         self.rows_per_pass = self.items_per_block = len(train)
         self.broadcasts = getattr(model, "broadcasts", False)
         self.rows_per_chunk = rows_per_chunk(model, train)
@@ -122,7 +142,8 @@ class Supervised(Problem):
     def warm_problem(self) -> Problem:
         if self.data.y is None:
             return super().warm_problem()
-        problem: Problem = OBJECTIVES["cross-entropy"].load()(self.model, self.data, augment=self.augment)
+        ordinary = OBJECTIVES["softmax" if self.class_odds else "cross-entropy"]
+        problem: Problem = ordinary.load()(self.model, self.data, augment=self.augment)
         return problem
 
     def prefetch(self, batch: Any) -> None:
@@ -133,7 +154,11 @@ class Supervised(Problem):
         return self.division.outputs(self.model, loaded(x), self._own_scores, dim=-1)
 
     def _own_scores(self, x: ModelInput) -> Tensor:
-        h = scores_in(self.model(x if self.augment is None else self.augment(x)))
+        return self.as_scores(self.model(x if self.augment is None else self.augment(x)), x)
+
+    def as_scores(self, output: Any, x: ModelInput) -> Tensor:
+        """What the model returned for the rows `x`, as `from_outputs` takes it."""
+        h = scores_in(output)
         if h.dim() < 2:  # as after squeeze()
             h = h.reshape((1, -1) if count_rows(x) == 1 else (-1, 1))
         if h.shape[-2:] != (count := count_rows(x), self.tasks):
@@ -142,7 +167,12 @@ class Supervised(Problem):
             dtype = x.dtype
         else:
             dtype = torch.promote_types(h.dtype, torch.float32)
-        return h.mT if h.dtype == dtype else h.mT.to(dtype)
+        h = h if h.dtype == dtype else h.to(dtype)
+        return (class_log_odds(h) if self.class_odds else h).mT
+
+    def log_chances(self, h: Tensor) -> Tensor:
+        """Where every row has one class: the logarithm of each one's chance, from (..., tasks, rows) scores."""
+        return logsigmoid(h) if self.class_odds else h.log_softmax(-2)
 
     def from_outputs(self, blocks: Tensor, batch: Any, h: Tensor) -> Tensor:
         """g from the (..., tasks, rows) outputs of the batch's rows. It does not look at `batch.x`."""
@@ -157,41 +187,52 @@ class Supervised(Problem):
     def rows(self, blocks: Tensor, batch: Any) -> int:
         return count_rows(batch.x)
 
-    def evaluate(self, split: str) -> Tensor:
-        rows = self.data if split == "train" else self.held_out[split]
+    def _split(self, name: str) -> Rows:
+        rows = self.data if name == "train" else self.held_out[name]
         assert isinstance(rows, Rows)
+        return rows
+
+    def evaluate(self, split: str) -> Tensor:
+        rows = self._split(split)
         with evaluating(self):
             return self.judge(self.all_scores(rows), rows)
 
+    @property
+    def _judge(self) -> Judge:
+        options = self.max_fpr, self.k, self.exclusive
+        if self.own_metric:
+            return judges.OwnJudge(*options, self.own_metric, self._outcomes)
+        judge: Judge = getattr(judges, METRICS[self.metric].judge)(*options)
+        return judge
+
+    def _outcomes(self, rows: Rows) -> Tensor:
+        """What a metric of the user's is shown."""
+        if "y" not in self.needs:
+            return rows.sides if "sides" in self.needs else torch.stack([rows.given_time, rows.event], 1)
+        return rows.y if rows.labelled is None else rows.y.double().where(rows.labelled, torch.nan)
+
     def judge(self, scores: Tensor, rows: Rows) -> Tensor:
         """The metric of these rows' (..., tasks, rows) outputs."""
-        if self.own_metric:
-            outcomes = rows.y if "y" in self.needs else torch.stack([rows.given_time, rows.event], 1)
-            return self.own_metric.judge(
-                scores, outcomes if rows.labelled is None else outcomes.double().where(rows.labelled, torch.nan)
-            )
-        if self.metric == "concordance":
-            return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
-        if self.metric == "worst-group-accuracy":
-            labelled = None if rows.labelled is None else rows.labelled.T
-            return metrics.worst_group_accuracy(
-                scores, rows.y.T, rows.group, exclusive=self.exclusive, labelled=labelled
-            )
-        return self._ranked(scores, rows.y.T) if rows.labelled is None else self.by_task(scores, rows).nanmean(-1)
-
-    def _ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
-        if self.metric == "pauc":
-            return metrics.partial_auc(scores, labels, self.max_fpr)
-        return (metrics.roc_auc if self.metric == "auc" else metrics.average_precision)(scores, labels)
+        return self._judge.value(scores, rows)
 
     def by_task(self, scores: Tensor, rows: Rows) -> Tensor:
-        """A ranking metric for each task, on the rows that have its label: (..., tasks). NaN with only one class."""
-        values = scores.new_full(scores.shape[:-1], torch.nan, dtype=torch.float64)
-        for task in range(self.tasks):
-            own = slice(None) if rows.labelled is None else rows.labelled[:, task]
-            if len(labels := rows.y[own, task]):
-                values[..., task] = self._ranked(scores[..., task, None, :][..., own], labels[None])
-        return values
+        """The metric of each task, if it is a mean over tasks: (..., tasks). NaN with only one class."""
+        values = self._judge.by_task(scores, rows)
+        return scores.new_zeros(0) if values is None else values
+
+    def by_chance(self, split: str) -> float:
+        """The metric of a model that knows nothing."""
+        return self._judge.by_chance(self.tasks, self._split(split))
+
+    def assess(self, split: str, subjects: Tensor | None = None) -> Assessment:
+        """The score with its bootstrap. Rows with one number in `subjects` are resampled together."""
+        rows = self._split(split)
+        with evaluating(self), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            outputs = self.all_scores(rows)
+            score, by_row = float(self.judge(outputs, rows)), self._judge.by_row(outputs, rows)
+            resamples = resampled_scores(self.judge, outputs, rows, score, by_row=by_row, subjects=subjects)
+            return Assessment(score, resamples, self.by_task(outputs, rows).tolist())
 
 
 class Coupled(Supervised):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -13,6 +13,7 @@ class Part:
     """A piece of the recursion, with all that it carries from step to step in `state`.
 
     In a pack, every tensor there has the members on its first axis. No two parts use the same name.
+    A part may have options, which are class attributes of the type `Option`.
     """
 
     #: The names that may stand in `state`.
@@ -20,6 +21,13 @@ class Part:
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         self.state = {} if state is None else state
+
+    def with_options(self, given: Mapping[str, Any] | None) -> Self:
+        """Take those that are this part's. A method's options are its tracker's and its estimate's together."""
+        for name, value in given.items() if given else ():
+            if hasattr(type(self), name):
+                setattr(self, name, value)
+        return self
 
     def load(self, tensors: dict[str, Tensor], convert: Callable[[Tensor], Tensor]) -> None:
         """Take this part's share of a pack's tensors."""

@@ -4,11 +4,14 @@ A rule gives the scales (s_η, s_α, s_β). A run uses ``x(t) = x_ref · s_x(sha
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from .methods import METHODS
+from ..errors import SettingError
+from ..options import Option
+from ..own.names import look_up
+from .methods import method_named
 
 Scales = tuple[float, float, float]
 
@@ -32,6 +35,8 @@ class Knobs(NamedTuple):
     offset: float = 0.1
     gap: float = 1.0
     exponents: tuple[Scales, Scales, Scales] = ((0, 0, 0), (0, 0, 0), (0, 0, 0))
+    #: The values of the rule's `options`, by name.
+    options: Mapping[str, Any] = {}
 
 
 def constant(shape: RunShape, t: int, knobs: Knobs) -> Scales:
@@ -86,6 +91,8 @@ def power(shape: RunShape, t: int, knobs: Knobs) -> Scales:
 
 @dataclass(frozen=True)
 class Rule:
+    """`scales(shape, t, knobs)` gives (s_η, s_α, s_β) for the step that follows `t` done steps."""
+
     scales: Callable[[RunShape, int, Knobs], Scales]
     #: The settings that only this rule reads.
     settings: tuple[str, ...] = ()
@@ -95,6 +102,7 @@ class Rule:
     beta_cap: float = 0.5
     #: β falls from 1 to `beta`, in step with η.
     anneals: bool = False
+    options: Mapping[str, Option] = field(default_factory=dict, hash=False)
 
     @property
     def staged(self) -> bool:
@@ -118,12 +126,42 @@ RULES = {
     "power": Rule(power, ("offset", *EXPONENTS), varies=True),
 }
 RULE_NAMES = (*RULES, "theorem", "stagewise")
+#: The settings that have an effect under some rules only.
+RULE_SETTINGS = tuple(dict.fromkeys(name for rule in RULES.values() for name in rule.settings))
 
 
 def resolve(rule: str, method: str) -> str:
-    """The entry of RULES that `rule` means for this method."""
+    """The name of the rule that `rule` means for this method."""
     if rule == "theorem":
-        return METHODS[method].theorem
+        return method_named(method).theorem
     if rule == "stagewise":
-        return "pl-v3" if METHODS[method].snapshots else "pl"
+        return "pl-v3" if method_named(method).snapshots else "pl"
     return rule
+
+
+def rule_named(name: str, method: str) -> Rule:
+    rule = look_up("rule", resolve(name, method), RULES)
+    if not isinstance(rule, Rule):
+        raise SettingError(f"{name} is not a Rule; write one as Rule(my_scales, varies=True), and name that")
+    return rule
+
+
+def checked_scales(name: str, rule: Rule) -> Callable[[RunShape, int, Knobs], Scales]:
+    """For a rule of the user's. It is asked for no step beyond the run's last, and what it returns is checked."""
+
+    def scales(shape: RunShape, t: int, knobs: Knobs) -> Scales:
+        t = min(t, shape.steps - 1)
+        try:
+            lr, alpha, beta = map(float, rule.scales(shape, t, knobs))
+        except Exception as error:
+            found = f"{type(error).__name__}: {error}"
+        else:
+            if all(0 < scale < math.inf or (t and scale == 0) for scale in (lr, alpha, beta)):
+                return lr, alpha, beta
+            found = f"({lr:g}, {alpha:g}, {beta:g})"
+        raise SettingError(
+            f"the rule {name} must return three finite scales, above 0 at the first step and never below; "
+            f"at step {t:,} of {shape.steps:,} it gives {found}"
+        )
+
+    return scales

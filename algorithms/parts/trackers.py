@@ -33,7 +33,10 @@ class Tracker(Part):
     keeps: tuple[str, ...] = ("u", "u_before", "visited", "visited_before")
     #: Whether `move` needs `change`, which is g(w_t) − g(w_{t−1}) on one batch.
     corrects = False
+    #: Whether `move` reads `u`. If not, the gradient is weighted at the new rows in every order.
     remembers = True
+    #: The settings that have an effect on it, which a study therefore searches. γ counts only if it `corrects`.
+    reads: tuple[str, ...] = ("beta", "order", "gamma", "gamma_scale")
 
     def __init__(self, outer: Outer, order: str, *, looks_back: bool, state: dict[str, Any] | None = None) -> None:
         super().__init__(state)
@@ -43,8 +46,8 @@ class Tracker(Part):
         self.last_blocks: Tensor | None = None
 
     def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
-        """The new rows, before they are projected."""
-        raise NotImplementedError
+        """The new rows, from the old ones and this batch's g. They are then projected onto the domain of f."""
+        raise NotImplementedError(f"{type(self).__name__} needs move(u, fresh, change, rates)")
 
     def begin(self, u: Tensor, visited: Tensor | None = None) -> None:
         self._begin("u", u)
@@ -87,6 +90,7 @@ class Latest(Tracker):
     """u ← fresh"""
 
     remembers = False
+    reads = ()
 
     def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:
         return fresh
@@ -115,6 +119,7 @@ class Storm(Tracker):
     """
 
     keeps = (*Tracker.keeps, "clock", "clock_before", "stamp", "stamp_before")
+    reads = ("beta", "order")
     corrects = True
 
     def move(self, u: Tensor, fresh: Tensor, change: Tensor, rates: TrackerRates) -> Tensor:

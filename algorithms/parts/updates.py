@@ -1,29 +1,30 @@
-"""Updates: how the direction d = z + λw moves the weights, in place."""
+"""Updates: how the gradient estimate moves the weights, in place. Importing this module does not import torch."""
 
-import copy
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..settings import Settings
+from ..errors import SettingError
+from ..own.names import look_up
 from .part import Part
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 RHO = 0.01
 ADAMW_RHO = 0.001
 DELTA = 1e-8
 
 #: In a pack, (members, 1). For one parameter of a torch optimiser, a number.
-Rate = Tensor | float
+Rate: TypeAlias = "Tensor | float"
 
 
 def _subtract(w: Tensor, d: Tensor, rate: Rate) -> None:
     """w ← w − rate · d"""
-    if isinstance(rate, Tensor):
-        w.addcmul_(d, rate, value=-1)
-    else:
+    if isinstance(rate, int | float):
         w.add_(d, alpha=-rate)
+    else:
+        w.addcmul_(d, rate, value=-1)
 
 
 def clip_factor(clip: Rate, norm: Tensor) -> Tensor:
@@ -31,78 +32,100 @@ def clip_factor(clip: Rate, norm: Tensor) -> Tensor:
 
 
 class Update(Part):
-    """w ← w − η d. `decay` is λ and `clip` the largest ‖d‖, or None if unused."""
+    """w ← w − η d, where a subclass gives the `direction` d. Weight decay and clipping are done for it.
 
+    Its tensors are (members, weights) in a pack, and have one parameter's shape in a torch optimiser.
+    """
+
+    #: Whether weight decay shrinks the weights, w ← (1 − ηλ) w. Otherwise λw is added to z.
+    decouples = False
     #: Whether η is divided by ‖d‖ + δ.
     normalises = False
+    #: Whether a weight moves by about η, however large its gradient. A study chooses its range of η by this, and
+    #: takes a wide one if it is None.
+    adaptive: bool | None = None
 
-    def __init__(self, state: dict[str, Any] | None = None) -> None:
+    def __init__(self, state: dict[str, Any] | None = None, *, in_pack: bool = False) -> None:
         super().__init__(state)
+        self.in_pack = in_pack
+        #: λ and the largest ‖d‖, or None if unused.
         self.decay: Rate | None = None
         self.clip: Tensor | None = None
 
-    def set_members(self, members: Sequence[Settings], w: Tensor) -> None:
-        decays = [m.weight_decay + (m.target.weight_decay if m.target else 0) for m in members]
-        clips = [m.clip or torch.inf for m in members]
-        self.decay = w.new_tensor(decays)[:, None] if any(decays) else None
-        self.clip = w.new_tensor(clips)[:, None] if any(m.clip for m in members) else None
-
-    def begin(self, w: Tensor, z: Tensor, zero: Rate) -> None:
-        """Create the state, from the first weights and gradient estimate. `zero` has the form of a rate."""
-
-    def momentum(self, alpha: Rate) -> Rate:
-        """The α with which the gradient estimate moves in this step. Call it once a step."""
-        return alpha
-
-    def apply(self, w: Tensor, z: Tensor, target: Tensor, lr: Tensor) -> None:
-        """Move a pack's (members, weights). `target` is the step's own gradient, and is used up."""
-        d = self.direction(w, z, target)
-        if self.clip is not None:
-            d = d * clip_factor(self.clip, d.norm(dim=1, keepdim=True))
-        self.move(w, d, lr / (d.norm(dim=1, keepdim=True) + DELTA) if self.normalises else lr, target)
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        """Create the state, from the first weights and gradient estimate."""
 
     def direction(self, w: Tensor, z: Tensor, target: Tensor) -> Tensor:
-        """d, before it is clipped. This is also where the state moves."""
-        return self._decayed(w, z)
+        """d, from the gradient estimate z and the step's own gradient. This is also where the state moves."""
+        raise NotImplementedError(f"{type(self).__name__} needs direction(w, z, target)")
 
-    def _decayed(self, w: Tensor, z: Tensor) -> Tensor:
-        if self.decay is None:
-            return z
-        return z.addcmul(w, self.decay) if isinstance(self.decay, Tensor) else z.add(w, alpha=self.decay)
+    def momentum(self, alpha: Rate) -> Rate:
+        """The α with which the gradient estimate moves in this step. It is called once a step."""
+        return alpha
 
     def move(self, w: Tensor, d: Tensor, lr: Rate, scratch: Tensor | None = None) -> None:
         """`scratch` is a tensor like `w` that may be overwritten."""
         _subtract(w, d, lr)
 
+    def decayed(self, w: Tensor, z: Tensor) -> Tensor:
+        """z as `begin` and `direction` get it."""
+        if self.decay is None or self.decouples:
+            return z
+        return z.add(w, alpha=self.decay) if isinstance(self.decay, int | float) else z.addcmul(w, self.decay)
 
-class Normalised(Update):
-    """w ← w − η d / (‖d‖ + δ)"""
+    def shrink(self, w: Tensor, lr: Rate) -> None:
+        if self.decay is not None and self.decouples:
+            w.mul_(1 - lr * self.decay)
+
+    def apply(self, w: Tensor, z: Tensor, target: Tensor, lr: Tensor) -> None:
+        """Move a pack's weights. `target` is used up."""
+        d = self.direction(w, self.decayed(w, z), target)
+        if self.clip is not None:
+            d = d * clip_factor(self.clip, d.norm(dim=1, keepdim=True))
+        self.shrink(w, lr)
+        self.move(w, d, lr / (d.norm(dim=1, keepdim=True) + DELTA) if self.normalises else lr, target)
+
+
+class Plain(Update):
+    """w ← w − η z"""
+
+    adaptive: bool | None = False
+
+    def direction(self, w: Tensor, z: Tensor, target: Tensor) -> Tensor:
+        return z
+
+
+class Normalised(Plain):
+    """w ← w − η z / (‖z‖ + δ)"""
 
     normalises = True
 
 
 class Adam(Update):
-    """h ← (1−ρ) h + ρ d², from h_0 = d_0², and w ← w − η d / (√h + δ)"""
+    """h ← (1−ρ) h + ρ z², from h_0 = z_0², and w ← w − η z / (√h + δ)"""
 
     keeps: tuple[str, ...] = ("h",)
+    adaptive: bool | None = True
 
-    def begin(self, w: Tensor, z: Tensor, zero: Rate) -> None:
-        self.state["h"] = self._decayed(w, z).square()
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        self.state["h"] = z.square()
 
     def direction(self, w: Tensor, z: Tensor, target: Tensor) -> Tensor:
-        d = self._decayed(w, z)
-        self.state["h"].mul_(1 - RHO).addcmul_(d, d, value=RHO)
-        return d
+        self.state["h"].mul_(1 - RHO).addcmul_(z, z, value=RHO)
+        return z
 
-    def root(self, scratch: Tensor | None) -> Tensor:
-        return torch.sqrt(self.state["h"], out=scratch)
+    def second_moment(self) -> Tensor:
+        h: Tensor = self.state["h"]
+        return h
 
     def move(self, w: Tensor, d: Tensor, lr: Rate, scratch: Tensor | None = None) -> None:
-        root = self.root(scratch).add_(DELTA)
-        if isinstance(lr, Tensor):
-            _subtract(w, torch.div(d, root, out=root), lr)
-        else:
-            w.addcdiv_(d, root, value=-lr)
+        if isinstance(lr, int | float):
+            w.addcdiv_(d, self.second_moment().sqrt().add_(DELTA), value=-lr)
+            return
+        import torch
+
+        root = torch.sqrt(self.second_moment(), out=None if scratch is d else scratch).add_(DELTA)
+        _subtract(w, torch.div(d, root, out=root), lr)
 
 
 class AMSGrad(Adam):
@@ -110,12 +133,13 @@ class AMSGrad(Adam):
 
     keeps = ("h", "h_max")
 
-    def begin(self, w: Tensor, z: Tensor, zero: Rate) -> None:
-        super().begin(w, z, zero)
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        super().begin(w, z)
         self.state["h_max"] = self.state["h"].clone()
 
-    def root(self, scratch: Tensor | None) -> Tensor:
-        return torch.sqrt(torch.maximum(self.state["h_max"], self.state["h"], out=self.state["h_max"]), out=scratch)
+    def second_moment(self) -> Tensor:
+        largest: Tensor = self.state["h_max"].clamp_(min=self.state["h"])
+        return largest
 
 
 class AdamW(Adam):
@@ -126,9 +150,12 @@ class AdamW(Adam):
     """
 
     keeps = ("h", "z_mass", "h_mass")
+    decouples = True
 
-    def begin(self, w: Tensor, z: Tensor, zero: Rate) -> None:
-        self.state.update(h=torch.zeros_like(z), z_mass=zero, h_mass=copy.deepcopy(zero))
+    def begin(self, w: Tensor, z: Tensor) -> None:
+        self.state["h"] = z.clone().zero_()  # in the layout of z
+        for mass in ("z_mass", "h_mass"):
+            self.state[mass] = z.new_zeros(len(z), 1) if self.in_pack else 0.0
 
     def _corrected(self, mass: str, rate: Rate) -> Rate:
         self.state[mass] += rate * (1 - self.state[mass])
@@ -140,22 +167,24 @@ class AdamW(Adam):
 
     def direction(self, w: Tensor, z: Tensor, target: Tensor) -> Tensor:
         h, rho = self.state["h"], self._corrected("h_mass", ADAMW_RHO)
-        if isinstance(rho, Tensor):
+        if self.in_pack:
             h.lerp_(target.square(), rho)
         else:
             h.mul_(1 - rho).addcmul_(target, target, value=rho)
         return z
 
-    def move(self, w: Tensor, d: Tensor, lr: Rate, scratch: Tensor | None = None) -> None:
-        if self.decay is not None:
-            w.mul_(1 - lr * self.decay)
-        super().move(w, d, lr, scratch)
-
 
 UPDATES: dict[str, type[Update]] = {
-    "plain": Update,
+    "plain": Plain,
     "normalised": Normalised,
     "adam": Adam,
     "amsgrad": AMSGrad,
     "adamw": AdamW,
 }
+
+
+def update_named(name: str) -> type[Update]:
+    update = look_up("update", name, UPDATES)
+    if not (isinstance(update, type) and issubclass(update, Update)):
+        raise SettingError(f"{name} is not a subclass of msvr.algorithms.parts.Update")
+    return update

@@ -23,12 +23,12 @@ class Rates(NamedTuple):
     tracker: TrackerRates
 
 
-def tracker_numbers(settings: Settings, beta: float, m: int, b1: int) -> tuple[float, float, float]:
+def tracker_numbers(settings: Settings, beta: float, m: int, b1: int, *, anneals: bool) -> tuple[float, float, float]:
     """β, γ and log(1−β)."""
     gamma = settings.gamma
     if gamma is None and beta < 1:
         # The paper's γ has a pole at β = 1, where `anneal` begins. There it is taken no nearer than the lemmas' ½.
-        keep = max(1 - beta, 0.5) if settings.coupling.anneals else 1 - beta
+        keep = max(1 - beta, 0.5) if anneals else 1 - beta
         gamma = settings.gamma_scale * ((m - b1) / (b1 * keep) + 1 - beta)
     return beta, gamma or 0, LOG_ZERO if beta == 1 else math.log1p(-beta)
 
@@ -57,8 +57,8 @@ def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> 
 
 
 def _member_window(schedule: Schedule, first: int) -> Tensor:
-    rows = []
+    rows, m, b1 = [], schedule.shape.m, schedule.shape.b1
     for t in range(first, first + (1 if schedule.steady(first, first + WINDOW - 1) else WINDOW)):
         lr, alpha, beta = schedule.rates(t)
-        rows.append((lr, alpha, *tracker_numbers(schedule.settings, beta, schedule.shape.m, schedule.shape.b1)))
+        rows.append((lr, alpha, *tracker_numbers(schedule.settings, beta, m, b1, anneals=schedule.rule.anneals)))
     return torch.tensor(rows, dtype=torch.float64).T.expand(-1, WINDOW)

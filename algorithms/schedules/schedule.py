@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from ..errors import SettingError
-from ..parts.rules import EXPONENTS, Knobs, RunShape, Scales, cosine
+from ..own.names import is_own
+from ..parts.rules import EXPONENTS, Knobs, RunShape, Scales, checked_scales, cosine
 from ..settings import COUNT, Reference, Settings, applies
 
 RATES = ("lr", "alpha", "beta")
@@ -39,7 +40,9 @@ class Schedule:
         steps: int | None = None,
         warm_steps: int = 0,
     ) -> None:
+        settings.check_parts()
         self.settings, self.costs, self.rule = settings, costs, settings.coupling
+        self._scales = checked_scales(settings.rule, self.rule) if is_own(settings.rule) else self.rule.scales
         self.warm_steps, self.warm_samples = warm_steps, warm_steps * costs.step
         self.caps = (math.inf, 1.0, self.rule.beta_cap)
         self.snapshot_every = self._interval(costs)
@@ -56,9 +59,9 @@ class Schedule:
             b2=reference.samples_per_block or b2,
             steps=there[1] or max(1, self._steps_for(reference_costs, there[0])),
         )
-        self._knobs = self._stage_knobs(samples or self._spent(costs, self.shape.steps))
+        self.knobs = self._stage_knobs(samples or self._spent(costs, self.shape.steps))
         first = self._stage_knobs(there[0] or self._spent(reference_costs, reference_shape.steps))[0]
-        scales = self.rule.scales(reference_shape, 0, first)
+        scales = self._scales(reference_shape, 0, first)
         self._units = tuple(getattr(settings, name) / scale for name, scale in zip(RATES, scales, strict=True))
 
         #: The step counts at which the stages end; empty for a run with no end.
@@ -116,13 +119,13 @@ class Schedule:
             gaps = [self.costs.m / budget / settings.shrink**stage for stage in stages]
         e = [getattr(settings, name) for name in EXPONENTS]
         exponents = ((e[0], e[1], e[2]), (e[3], e[4], e[5]), (e[6], e[7], e[8]))
-        return [Knobs(settings.offset, gap, exponents) for gap in gaps]
+        return [Knobs(settings.offset, gap, exponents, settings.options("rule")) for gap in gaps]
 
     def _stage_lengths(self, samples: int | None, steps: int | None) -> list[int]:
-        settings, stages = self.settings, len(self._knobs)
+        settings, stages = self.settings, len(self.knobs)
         if target := settings.target:
             mu = target.mu or target.weight_decay
-            rates = (self._capped(self._scaled(0, knobs)) for knobs in self._knobs)
+            rates = (self._capped(self._scaled(0, knobs)) for knobs in self.knobs)
             needed = [target.constant * max(1 / (mu * lr), 1 / alpha) for lr, alpha, _ in rates]
             if sum(needed) > MAX_STEPS:
                 raise SettingError(f"this target needs {sum(needed):.1e} steps; raise its gap, or use a -v3 method")
@@ -147,10 +150,10 @@ class Schedule:
 
     def stage(self, t: int) -> int:
         """The stage of the step that follows `t` done steps."""
-        return min(bisect_right(self.ends, t), len(self._knobs) - 1)
+        return min(bisect_right(self.ends, t), len(self.knobs) - 1)
 
     def _scaled(self, t: int, knobs: Knobs) -> Scales:
-        lr, alpha, beta = self.rule.scales(self.shape, t, knobs)
+        lr, alpha, beta = self._scales(self.shape, t, knobs)
         beta *= self._units[2]
         if self.rule.anneals:
             beta = 1 - (1 - beta) * (1 - cosine(self.shape, t, knobs)[0])
@@ -161,7 +164,7 @@ class Schedule:
         return lr, alpha, beta
 
     def uncapped(self, t: int) -> Scales:
-        return self._scaled(t, self._knobs[self.stage(t)])
+        return self._scaled(t, self.knobs[self.stage(t)])
 
     def rates(self, t: int) -> Scales:
         """(η, α, β) of the step that follows `t` done steps."""

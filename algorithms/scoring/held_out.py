@@ -8,10 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..objectives.supervised import Supervised
-from ..problem import evaluating
 from ..rows import Rows
-from .retrieval import query_rows, retrieval
 
 RESAMPLES = 200
 #: A resample judges about so many outputs at most. Of more it draws fewer rows, and narrows its spread to match.
@@ -28,35 +25,31 @@ class Assessment(NamedTuple):
     tasks: list[float]
 
 
-def assess(problem: Supervised, split: str, subjects: Tensor | None = None) -> Assessment:
-    """Rows with one number in `subjects` are resampled together."""
-    rows = problem.held_out[split]
-    assert isinstance(rows, Rows)
-    with evaluating(problem), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        outputs = problem.all_scores(rows)
-        score = float(problem.judge(outputs, rows))
-        tasks = problem.by_task(outputs, rows).tolist() if problem.metric in ("auc", "ap", "pauc") else []
-        judge, most = _judge_of_rows(problem, outputs, rows)
-        subjects = torch.arange(len(rows)) if subjects is None else subjects
-        return Assessment(score, _bootstrap(judge, subjects, score, min(1.0, most / len(rows))), tasks)
+def resampled_scores(
+    judge: Callable[[Tensor, Rows], Tensor],
+    outputs: Tensor,
+    rows: Rows,
+    score: float,
+    *,
+    by_row: Tensor | None = None,
+    subjects: Tensor | None = None,
+) -> list[float]:
+    """The score on each resample. Rows with one number in `subjects` are resampled together.
 
+    A metric that is a mean of values `by_row` is not worked out again. So in retrieval, all candidates stay.
+    """
 
-def _judge_of_rows(problem: Supervised, outputs: Tensor, rows: Rows) -> tuple[Callable[[Tensor], Tensor], int]:
-    """The metric of some rows, and how many it should be given at most. In retrieval, all candidates stay."""
-    if problem.metric in ("ndcg", "recall"):
-        a, b = outputs.chunk(2)
-        values = torch.full((len(rows),), torch.nan, dtype=torch.float64)
-        values[query_rows(len(rows))] = retrieval(a, b, rows.sides, problem.metric, vars(problem)["k"]).cpu()
-        return lambda index: values[index].nanmean(), MOST_OUTPUTS
-
-    def judge(index: Tensor) -> Tensor:
+    def of_rows(index: Tensor) -> Tensor:
+        if by_row is not None:
+            return by_row[index].nanmean()
         index = index.to(outputs.device)
         chosen = {name: None if (column := getattr(rows, name)) is None else column[index] for name in OUTCOMES}
         outcomes: Any = SimpleNamespace(**chosen)  # a metric reads nothing else of the rows
-        return problem.judge(outputs[:, index], outcomes)
+        return judge(outputs[:, index], outcomes)
 
-    return judge, max(FEWEST_ROWS, MOST_OUTPUTS // len(outputs))
+    most = MOST_OUTPUTS if by_row is not None else max(FEWEST_ROWS, MOST_OUTPUTS // len(outputs))
+    subjects = torch.arange(len(rows)) if subjects is None else subjects
+    return _bootstrap(of_rows, subjects, score, min(1.0, most / len(rows)))
 
 
 def _bootstrap(judge: Callable[[Tensor], Tensor], subjects: Tensor, score: float, share: float) -> list[float]:

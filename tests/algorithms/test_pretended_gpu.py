@@ -11,7 +11,6 @@ from msvr.algorithms.models.images import Augment
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.parts.trackers import Tracker
-from msvr.algorithms.scoring.held_out import assess
 
 SMALL = {"alpha": 0.3, "beta": 0.2, "gamma_scale": 0.01, "blocks_per_step": 2, "samples_per_block": 4, "clip": 1.0}
 KINDS = [
@@ -62,9 +61,9 @@ def test_images_with_a_warm_start(members):
 @pytest.mark.parametrize("form", ["auc", "cox", "group-dro", "contrastive"])
 def test_a_test_score_and_its_resamples(form, monkeypatch):
     monkeypatch.setattr("msvr.algorithms.scoring.held_out.RESAMPLES", 3)
-    expected = assess(make_objective(form), "val")
+    expected = make_objective(form).assess("val")
     with pretend_gpu():
-        assert assess(make_objective(form).to(GPU), "val").resamples == pytest.approx(expected.resamples)
+        assert make_objective(form).to(GPU).assess("val").resamples == pytest.approx(expected.resamples)
 
 
 def plant(monkeypatch, fault):

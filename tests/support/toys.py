@@ -62,7 +62,7 @@ def make_rows(count=60, shape=(5,), tasks=3, seed=0, dtype=torch.float64):
 
 ON_PAIRS = ("contrastive", "infonce")
 #: Every built-in objective on labelled rows, in each of its forms.
-FORMS = {name: (name, {}) for name in OBJECTIVES if name not in ON_PAIRS} | {
+FORMS = {name: (name, {}) for name in OBJECTIVES if name not in (*ON_PAIRS, "softmax")} | {
     "auc-per-block": ("auc", {"sampling": "per-block"}),
     "ap-small-margin": ("ap", {"margin": 0.05}),
     "group-dro-cvar": ("group-dro", {"divergence": "cvar"}),

@@ -121,7 +121,7 @@ def test_a_run_keeps_its_best_model_and_its_scripts_do_too(overfitting, tmp_path
     assert score(runpy.run_path("script.py")["problem"], "val") == pytest.approx(summary["val"])
     torch.testing.assert_close(torch.load("trained.pt"), torch.load("best/model.pt"))
     (tmp_path / "loop.py").write_text(as_loop(overfitting, RunConfig.model_validate(overfitting)))
-    assert score(runpy.run_path("loop.py")["problem"], "val") == pytest.approx(summary["val"], abs=0.03)
+    assert score(runpy.run_path("loop.py")["problem"], "val") == pytest.approx(summary["val"], abs=1e-3)
 
 
 def test_the_best_model_survives_a_checkpoint(overfitting):

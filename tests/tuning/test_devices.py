@@ -41,9 +41,9 @@ def test_a_worker_trains_on_a_gpu_and_leaves_large_data_on_the_host(monkeypatch,
 def test_the_rows_on_a_gpu_count_against_the_pack():
     study = read_study({"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": []}})
     space = Space(study, Inputs(study))
-    with_rows = space.fit.largest_pack(2**22)
+    with_rows = space.feasible.largest_pack(2**22)
     space.inputs.bytes_on_gpu = lambda memory: memory // 4
-    assert 1 <= space.fit.largest_pack(2**22) < with_rows
+    assert 1 <= space.feasible.largest_pack(2**22) < with_rows
 
 
 def test_a_driver_that_is_too_old_gives_all_cores_and_the_cause(monkeypatch, capsys):

@@ -166,10 +166,10 @@ def test_an_exported_loop_trains_about_as_well_as_its_trial(frame, tmp_path, mon
     (tmp_path / "loop.py").write_text(export_loop(tmp_path / "study"))
     monkeypatch.chdir(tmp_path)
     optimizer = runpy.run_path("loop.py")["optimizer"]
-    assert float(capsys.readouterr().out.split()[2]) > summary["val"] - 0.08
+    assert float(capsys.readouterr().out.split()[2]) == pytest.approx(summary["val"], abs=0.005)
     steps = load(tmp_path / "study").steps.query(f"trial == {summary['best_trial']}").iloc[-1]
     assert optimizer.t == steps.step
-    assert optimizer.schedule.rates(optimizer.t - 1) == pytest.approx(tuple(steps[["lr", "alpha", "beta"]]), rel=0.5)
+    assert optimizer.schedule.rates(optimizer.t - 1) == pytest.approx(tuple(steps[["lr", "alpha", "beta"]]))
 
 
 def test_a_loop_is_of_the_best_trial_that_a_loop_can_run(frame, tmp_path):

@@ -44,7 +44,7 @@ def drive(
     inputs.defers_features = True
     space = Space(study, inputs)
     arms = make_arms(space)
-    if study.search.pack not in ("auto", 1) and (reason := space.fit.why_not_packed()):
+    if study.search.pack not in ("auto", 1) and (reason := space.feasible.why_not_packed()):
         raise InputError(f"search.pack is {study.search.pack}, but this model cannot be packed: {reason}")
     folder = open_folder(out)
     try:
@@ -119,7 +119,9 @@ def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Si
     recorder.write("running")
     try:
         largest = (
-            search.space.fit.largest_pack(search.space.inputs.gpu_bytes) if search.study.search.pack == "auto" else 1
+            search.space.feasible.largest_pack(search.space.inputs.gpu_bytes)
+            if search.study.search.pack == "auto"
+            else 1
         )
         if not tick():
             executor.run(Dispatcher(search, largest, tick))

@@ -99,12 +99,14 @@ def _explain(runs: "list[RunConfig]") -> None:
 
     from msvr.algorithms.schedules.costs import Planner
 
+    from ..training import own_parts
     from ..training.inputs import Inputs
     from ..training.problems import make_problem
 
     inputs = Inputs(runs[0])
     inputs.defers_features = True
     for run in runs:
+        own_parts.load_for_run(run)
         planner = Planner(make_problem(run, inputs, torch.device("cpu")))
         for line in transfer.explain(planner.schedule(run.solver, samples=run.budget.samples)):
             say(line)

@@ -42,6 +42,10 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
     if compare:
         content["compare"] = content.get("compare") or {}
     checked = config_file.validate(Study, content)
+    if checked.own_parts:
+        from ..training import own_parts  # it imports torch
+
+        own_parts.load_for_study(checked)
     paths = [getattr(checked.data, key, None) for key in PATH_KEYS]
     for path in filter(None, [*paths, checked.model.options.get("weights") if checked.model else None]):
         if not str(path).startswith(config_file.HUB):

@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from msvr.algorithms.errors import unknown
+from msvr.algorithms.parts.kinds import PART_KINDS
 from msvr.datasets.spec import PATH_KEYS
 
 from ..errors import InputError
@@ -142,12 +143,7 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
             each["id"] = absolute(each["id"])
     if isinstance(second, dict) and "weights" in second:
         second["weights"] = absolute(second["weights"])
-    names = [
-        each.get(place) if isinstance(each := content.get(key), dict) else each
-        for key, place in functions.PLACES.items()
-    ]
-    names.append(second.get("name") if isinstance(second, dict) else second)
-    if content.get("imports") is None and any(":" in str(name) for name in names):
+    if content.get("imports") is None and functions.names_in(content):
         content["imports"] = str(folder.resolve())
     return content
 
@@ -160,7 +156,7 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
         keys = path.strip().split(".")
         if not equals or not all(keys):
             raise InputError(f"--set takes key.path=value, not {assignment!r}")
-        if keys[0] == "space" and len(keys) > 2 and keys[1] in _NAMED:  # as in space.model.hidden
+        if keys[0] == "space" and len(keys) > 2 and keys[1] in (*_NAMED, *PART_KINDS):  # as in space.model.hidden
             keys[1:3] = [f"{keys[1]}.{keys[2]}"]
         if keys[0] in _NAMED and keys[1:] == ["name"]:  # the options of the old name would not fit the new
             keys.pop()

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from msvr.algorithms.options import Option
 from msvr.algorithms.settings import BOUNDS
 
 from .job import Section
@@ -35,6 +36,14 @@ def as_domain(value: Any) -> Any:
     if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
         raise ValueError("a range has low and high; an option is written with a dot, such as model.dropout")
     return Range.model_validate(value) if isinstance(value, dict) else value
+
+
+def searched(option: Option) -> Any:
+    """The domain that an option declares, or None."""
+    if option.low is None or option.high is None:
+        return list(option.choices) or None
+    kind = int if isinstance(option.default, int) else float
+    return Range(low=kind(option.low), high=kind(option.high), log=option.log)
 
 
 def extremes(domain: Any) -> list[Any]:

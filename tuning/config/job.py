@@ -8,7 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from msvr.algorithms.errors import unknown
 from msvr.algorithms.models import MODELS, PAIRED, model_options
-from msvr.algorithms.objectives import METRICS, OBJECTIVES, fill_options, objective_options
+from msvr.algorithms.objectives import OBJECTIVES, objective_options
+from msvr.algorithms.options import fill_options
+from msvr.algorithms.own.names import is_own
+from msvr.algorithms.scoring import METRICS
 from msvr.datasets.spec import DataConfig, format_of, is_image_folder
 
 from . import functions
@@ -54,7 +57,11 @@ class Named(BaseModel):
 
 
 class Objective(Named):
-    _checked = staticmethod(objective_options)
+    """The options of the user's own are checked when it is imported."""
+
+    @staticmethod
+    def _checked(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(given) if is_own(name) else objective_options(name, given)
 
 
 class Model(Named):
@@ -85,8 +92,8 @@ class Metric(Section):
     def _mode_is_for_own(self) -> Self:
         if self.mode and ":" not in self.name:
             raise ValueError(f"mode is for a metric of your own, my_module:function; {self.name} has its own")
-        if self.k and self.name not in ("ndcg", "recall"):
-            raise ValueError(f"k is for ndcg and recall, not for {self.name}")
+        if self.k and self.name not in (takers := [name for name, entry in METRICS.items() if "k" in entry.options]):
+            raise ValueError(f"k is for {' and '.join(takers)}, not for {self.name}")
         return self
 
 
@@ -123,7 +130,13 @@ class Job(Section):
         """Each "module:function" that the job names."""
         parts = (self.model, self.second_model, self.problem, self.metric)
         names = [each.name for each in parts if each and ":" in each.name]
-        return [*names, self.data.dataset] if self.data and self.data.dataset else names
+        return [*names, *([self.data.dataset] if self.data and self.data.dataset else []), *self.own_parts]
+
+    @property
+    def own_parts(self) -> list[str]:
+        """Those of `own_names` that are methods, updates, rules or objectives. Only training needs them."""
+        keys = {"objective", "methods", "rules", "space", "search", "solver"}
+        return functions.names_in(self.model_dump(include=keys, warnings=False))
 
     @property
     def network(self) -> Model:
@@ -160,13 +173,11 @@ class Job(Section):
     @model_validator(mode="after")
     def _pairs_go_together(self) -> Self:
         objectives = getattr(self, "objective", None) or []
-        needs = [
-            (each.name, OBJECTIVES[each.name].metric)
-            for each in (objectives if isinstance(objectives, list) else [objectives])
-        ]
+        names = [each.name for each in (objectives if isinstance(objectives, list) else [objectives])]
+        needs = [(name, OBJECTIVES[name].metric) for name in names if name in OBJECTIVES]
         needs += [(self.metric.name, self.metric.name)] if self.metric and self.metric.name in METRICS else []
         for name, metric in needs:
-            if ("sides" in METRICS[metric][1]) != self.paired:
+            if ("sides" in METRICS[metric].needs) != self.paired:
                 way_out = (
                     "pairs take contrastive or infonce, judged by ndcg or recall" if self.paired else "set data.pairs"
                 )

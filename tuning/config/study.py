@@ -8,21 +8,27 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from msvr.algorithms.errors import unknown
 from msvr.algorithms.models import model_options
-from msvr.algorithms.objectives import OBJECTIVES, fill_options, objective_options
+from msvr.algorithms.objectives import OBJECTIVES, objective_named, objective_options
+from msvr.algorithms.options import fill_options
+from msvr.algorithms.own.names import is_own
+from msvr.algorithms.parts.kinds import PART_KINDS
+from msvr.algorithms.scoring import METRICS
 from msvr.algorithms.settings import Settings, check_setting
 
 from .domains import Range, as_domain, as_list, extremes
+from .editions import EDITIONS, LATEST, Edition
 from .job import Job, Objective, Section, default_objective
 from .run import BATCH, Keep, Length, Shape
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
 MAX_PROCESSES = 1024
-EDITION = 2
-#: The objective that is made for each metric, where that is not the usual one for the data.
-FITTING = {"ap": "ap", "pauc": "pauc", "worst-group-accuracy": "group-dro"}
-#: The solver's settings that `space` may hold.
-SEARCHABLE = tuple(f.name for f in fields(Settings) if f.name not in ("method", "rule", "target", "reference"))
+#: The solver's settings that `space` may hold. A part's options stand there as method.NAME, and so on.
+SEARCHABLE = tuple(
+    field.name
+    for field in fields(Settings)
+    if field.name not in ("method", "rule", "target", "reference") and not field.name.endswith("_options")
+)
 #: The keys that have a list of their own in a study file.
 LISTED = {"objective": "objective", "method": "methods", "rule": "rules"}
 
@@ -106,23 +112,39 @@ class Study(Job):
     def edition(self) -> int:
         """Which defaults fill what the study leaves out. A folder keeps those that it began with."""
         record = self.record or {}
-        return 1 if record.get("defaults", record.get("format")) == 1 else EDITION
+        number = record.get("defaults", record.get("format"))
+        return number if isinstance(number, int) and number in EDITIONS else LATEST.number
+
+    @property
+    def defaults(self) -> Edition:
+        return EDITIONS[self.edition]
 
     @property
     def objectives(self) -> list[Objective]:
-        """By default, the objective that fits the metric, and ordinary training as its rival."""
+        """By default, the objective that fits the metric, and ordinary training as its rival.
+
+        Once the data is read, that rival may become the one for classes.
+        """
         if self.objective or not self.supervised:
             return self.objective or []
         usual, metric = default_objective(self.data), self.metric
-        if self.edition == 1 or usual.name == "cox" or (metric and metric.name == "objective"):
+        has_baseline = "time" not in METRICS[OBJECTIVES[usual.name].metric].needs
+        if not (self.defaults.races_baseline and has_baseline) or (metric and metric.name == "objective"):
             return [usual]
-        if metric and metric.name in FITTING and not self._written_for_auc(FITTING[metric.name]):
-            limit = {"max_fpr": metric.max_fpr} if metric.name == "pauc" and metric.max_fpr else {}
-            usual = Objective.model_validate({"name": FITTING[metric.name], **limit})
-        # Every rival would hold the same baseline, and a batch shape is that of one objective.
+        fitting = METRICS[metric.name].objective if metric and metric.name in METRICS else usual.name
+        if metric and fitting != usual.name and not self._written_for_auc(fitting):
+            options = metric.model_dump(include=set(OBJECTIVES[fitting].options), exclude_none=True)
+            usual = Objective.model_validate({"name": fitting, **options})
+        # A batch shape belongs to one objective. And where methods or rules are compared, a baseline that all of
+        # them shared would hide their differences.
         if self.shapes or (self.compare and "objective" not in self.compare.by):
             return [usual]
         return [usual, Objective(name="infonce" if self.paired else "cross-entropy")]
+
+    def part_names(self, kind: str) -> list[str]:
+        """The methods, rules or updates that the study names."""
+        listed = {"method": self.methods or [], "rule": self.rules, "update": as_list(self.space.get("update", []))}
+        return list(dict.fromkeys([*listed[kind], *(start[kind] for start in self.search.start if kind in start)]))
 
     def _written_for_auc(self, fitting: str) -> bool:
         """Whether the study has settings that the fitting objective might refuse. Groups can be fewer than tasks."""
@@ -150,54 +172,69 @@ class Study(Job):
             if key == "objective.max_fpr":
                 raise ValueError("space.objective.max_fpr: it sets how trials are judged; give it under metric")
             by_objective = self.metric and self.metric.name == "objective"
-            if (
-                by_objective
-                and key.startswith("objective.")
-                and key != "objective.sampling"
-                and len(extremes(domain)) > 1
-            ):
+            owner, _, option = key.partition(".")
+            incidental = any(option in entry.incidental for entry in OBJECTIVES.values())
+            if by_objective and owner == "objective" and not incidental and len(extremes(domain)) > 1:
                 raise ValueError(f"space.{key} changes the objective, so its value cannot judge the trials")
-            for value in extremes(domain):
-                self._check("space", key, value)
             if isinstance(domain, Range) and self.search.sampler == "grid":
                 raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
-        for point in self.search.start:
-            for key, value in point.items():
-                self._check("search.start", key, value)
-        self._check_objective_corners()
+        self.check_values(own_parts=False)
         return self
+
+    def check_values(self, *, own_parts: bool) -> None:
+        """Check those of `space` and `search.start`; with `own_parts`, also against the user's parts, once imported."""
+        values = [("space", key, value) for key, domain in self.space.items() for value in extremes(domain)]
+        values += [("search.start", key, value) for point in self.search.start for key, value in point.items()]
+        checks_options = own_parts or not self.own_parts
+        for section, key, value in values:
+            owner, _, option = key.partition(".")
+            try:
+                if option and option != "name" and (owner in PART_KINDS or (owner == "objective" and self.supervised)):
+                    if checks_options:
+                        self._check_option(owner, option, value)
+                else:
+                    self._check(key, value)
+            except ValueError as error:
+                raise ValueError(f"{section}.{key}: {error}") from None
+        if checks_options:
+            self._check_objective_corners()
 
     def _check_objective_corners(self) -> None:
         """An objective's options limit one another, so they are checked together, at every corner."""
         for objective in self.objectives:
-            ends = {}
-            for name in OBJECTIVES[objective.name].options:
-                values = extremes(self.space.get(f"objective.{name}", objective.options[name]))
-                ends[name] = min(values), max(values)
+            ends: dict[str, Any] = {}
+            for name, given in objective_options(objective.name, objective.options).items():
+                values = extremes(self.space.get(f"objective.{name}", [given]))
+                ends[name] = (min(values), max(values)) if len(values) > 1 else values
             for corner in itertools.product(*ends.values()):
                 try:
                     objective_options(objective.name, dict(zip(ends, corner, strict=True)))
                 except ValueError as error:
                     raise ValueError(f"space: {error}") from None
 
-    def _check(self, section: str, key: str, value: Any) -> None:
+    def _check_option(self, owner: str, option: str, value: Any) -> None:
+        """Against each objective, method, rule or update that has this option. There must be one."""
+        if owner == "objective":
+            known = {each.name: objective_named(each.name).options for each in self.objectives}
+        else:
+            known = {name: PART_KINDS[owner].options(name) for name in self.part_names(owner) if is_own(name)}
+        if not known:
+            raise ValueError(f"this study names no {owner} of your own, and only one of your own has options")
+        takers = {name: options for name, options in known.items() if option in options}
+        for name, options in (takers or known).items():
+            fill_options(name, options, {option: value})
+
+    def _check(self, key: str, value: Any) -> None:
         owner, _, option = key.partition(".")
-        try:
-            if key in (*SEARCHABLE, "method", "rule"):
-                if value is not None or getattr(Settings, key) is not None:
-                    check_setting(key, value)
-            elif key == "objective":
-                objective_options(str(value), {})
-            elif option == "name":
-                raise ValueError(f"a study has one {owner}; run one study for each, and give them all to msvr report")
-            elif owner == "model" and option and self.supervised:
-                model = self.network
-                model_options(model.name, model.options | {option: value})
-            elif owner == "objective" and option and self.supervised:
-                takers = [o for o in self.objectives if option in OBJECTIVES[o.name].options]
-                for objective in takers or self.objectives:
-                    fill_options(objective.name, OBJECTIVES[objective.name].options, {option: value})
-            elif owner != "problem" or not option or self.problem is None:
-                raise ValueError(unknown("key", key, SEARCHABLE))
-        except ValueError as error:
-            raise ValueError(f"{section}.{key}: {error}") from None
+        if key in (*SEARCHABLE, "method", "rule"):
+            if value is not None or getattr(Settings, key) is not None:
+                check_setting(key, value)
+        elif key == "objective":
+            Objective._checked(str(value), {})
+        elif option == "name":
+            raise ValueError(f"a study has one {owner}; run one study for each, and give them all to msvr report")
+        elif owner == "model" and option and self.supervised:
+            model = self.network
+            model_options(model.name, model.options | {option: value})
+        elif owner != "problem" or not option or self.problem is None:
+            raise ValueError(unknown("key", key, SEARCHABLE))

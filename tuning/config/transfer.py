@@ -43,7 +43,7 @@ def explain(schedule: "Schedule") -> list[str]:
     lines = [
         f"rule {settings.rule_name} at blocks_per_step {settings.blocks_per_step}, samples_per_block "
         f"{settings.samples_per_block} and {schedule.budget:,} samples: {rates} at the start of {steps:,} steps"
-        + (f", after {schedule.warm_samples:,} samples of cross-entropy" if schedule.warm_steps else "")
+        + (f", after {schedule.warm_samples:,} samples of ordinary training" if schedule.warm_steps else "")
     ]
     for index, name in enumerate(RATES):
         for t in (0, steps - 1):

@@ -12,13 +12,17 @@ from ..training.testing import LEVEL, percentile_interval
 
 
 def kept_warm_start(trial: Trial) -> bool:
-    """Whether its best model came before its own objective began, and so from cross-entropy alone."""
+    """Whether its best model came before its own objective began, and so from ordinary training alone."""
     return bool(trial.kept()["rows"][0]["stage"] == WARM_STAGE)
+
+
+def warm_objective(trial: Trial) -> str:
+    return "softmax" if trial.config["model"].get("class_odds") else "cross-entropy"
 
 
 def finding(ours: Trial, plain: Trial, tests: tuple[Assessment, Assessment], metric: str, mode: str) -> dict[str, Any]:
     """Both were chosen on the validation rows, so the test rows judge them, paired by resample."""
-    ordinary = "cross-entropy" if kept_warm_start(plain) else plain.point["objective"]
+    ordinary = warm_objective(plain) if kept_warm_start(plain) else plain.point["objective"]
     key = "objective" if ours.point["objective"] != ordinary else "method"
     name, rival = ours.point[key], ordinary if key == "objective" else plain.point[key]
     difference = tests[0].score - tests[1].score

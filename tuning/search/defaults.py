@@ -1,24 +1,21 @@
-"""Default budgets and ranges, fitted to the problem and the update.
-
-`edition` is `Study.edition`. A folder of edition 1 is extended with the space that it began with.
-"""
+"""Default budgets and ranges, fitted to the problem and the update. config/editions.py says which a study gets."""
 
 import math
 from typing import Any
 
-from msvr.algorithms.objectives import OBJECTIVES
+from msvr.algorithms.objectives import objective_named
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised, convolves
-from msvr.algorithms.parts.rules import EXPONENTS, RULES
+from msvr.algorithms.parts.rules import EXPONENTS, RULE_SETTINGS
+from msvr.algorithms.parts.updates import Update, update_named
 from msvr.algorithms.problem import Problem
 from msvr.algorithms.schedules.costs import Planner
 
 from ..config import Study
-from ..config.domains import Range
+from ..config.domains import Range, searched
+from ..config.editions import Edition
 
 TRIALS = 48
-#: An exact pass that compares more than this takes longer than many steps, so -v3 is then no default.
-MOST_COMPARISONS = 10**8
 PASSES = 30
 #: Batches of shared rows are sized for a run of about so many steps.
 STEPS = 1000
@@ -32,20 +29,7 @@ PRETRAINED: dict[str | None, dict[str, Any]] = {
     "head": {"weight_decay": Range(low=0.01, high=30.0, log=True)},
     None: {},
 }
-#: With any other option of an objective given, none of its options is searched unasked.
-UNSEARCHED = {"name", "max_fpr", "sampling"}
-#: At a low temperature, a weight exp/u from before the step has no bound.
-ORDERS = {"pauc": "each"}
 DROPOUT = [0.0, 0.1, 0.3]
-#: The option that is searched of each objective.
-OPTIONS: dict[str, tuple[str, Any]] = {
-    "auc": ("margin", [1.0, 0.5]),
-    "ap": ("margin", [1.0, 0.5]),
-    "pauc": ("temperature", [1.0, 0.2]),
-    "group-dro": ("temperature", [1.0, 0.2]),
-    "contrastive": ("temperature", Range(low=0.03, high=0.3, log=True)),
-    "infonce": ("temperature", Range(low=0.03, high=0.3, log=True)),
-}
 
 
 def _pretrained(problem: Problem) -> str | None:
@@ -61,48 +45,55 @@ def samples(problem: Problem) -> int:
 
 
 def methods(study: Study) -> list[str]:
-    if study.edition == 1:
-        return ["sox", "msvr-v1", "msvr-v2", "msvr-v3"]
-    if study.objectives and not study.compare and all(OBJECTIVES[each.name].baseline for each in study.objectives):
+    edition = study.defaults
+    only_baselines = study.objectives and all(objective_named(each.name).baseline for each in study.objectives)
+    if edition.races_baseline and only_baselines and not study.compare:
         return list(dict.fromkeys(["bsgd", *(start["method"] for start in study.search.start if "method" in start)]))
-    return ["sox", "bsgd", "msvr-v1"] + ([] if study.paired else ["msvr-v2", "msvr-v3"])
+    return list(edition.methods_on_pairs if study.paired else edition.methods)
 
 
 def rules(study: Study) -> list[str]:
-    """On data, one rule that decays; and the others too if the study is about rules."""
-    if "rules" in study.model_fields_set or study.edition == 1 or not study.supervised:
+    """On data, the edition's; and those of any other study too, if this one is about rules."""
+    on_data = study.defaults.rules_on_pairs if study.paired else study.defaults.rules_on_data
+    if "rules" in study.model_fields_set or on_data is None or not study.supervised:
         return study.rules
     keys = {*study.space, *(key for start in study.search.start for key in start)}
-    own_settings = any(keys.intersection(rule.settings) for rule in RULES.values())
-    about_rules = study.shapes or own_settings or "rule" in keys or (study.compare and "rule" in study.compare.by)
-    return ["anneal-sqrt" if study.paired else "cosine", *(study.rules if about_rules else ())]
+    about_rules = study.shapes or keys & {"rule", *RULE_SETTINGS} or (study.compare and "rule" in study.compare.by)
+    return [*on_data, *(study.rules if about_rules else ())]
 
 
 def options(study: Study) -> dict[str, Any]:
     """The options of the model and of the objective that are searched, unless the study gives them."""
-    if study.edition == 1 or not study.supervised or study.search.sampler == "grid":
+    if not study.defaults.searches_options or not study.supervised or study.search.sampler == "grid":
         return {}
     model = study.network
     chosen: dict[str, Any] = {}
     if model.name in ("mlp", "cnn") and model.options.get("hidden") != [] and not model.options["head_only"]:
         chosen |= {} if "dropout" in model.model_fields_set or study.paired else {"model.dropout": DROPOUT}
     by_objective = study.metric and study.metric.name == "objective"
-    searchable = [each for each in study.objectives if each.name in OPTIONS]
-    for objective in () if by_objective or any(key.startswith("objective.") for key in study.space) else searchable:
-        name, domain = OPTIONS[objective.name]
-        takers = [each for each in study.objectives if name in each.options]
-        if all(OPTIONS.get(each.name) == (name, domain) and each.model_fields_set <= UNSEARCHED for each in takers):
-            chosen[f"objective.{name}"] = domain
-    return chosen
+    if by_objective or any(key.startswith("objective.") for key in study.space):
+        return chosen
+    return chosen | _objective_options(study)
 
 
-def updates(problem: Problem, edition: int) -> list[str]:
+def _objective_options(study: Study) -> dict[str, Any]:
+    """An option has one domain in a study, so it is searched only if all its objectives ask for the same."""
+    asked: dict[str, list[Any]] = {}
+    for objective in study.objectives:
+        entry = objective_named(objective.name)
+        left_open = objective.model_fields_set <= {"name", *entry.incidental}
+        for name, option in entry.options.items():
+            asked.setdefault(f"objective.{name}", []).append(searched(option) if left_open else None)
+    return {key: first for key, (first, *others) in asked.items() if first and all(each == first for each in others)}
+
+
+def updates(problem: Problem, edition: Edition) -> list[str]:
     if isinstance(problem, Supervised):
-        return ["adamw" if problem.pretrained or edition > 1 else "adam"]
+        return ["adamw" if problem.pretrained else edition.update_on_data]
     return ["plain"] if isinstance(problem, Planted) else ["plain", "adam"]
 
 
-def batches(planner: Planner, budget: int, edition: int) -> tuple[list[int], list[int]]:
+def batches(planner: Planner, budget: int, edition: Edition) -> tuple[list[int], list[int]]:
     """Choices of B1 and B2. They depend on what one more block costs."""
     problem = planner.problem
     m, cost = problem.num_blocks, planner.costs(min(problem.num_blocks, 4), 64, False).step
@@ -118,19 +109,25 @@ def batches(planner: Planner, budget: int, edition: int) -> tuple[list[int], lis
         else 2 ** round(math.log2(min(max(budget / STEPS, 128), 128 if convolves(problem) else 512)))
     )
     # Blocks that share their rows are free, unless each adds a row of its own.
-    free = shares if edition == 1 else [m]
+    free = [m] if edition.fits_batches else shares
     return free if cost <= 64 else sorted({min(m, rows // part) for part in (4, 2)}), [rows // 2, rows, 2 * rows]
 
 
-def ranges(problem: Problem, update: str, edition: int) -> dict[str, Any]:
+def _step_sizes(problem: Problem, update: type[Update]) -> tuple[float, float]:
     supervised = isinstance(problem, Supervised)
-    if update in ("adam", "amsgrad", "adamw"):
+    if update.adaptive is None:
+        return 1e-4, 1.0
+    if update.adaptive:
         large = sum(p.numel() for p in problem.parameters() if p.requires_grad) >= LARGE
-        lr = (1e-4, 1e-2) if large else (3e-4, 3e-2) if supervised else (1e-4, 1e-1)
-    elif update == "plain" and supervised:
-        lr = (1e-2, 10.0)
-    else:
-        lr = (3e-3, 0.3) if isinstance(problem, Planted) else (1e-3, 1.0)
+        return (1e-4, 1e-2) if large else (3e-4, 3e-2) if supervised else (1e-4, 1e-1)
+    if supervised and not update.normalises:
+        return 1e-2, 10.0
+    return (3e-3, 0.3) if isinstance(problem, Planted) else (1e-3, 1.0)
+
+
+def ranges(problem: Problem, update_name: str, edition: Edition) -> dict[str, Any]:
+    supervised, update = isinstance(problem, Supervised), update_named(update_name)
+    lr = _step_sizes(problem, update)
     return {
         "lr": Range(low=lr[0], high=lr[1], log=True),
         "alpha": Range(low=0.03 if supervised else 0.005, high=1.0, log=True),
@@ -140,14 +137,14 @@ def ranges(problem: Problem, update: str, edition: int) -> dict[str, Any]:
         "stages": Range(low=2, high=6),
         "growth": [round(math.sqrt(2), 4), 2.0],
         **{name: Range(low=0.0, high=1.0 if name.endswith("c") else 1.5) for name in EXPONENTS},
-        **(_on_data(problem, update, lr) if isinstance(problem, Supervised) and edition > 1 else {}),
+        **(_on_data(problem, update, lr) if isinstance(problem, Supervised) and edition.searches_options else {}),
         **PRETRAINED[_pretrained(problem)],
     }
 
 
-def _on_data(problem: Supervised, update: str, lr: tuple[float, float]) -> dict[str, Any]:
+def _on_data(problem: Supervised, update: type[Update], lr: tuple[float, float]) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
-    if update == "adamw" and not problem.pretrained:
+    if update.adaptive and update.decouples and not problem.pretrained:
         chosen["lr"] = Range(low=3 * lr[0], high=lr[1] * (3 if convolves(problem) else 5), log=True)
         chosen["weight_decay"] = Range(low=1e-3, high=1.0, log=True)
         chosen["alpha"] = Range(low=0.03, high=0.6, log=True)

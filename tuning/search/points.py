@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from msvr.algorithms.objectives import OBJECTIVES
+from msvr.algorithms.objectives import objective_named
+from msvr.algorithms.parts.kinds import PART_KINDS
 
-from ..config import Metric, Study, as_list
+from ..config import Metric, Objective, Study, as_list
 from ..errors import InputError
 from ..training.inputs import Inputs
+from ..training.problems import has_one_class_a_row
 from ..training.saved_model import read_card
 from ..training.towers import first_model
 from . import defaults
@@ -23,7 +25,7 @@ def with_numbers(study: Study) -> Study:
     Saved weights expect the scaling that they were trained with.
     """
     data, model = study.data, study.network
-    if study.edition == 1 or not study.supervised or not data or data.numbers or not data.has_columns:
+    if not study.defaults.chooses_scaling or not study.supervised or not data or data.numbers or not data.has_columns:
         return study
     saved = as_list(study.space.get("model.weights", model.options["weights"]))[0]
     numbers = _numbers_of(Path(saved)) if saved else "auto" if model.name == "mlp" else "robust"
@@ -43,17 +45,30 @@ def with_job_filled(study: Study, inputs: Inputs) -> Study:
     if not study.supervised:
         return study
     study = study.model_copy(update={"rules": defaults.rules(study), "space": defaults.options(study) | study.space})
-    if study.data and study.data.numbers not in (None, "raw") and inputs.dataset and study.edition > 1:
+    if study.data and study.data.numbers not in (None, "raw") and inputs.dataset and study.defaults.chooses_scaling:
         numbers = inputs.dataset.preprocessing.get("numbers")
         study = study.model_copy(update={"data": study.data.model_copy(update={"numbers": numbers})})
-    metric = study.metric or Metric(name=OBJECTIVES[study.objectives[0].name].metric)
+    metric = study.metric or Metric(name=objective_named(study.objectives[0].name).metric)
     if metric.name == "pauc" and metric.max_fpr is None:
         limits = [o.options["max_fpr"] for o in study.objectives if o.name == "pauc"]
         if limits and len(study.objectives) > 1:  # the others must be judged at the same limit
             metric = Metric(name="pauc", max_fpr=limits[0])
     model = first_model(study, inputs) if study.paired else study.network
-    filled = {"objective": study.objectives, "model": model, "metric": metric}
-    return study.model_copy(update=filled)
+    return study.model_copy(update={"objective": _objectives(study, inputs), "model": model, "metric": metric})
+
+
+def ordinary_on_labels(study: Study, inputs: Inputs) -> str:
+    """The objective of ordinary training for this data: its baseline, and its warm start."""
+    on_classes = inputs.dataset is not None and has_one_class_a_row(inputs.dataset)
+    return study.defaults.baseline_on_classes if on_classes else "cross-entropy"
+
+
+def _objectives(study: Study, inputs: Inputs) -> list[Objective]:
+    """The default baseline suits the labels, unless a setting to try first names cross-entropy."""
+    if study.objective or any(start.get("objective") == "cross-entropy" for start in study.search.start):
+        return study.objectives
+    ordinary = Objective(name=ordinary_on_labels(study, inputs))
+    return [ordinary if each.name == "cross-entropy" else each for each in study.objectives]
 
 
 def job_at(study: Study, point: Point) -> dict[str, Any]:
@@ -66,6 +81,8 @@ def job_at(study: Study, point: Point) -> dict[str, Any]:
             job["objective"] = objective.model_dump(mode="json")
     for key, value in point.items():
         owner, _, option = key.partition(".")
-        if option and (owner != "objective" or option in job[owner]):
+        if not option or owner in PART_KINDS:
+            continue
+        if owner != "objective" or option in objective_named(job[owner]["name"]).options:
             job[owner][option] = value
     return job | {"seed": study.seed}

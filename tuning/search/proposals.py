@@ -8,7 +8,7 @@ from typing import Any
 
 from msvr.algorithms.engine.draws import stream_seed
 from msvr.algorithms.errors import unknown
-from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.parts.methods import method_named
 
 from ..config import LISTED, MAX_TRIALS
 from ..config.domains import Range, as_list, holds
@@ -128,7 +128,7 @@ def _branches(space: Space, pinned: Point) -> list[Point]:
 
 
 def _passes(point: Point) -> int:
-    return METHODS[point["method"]].passes
+    return method_named(point["method"]).passes
 
 
 def _heads(trial: Trial) -> Point:
@@ -172,7 +172,8 @@ def _check_pins(space: Space, source: str, pins: Sequence[Point]) -> None:
 
 def _placed(space: Space, start: Point) -> Point:
     """A start, with an objective, a method and a rule under which all its settings apply, unless any would do."""
-    heads = [{key: head[key] for key in LISTED if key in head} for head in space.heads()]
+    choices = (*LISTED, "update") if any(key.startswith("update.") for key in start) else LISTED
+    heads = [{key: head[key] for key in choices if key in head} for head in space.heads()]
     heads = [head for head in heads if all(start.get(key, value) == value for key, value in head.items())]
     fit = [head for head in heads if all(space.acts(key, head) for key in start)]
     if "blocks_per_step" in start:

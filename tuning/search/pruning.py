@@ -5,7 +5,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Hashable
 
-from msvr.algorithms.parts.rules import RULES
+from msvr.algorithms.parts.rules import rule_named
 
 #: No trial is pruned at a point where fewer have reported.
 PEERS = 4
@@ -27,7 +27,8 @@ class Halving:
 
     def _cuts(self, rule: str) -> dict[int, bool]:
         """The evaluations at which the rule's trials are cut, and whether a full half is kept there."""
-        slow = (RULES[rule].varies or RULES[rule].staged) and not self._brisk
+        schedule = rule_named(rule, "sox")  # its name is already that for its method
+        slow = (schedule.varies or schedule.staged) and not self._brisk
         parts = {2: False, 4: True} if slow else dict.fromkeys((2, 4, 8), False)
         cuts = {math.ceil(self._evaluations / part): lenient for part, lenient in parts.items()}
         return {evaluation: lenient for evaluation, lenient in cuts.items() if evaluation < self._evaluations}

@@ -139,10 +139,14 @@ class Recorder:
         return self._tests.get(trial.number)
 
     def _baseline(self) -> dict[str, Any] | None:
-        sides, problem = self.search.sides, self.space.problem
-        if len(sides) < 2 or not (ours := self._test(sides[False])) or not (plain := self._test(sides[True])):
+        finalists, problem = self.search.finalists, self.space.problem
+        if (
+            len(finalists) < 2
+            or not (ours := self._test(finalists[False]))
+            or not (plain := self._test(finalists[True]))
+        ):
             return None
-        return baseline.finding(sides[False], sides[True], (ours, plain), problem.metric, problem.mode)
+        return baseline.finding(finalists[False], finalists[True], (ours, plain), problem.metric, problem.mode)
 
     def _summarise(self, status: str, test: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()

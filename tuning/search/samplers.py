@@ -17,7 +17,7 @@ from ..config.domains import Range, as_list, extremes, holds, is_whole, middle, 
 from ..errors import InputError
 from .optuna_internals import StudyView
 from .points import Point
-from .space import LEVELS, POOLED, Space
+from .space import POOLED, Space
 
 #: TPE draws a group of settings at random until so many trials with that group have ended.
 STARTUP = 6
@@ -61,8 +61,8 @@ def _renamed(trial: FrozenTrial, prefix: str, wanted: dict[str, BaseDistribution
 def first_pack(space: Space, head: Point, size: int) -> list[Point]:
     """A study's first trials lie in the middle of the space, but for lr, whose range they cover evenly."""
     point = dict(head)
-    for level in range(LEVELS):
-        point |= {key: middle(key, space.domain(key, point)) for key in space.group(level, point)[1] if key not in head}
+    for group in space.groups:
+        point |= {key: middle(key, space.domain(key, point)) for key in group(point).keys if key not in head}
     rates = space.domain("lr", point)
     if "lr" in head or not isinstance(rates, Range) or not rates.log:
         return [head] * size
@@ -88,8 +88,8 @@ class Sampler:
         params: dict[str, Any] = {}
         distributions: dict[str, BaseDistribution] = {}
         point: Point = {}
-        for level in range(LEVELS):
-            prefix, keys = space.group(level, point)
+        for group in space.groups:
+            prefix, keys = group(point)
             domains = {key: space.domain(key, point) for key in keys}
             searched = {key: _distribution(key, domain) for key, domain in domains.items() if varies(domain)}
             free = {key: distribution for key, distribution in searched.items() if key not in pinned}
@@ -134,10 +134,10 @@ def _grid_values(key: str, domain: Any) -> list[Any]:
 def grid(space: Space, pinned: Point, seed: int) -> list[Point]:
     """Every point of the grid, in a seeded random order, so that a part of it is a fair sample."""
     points: list[Point] = [{}]
-    for level in range(LEVELS):
+    for group in space.groups:
         wider: list[Point] = []
         for point in points:
-            keys = space.group(level, point)[1]
+            keys = group(point).keys
             values = [[pinned[key]] if key in pinned else _grid_values(key, space.domain(key, point)) for key in keys]
             if len(wider) + math.prod(map(len, values)) > MAX_TRIALS:
                 raise InputError(f"the grid has more than {MAX_TRIALS:,} points; list fewer values, or use tpe")

@@ -3,98 +3,124 @@
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from msvr.algorithms.objectives import OBJECTIVES
-from msvr.algorithms.parts.methods import METHODS
-from msvr.algorithms.parts.rules import RULES, resolve
+from msvr.algorithms.objectives import objective_named
+from msvr.algorithms.options import Option
+from msvr.algorithms.parts.kinds import PART_KINDS
+from msvr.algorithms.parts.methods import method_named
+from msvr.algorithms.parts.rules import RULE_SETTINGS, resolve
 from msvr.algorithms.settings import SHARED, applies
 
 from ..config import BATCH, LISTED, Study
-from ..config.domains import Range, as_list, middle, varies
+from ..config.domains import Range, as_list, middle, searched, varies
 from ..config.scales import scale_of
+from ..training import own_parts
 from ..training.inputs import Inputs
 from ..training.problems import judge
 from . import defaults
-from .fit import Fit
-from .points import Point, job_at, with_job_filled
+from .feasible import Feasible
+from .points import Point, job_at, ordinary_on_labels, with_job_filled
 
-#: A point is drawn in so many groups of settings.
-LEVELS = 6
 METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start", "warm_start", "micro_batch")
-RULE_KEYS = tuple(dict.fromkeys(key for rule in RULES.values() for key in rule.settings))
 RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
 POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "model.", *BATCH)
+
+
+class Group(NamedTuple):
+    """Settings that are drawn together. Optuna knows them under the prefix, so each branch learns its own."""
+
+    prefix: str
+    keys: list[str]
+
+
+def _part_option(key: str, point: Point) -> Option | None:
+    """What a key such as update.NAME stands for at this point, if the point's part has that option."""
+    kind, _, name = key.partition(".")
+    return PART_KINDS[kind].options(point[kind]).get(name)
+
+
+def _is_part_option(key: str) -> bool:
+    return "." in key and key.partition(".")[0] in PART_KINDS
 
 
 class Space:
     """Building one checks the study against its data, so that no proposal can be refused later."""
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
-        self.study, self.inputs = with_job_filled(study, inputs), inputs
-        self.fit = Fit(self.study, inputs)
-        self.problem, self.samples, self.methods = self.fit.problem, self.fit.samples, self.fit.methods
-        self.metric, self.mode = judge(self.study, self.problem)
-        self.scale = scale_of(self.metric)
-        self._objectives = [objective.name for objective in study.objectives]
-        self._ranges: dict[str, dict[str, Any]] = {}
+        own_parts.load_for_study(study)
+        self.study, self.inputs, self.edition = with_job_filled(study, inputs), inputs, study.defaults
         study = self.study
-        held_out = self.scale.held_out and self.problem.has_splits and study.edition > 1
-        self.keep = study.search.keep or ("best" if held_out else "last")
+        self.feasible = feasible = Feasible(study, inputs)
+        self.problem, self.samples, self.methods = feasible.problem, feasible.samples, feasible.methods
+        self.metric, self.mode = judge(study, self.problem)
+        self.scale = scale_of(self.metric)
+        self._objectives = {objective.name: objective_named(objective.name) for objective in study.objectives}
+        self._warms_with_class_odds = objective_named(ordinary_on_labels(study, inputs)).class_odds
+        self._ranges: dict[str, dict[str, Any]] = {}
+        held_out = self.scale.held_out and self.problem.has_splits
+        self.keep = study.search.keep or ("best" if held_out and self.edition.keeps_best else "last")
         #: On data, the settings of POOLED mean much the same under every objective and method.
-        self.pools = study.supervised and study.edition > 1
+        self.pools = study.supervised and self.edition.pools_trials
+        #: A point is drawn a group at a time. Each function gets the settings of the groups before it.
+        self.groups = (self._objective, self._structure, self._batch, self._method, self._rates, self._rule)
         for key in study.space:
             if not any(self.acts(key, head) for head in self.heads()):
                 inputs.note(f"space.{key} has no effect under these objectives, methods and rules")
 
     def is_baseline(self, point: Point) -> bool:
         """Whether this is ordinary training: an objective with no f or, in a study without one, no tracker."""
-        if any(OBJECTIVES[name].baseline for name in self._objectives):
-            return OBJECTIVES[point["objective"]].baseline
+        if any(entry.baseline for entry in self._objectives.values()):
+            return self._objectives[point["objective"]].baseline
         return bool(point["method"] == "bsgd")
 
     def is_linear(self, point: Point) -> bool:
-        return self.study.edition > 1 and "objective" in point and OBJECTIVES[point["objective"]].baseline
+        return self.edition.races_baseline and "objective" in point and self._objectives[point["objective"]].baseline
 
     def acts(self, key: str, point: Point) -> bool:
+        if _is_part_option(key):
+            return _part_option(key, point) is not None
         return applies(key, point["method"], point["rule"], linear=self.is_linear(point))
 
     def _methods(self, point: Point) -> list[str]:
         """Where f is linear, methods that differ only in their tracker are one. A baseline in a race is `bsgd`."""
         if not self.is_linear(point) or (self.study.compare and "method" in self.study.compare.by):
             return self.methods
-        starts = (s for s in self.study.search.start if s.get("objective", self._objectives[0]) == point["objective"])
+        first = next(iter(self._objectives))
+        starts = (start for start in self.study.search.start if start.get("objective", first) == point["objective"])
         named = [start["method"] for start in starts if start.get("method") in self.methods]
         if len(self._objectives) > 1 and "bsgd" in self.methods:
             return list(dict.fromkeys(["bsgd", *named]))
         kinds: dict[tuple[type, bool], str] = {}
         for name in self.methods:
-            kinds.setdefault((METHODS[name].estimate, METHODS[name].snapshots), name)
+            kinds.setdefault((method_named(name).estimate, method_named(name).snapshots), name)
         return list(dict.fromkeys([*kinds.values(), *named]))
 
     def domain(self, key: str, point: Point) -> Any:
         """What a setting may be, given those drawn before it. A key that is not searched has its default."""
         study = self.study
         if key in LISTED:
-            return {"objective": self._objectives, "method": self._methods(point), "rule": study.rules}[key]
+            return {"objective": list(self._objectives), "method": self._methods(point), "rule": study.rules}[key]
         if key in BATCH:
-            return self.fit.batches[point.get("objective", "")][key]
+            return self.feasible.batches[point.get("objective", "")][key]
         if key == "stages":
-            return self.fit.stages[point["method"], point["rule"]]
+            return self.feasible.stages[point["method"], point["rule"]]
         if key in study.space:
             return study.space[key]
         if key == "order":
-            return defaults.ORDERS[point["objective"]]
+            return self._order(point)
+        if _is_part_option(key) and (option := _part_option(key, point)):
+            return searched(option)
         if key == "warm_start":
-            return 0.0 if study.search.sampler == "grid" else self.fit.warm_starts
+            return 0.0 if study.search.sampler == "grid" else self.feasible.warm_starts
         if key == "update":
             tried_first = (start[key] for start in study.search.start if key in start and self._objectives)
-            return list(dict.fromkeys([*defaults.updates(self.problem, study.edition), *tried_first]))
+            return list(dict.fromkeys([*defaults.updates(self.problem, self.edition), *tried_first]))
         return self._default_ranges(point["update"])[key]
 
     def _default_ranges(self, update: str) -> dict[str, Any]:
         if update not in self._ranges:
-            ranges = defaults.ranges(self.problem, update, self.study.edition)
+            ranges = defaults.ranges(self.problem, update, self.edition)
             if "gamma_scale" in self.study.space:
                 ranges.pop("gamma", None)
             if "gamma" in ranges or "gamma" in self.study.space:
@@ -102,27 +128,44 @@ class Space:
             self._ranges[update] = ranges
         return self._ranges[update]
 
-    def group(self, level: int, point: Point) -> tuple[str, list[str]]:
-        """Settings that are drawn together once `point` has the levels before, and their prefix in Optuna.
+    def _branch(self, point: Point) -> str:
+        return f"{point['objective']}/" if len(self._objectives) > 1 else ""
 
-        So the settings of a method or a rule are drawn only when it is chosen, and each method learns its own.
-        """
-        space, objective = self.study.space, point.get("objective", "")
-        branch = f"{objective}/" if len(self._objectives) > 1 else ""
-        if level == 0:
-            return "", ["objective"] if self._objectives else []
-        if level == 1:
-            options = [key for key in space if key.startswith(("model.", "problem."))]
-            return branch if self.study.edition > 1 else "", ["method", "rule", "update", *options]
-        if level == 2:
-            own = [f"objective.{name}" for name in OBJECTIVES[objective].options] if objective else []
-            return branch, [*BATCH, *(key for key in own if key in space)]
-        method, rule = point["method"], point["rule"]
+    def _objective(self, point: Point) -> Group:
+        return Group("", ["objective"] if self._objectives else [])
+
+    def _structure(self, point: Point) -> Group:
+        options = [key for key in self.study.space if key.startswith(("model.", "problem."))]
+        return Group(self._branch(point) if self.edition.pools_trials else "", ["method", "rule", "update", *options])
+
+    def _batch(self, point: Point) -> Group:
+        options = self._objectives[point["objective"]].options if "objective" in point else {}
+        own = (f"objective.{name}" for name in options)
+        return Group(self._branch(point), [*BATCH, *(key for key in own if key in self.study.space)])
+
+    def _method(self, point: Point) -> Group:
+        return self._of_method(point, "", METHOD_KEYS, "method")
+
+    def _rates(self, point: Point) -> Group:
         update = f"{point['update']}/" if varies(self.domain("update", point)) else ""
-        suffix, keys = [("", METHOD_KEYS), (update, RATE_KEYS), (f"{resolve(rule, method)}/", RULE_KEYS)][level - 3]
-        ordered = objective in defaults.ORDERS and self.study.edition > 1
-        ranged = {*self._default_ranges(point["update"]), *(["order"] if ordered else [])}
-        return f"{branch}{method}/{suffix}", [k for k in keys if (k in space or k in ranged) and self.acts(k, point)]
+        return self._of_method(point, update, RATE_KEYS, "update")
+
+    def _rule(self, point: Point) -> Group:
+        return self._of_method(point, f"{resolve(point['rule'], point['method'])}/", RULE_SETTINGS, "rule")
+
+    def _of_method(self, point: Point, suffix: str, settings: tuple[str, ...], kind: str) -> Group:
+        """Those of the settings, and of the options of one `kind` of part, that have a domain and an effect."""
+        options = PART_KINDS[kind].options(point[kind])
+        ranged = {*self.study.space, *self._default_ranges(point["update"])}
+        ranged |= {f"{kind}.{name}" for name, option in options.items() if searched(option)}
+        ranged |= {"order"} if self._order(point) else set()
+        keys = (*settings, *(f"{kind}.{name}" for name in options))
+        acting = [key for key in keys if key in ranged and self.acts(key, point)]
+        return Group(f"{self._branch(point)}{point['method']}/{suffix}", acting)
+
+    def _order(self, point: Point) -> str | None:
+        known = "objective" in point and self.edition.searches_options
+        return self._objectives[point["objective"]].order if known else None
 
     def heads(self) -> Iterator[Point]:
         """Every branch of the space: an objective, a method, a rule and an update."""
@@ -133,7 +176,8 @@ class Space:
 
     def pack_key(self, point: Point) -> Point:
         """The settings that the members of a pack have in common."""
-        shared = {key: value for key, value in point.items() if key in (*SHARED, "objective") or "." in key}
+        options = [key for key in point if "." in key and not key.startswith("rule.")]
+        shared = {key: value for key, value in point.items() if key in (*SHARED, "objective", *options)}
         if self._restarts(point["method"], point["rule"]):  # its stages set the snapshots
             shared |= {key: point[key] for key in ("rule", "stages")}
         elif any(self._restarts(point["method"], rule) for rule in self.study.rules):
@@ -142,7 +186,7 @@ class Space:
 
     @staticmethod
     def _restarts(method: str, rule: str) -> bool:
-        return METHODS[method].snapshots and resolve(rule, method) == "pl-v3"
+        return method_named(method).snapshots and resolve(rule, method) == "pl-v3"
 
     def run_config(self, point: Point) -> dict[str, Any]:
         """The point as a run config. All trials share one reference shape, the middle of the space."""
@@ -150,8 +194,14 @@ class Space:
         samples = (study.shapes[0].samples if study.shapes else None) or self.samples
         reference = {key: middle(key, self.domain(key, point)) for key in BATCH} | {"samples": samples}
         solver = {key: value for key, value in point.items() if "." not in key and key != "objective"}
-        keep = {"keep": self.keep} if study.edition > 1 or study.search.keep else {}
-        return job_at(study, point) | {
+        for key in filter(_is_part_option, point):
+            kind, _, name = key.partition(".")
+            solver.setdefault(f"{kind}_options", {})[name] = point[key]
+        keep = {"keep": self.keep} if self.edition.keeps_best or study.search.keep else {}
+        job = job_at(study, point)
+        if point.get("warm_start") and self._warms_with_class_odds:
+            job["model"]["class_odds"] = True
+        return job | {
             "solver": solver | {"reference": reference},
             "budget": {"samples": samples, "evaluations": study.budget.evaluations, **keep},
             "threads": max(1, int(study.resources.cpu)),
@@ -160,8 +210,8 @@ class Space:
     def domains(self) -> Iterator[tuple[str, Any]]:
         """Every setting with its domain, once for each branch of the space."""
         for point in self.heads():
-            for level in range(LEVELS):
-                yield from ((key, self.domain(key, point)) for key in self.group(level, point)[1])
+            for group in self.groups:
+                yield from ((key, self.domain(key, point)) for key in group(point).keys)
 
     def filled(self, trials: int) -> Study:
         """The study with its defaults written out, but for ranges that differ between branches."""
@@ -175,7 +225,7 @@ class Space:
             common.pop("weight_decay", None)
         space = {k: d for k, d in common.items() if k not in skipped and not (grid and isinstance(d, Range))}
         budget = self.study.budget.model_copy(update={"samples": self.samples, "trials": trials})
-        search = self.study.search.model_copy(update={"keep": self.keep} if self.study.edition > 1 else {})
+        search = self.study.search.model_copy(update={"keep": self.keep} if self.edition.keeps_best else {})
         return self.study.model_copy(
             update={"methods": self.methods, "budget": budget, "search": search, "space": space | self.study.space}
         )

@@ -42,7 +42,7 @@ class SearchState:
         #: For each arm, its best complete trials, whose weights are kept.
         self.leaders: dict[str, list[Trial]] = {arm.name: [] for arm in arms}
         #: In a study on data, the best complete trial of ordinary training (True), and the best other one.
-        self.sides: dict[bool, Trial] = {}
+        self.finalists: dict[bool, Trial] = {}
         self.packs: dict[int, list[Trial]] = defaultdict(list)
         self.reruns: dict[int, dict[int, Trial]] = defaultdict(dict)
         self.counts: Counter[str] = Counter()
@@ -110,13 +110,13 @@ class SearchState:
         leaders, confirm = self.leaders[trial.arm], self.study.search.confirm
         insort(leaders, trial, key=self._order)
         del leaders[confirm.top if confirm and not self.study.compare else 1 :]
-        if self.study.supervised and not self.study.compare and self.study.edition > 1:
+        if self.study.supervised and not self.study.compare and self.space.edition.races_baseline:
             side = self.space.is_baseline(trial.point) or kept_warm_start(trial)
-            self.sides[side] = min(trial, self.sides.get(side, trial), key=self._order)
+            self.finalists[side] = min(trial, self.finalists.get(side, trial), key=self._order)
 
     def _contenders(self) -> list[Trial]:
         """The trials whose weights are kept."""
-        return [*(trial for best in self.leaders.values() for trial in best), *self.sides.values()]
+        return [*(trial for best in self.leaders.values() for trial in best), *self.finalists.values()]
 
     @property
     def seeds(self) -> list[int]:

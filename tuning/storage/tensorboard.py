@@ -20,7 +20,8 @@ SCALARS = ("value", "train_objective", "tracker_error", "lr", "alpha", "beta", "
 
 
 def run_name(trial: Trial) -> str:
-    return f"{trial.point['method']}-{trial.number:04d}" + (f"-seed{trial.config['seed']}" if trial.rerun else "")
+    method = trial.point["method"].replace(":", ".")  # Windows allows no colon in a folder's name
+    return f"{method}-{trial.number:04d}" + (f"-seed{trial.config['seed']}" if trial.rerun else "")
 
 
 def file_name(trial: Trial) -> str:

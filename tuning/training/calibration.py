@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit, log_expit, log_softmax
 
 #: A baseline hazard with more steps is kept at so many of them.
 MOST_TIMES = 5000
@@ -37,8 +37,21 @@ def _curve(h: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     return float(slope / spread), float(offset - slope * centre / spread)
 
 
+def fit_softmax(scores: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    """One temperature for a softmax, on (rows, classes) validation log-odds. It changes no row's likeliest class."""
+    log_chances = log_expit(scores.astype(float))
+    targets = (y * len(y) + 1 / y.shape[1]) / (len(y) + 1)  # a little off 0 and 1, as in `_curve`
+
+    def loss(log_temperature: float) -> float:
+        return float(-(targets * log_softmax(log_chances / np.exp(log_temperature), axis=1)).sum())
+
+    return {"temperature": float(np.exp(minimize_scalar(loss, bounds=(-5, 5)).x))}
+
+
 def probabilities(scores: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
     """Where a row has exactly one class, they add up to 1."""
+    if "temperature" in fitted:
+        return np.asarray(np.exp(log_softmax(log_expit(scores.astype(float)) / fitted["temperature"], axis=1)))
     log_chances = -np.logaddexp(0, -(scores * np.array(fitted["slopes"]) + fitted["offsets"]))
     if fitted["exclusive"]:
         log_chances -= np.logaddexp.reduce(log_chances, axis=1, keepdims=True)

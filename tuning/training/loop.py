@@ -20,6 +20,7 @@ from ..config import RunConfig, Shape
 from ..config.scales import scale_of
 from ..errors import InputError
 from ..storage.tensors import from_bytes, to_bytes
+from . import own_parts
 from .best import Best
 from .inputs import Inputs
 from .problems import judge, kept_module, make_problem
@@ -65,6 +66,7 @@ class Training:
         over_processes: bool = False,
     ) -> None:
         self.members, self.run, self._inputs = list(runs), next(iter(runs.values())), inputs
+        own_parts.load_for_run(self.run)
         solver = self.run.solver
         self.shapes = shapes or [Shape.model_validate([solver.blocks_per_step, solver.samples_per_block])]
         self.packs: list[Pack] = []

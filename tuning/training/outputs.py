@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from msvr.algorithms.objectives.softmax import Softmax
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, evaluating
 from msvr.datasets.dataset import Split
@@ -30,7 +31,9 @@ def held_out_outputs(problem: Problem, inputs: Inputs) -> HeldOut | None:
             return np.asarray(problem.all_scores(rows).T.cpu().numpy())
 
     scores = {split: outputs(rows) for split, rows in problem.held_out.items()}
-    if data.val.y is not None:
+    if data.val.y is not None and isinstance(problem, Softmax):
+        fitted = calibration.fit_softmax(scores["val"], data.val.y)
+    elif data.val.y is not None:
         y, labelled = data.train.y, data.train.labelled
         assert y is not None
         exclusive = problem.exclusive or (

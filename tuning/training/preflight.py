@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from msvr.algorithms.checks.parts import doubts_about
 from msvr.algorithms.checks.problems import find_faults
 from msvr.algorithms.engine.evaluator import Evaluator
 from msvr.algorithms.errors import SettingError
@@ -54,6 +55,11 @@ def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
 def check_runs(problem: Problem, inputs: Inputs) -> None:
     """Refuse a problem whose shapes are wrong. What its own code raises is left to fail a trial."""
     if isinstance(problem, Supervised):
+        if inputs.supervised and not type(problem).__module__.startswith("msvr."):
+            for fault in find_faults(problem, draws=0):
+                raise InputError(f"the objective {type(problem).__name__}: {fault.text}")
+            for doubt in doubts_about(problem):
+                inputs.note(f"the objective {type(problem).__name__}: {doubt}")
         try:
             with evaluating(problem):
                 problem.inner(*one_batch(problem, 2, 2))

@@ -3,26 +3,29 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from msvr.algorithms.engine.draws import stream_seed
+from msvr.algorithms.errors import SettingError
 from msvr.algorithms.models.dense import linear
 from msvr.algorithms.models.heads import with_class_odds
 from msvr.algorithms.models.images import Augment, image_shape
 from msvr.algorithms.models.towers import EachSide
-from msvr.algorithms.objectives import OBJECTIVES
+from msvr.algorithms.objectives import OBJECTIVES, objective_named, objective_options
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.objectives.supervised import Supervised
+from msvr.algorithms.own.names import is_own
 from msvr.algorithms.problem import Problem, overrides
 from msvr.algorithms.rows import Rows
 from msvr.algorithms.scoring.metrics import OwnMetric
 from msvr.datasets.dataset import Dataset
 
-from ..config import Job, Model, RunConfig, config_file, default_objective
-from ..errors import InputError, describe, is_out_of_memory
+from ..config import Job, Model, Objective, RunConfig, config_file, default_objective
+from ..errors import InputError, UserCodeError, describe, is_out_of_memory
 from . import towers, user_code
 from .devices import pick_device
 from .encoding import Encoding
@@ -67,11 +70,14 @@ def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Proble
 def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
     """The problem of a run config, with its data read, ready for a `Solver`. The config needs no budget."""
     run = config_file.validate(RunConfig, config_file.read(config) | {"solver": {}, "budget": {"samples": 1}})
+    user_code.import_parts(run)  # so that a solver finds the parts in `imports`
     return make_problem(run, Inputs(run), pick_device(device))
 
 
 def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device) -> Supervised:
     objective = run.objective or default_objective(run.data)
+    if is_own(objective.name):
+        user_code.find(objective.name, run.imports)
     network: nn.Module
     rows: dict[str, Rows]
     if run.paired:
@@ -94,13 +100,18 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         judged = {"own_metric": OwnMetric(name, judged.get("mode", "max"), user_code.find(name, run.imports))}
         if run.metric and not run.metric.mode:
             inputs.note(f"a higher {name} is taken to be better; set metric.mode to min or max")
-    problem: Supervised = OBJECTIVES[objective.name].load()(
-        with_class_odds(network) if gives_class_odds(run, dataset) else network,
+    if run.network.options.get("class_odds"):
+        judged["class_odds"] = True
+    if gives_class_odds(run, dataset) and not _asks_for_class_odds(run):
+        with_class_odds(network)
+    problem = _on_rows(
+        objective,
+        network,
         rows.pop("train"),
         held_out=rows,
         augment=EachSide(*augments) if run.paired and any(augments) else augments[0],
         metric=judged.pop("name", None),
-        **objective.options | judged,
+        **judged,
     )
     if runs_once(run, inputs):
         _with_backbone[problem] = partial(features.whole_model, inputs)
@@ -111,15 +122,38 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
     return problem.to(next(network.parameters()).dtype)
 
 
-def gives_class_odds(run: RunConfig, dataset: Dataset) -> bool:
+def _on_rows(objective: Objective, *arguments: Any, **keywords: Any) -> Supervised:
+    if not is_own(objective.name):
+        problem: Supervised = OBJECTIVES[objective.name].load()(*arguments, **objective.options | keywords)
+        return problem
+    entry = objective_named(objective.name)
+    objective_options(objective.name, objective.options)
+    keywords["metric"] = keywords["metric"] or entry.metric
+    try:
+        problem = entry.load()(*arguments, **objective.options | keywords)
+    except SettingError:
+        raise
+    except Exception as error:
+        raise UserCodeError(f"building the objective {objective.name} raised {describe(error)}") from error
+    # A pack runs it under vmap, unless its own class says that it takes an axis of members.
+    problem.broadcasts &= vars(type(problem)).get("broadcasts", False)
+    return problem
+
+
+def has_one_class_a_row(dataset: Dataset) -> bool:
     y = dataset.train.y
-    return bool(
-        run.network.options["head_only"]
-        and y is not None
-        and y.shape[1] > 1
-        and (y.sum(1) == 1).all()
-        and dataset.train.labelled is None
-    )
+    return bool(y is not None and y.shape[1] > 1 and dataset.train.labelled is None and (y.sum(1) == 1).all())
+
+
+def _asks_for_class_odds(run: RunConfig) -> bool:
+    """Then the objective turns the network's outputs into log-odds itself."""
+    by_objective = run.objective is not None and objective_named(run.objective.name).class_odds
+    return by_objective or bool(run.network.options.get("class_odds"))
+
+
+def gives_class_odds(run: RunConfig, dataset: Dataset) -> bool:
+    """Whether the run's scores are each class's log-odds under a softmax. A lone linear head always needs that."""
+    return _asks_for_class_odds(run) or (run.network.options["head_only"] and has_one_class_a_row(dataset))
 
 
 def _augment(model: Model, encoding: Encoding) -> nn.Module | None:

@@ -9,7 +9,7 @@ import torch
 from msvr.algorithms.batches.division import LostProcess
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem
-from msvr.algorithms.scoring.held_out import Assessment, assess
+from msvr.algorithms.scoring.held_out import Assessment
 from msvr.algorithms.scoring.monitor import score
 
 from ..console import say
@@ -25,7 +25,7 @@ def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
         if not isinstance(problem, Supervised) or not inputs.supervised:
             return Assessment(score(problem, "test"), [], [])
         subjects = inputs.dataset.test.subject if inputs.dataset else None
-        return assess(problem, "test", None if subjects is None else torch.tensor(subjects))
+        return problem.assess("test", None if subjects is None else torch.tensor(subjects))
     except LostProcess:
         raise
     except Exception as error:

@@ -1,96 +1,45 @@
-"""Finds a user's own model or problem, and carries its source to machines that lack it."""
+"""Finds the user's own code, and carries its source to machines that lack it."""
 
-import importlib
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from ..config import Job, functions
+from msvr.algorithms.errors import SettingError
+from msvr.algorithms.own import names
+from msvr.algorithms.own.folders import folders, provides
+from msvr.algorithms.own.names import MAIN, module_of
+
+from ..config import Job
 from ..errors import InputError, UserCodeError, describe, is_out_of_memory
 
 MAX_SOURCE_BYTES = 20 * 2**20
 
 
-class _Folders:
-    """Gives each folder of the user's modules its own, although Python keeps one module for each name."""
-
-    def __init__(self) -> None:
-        #: On a worker: where the gathered files lie. It stands in for the folder that a config names.
-        self.installed: Path | None = None
-        self._current: Path | None = None
-        self._set_aside: dict[Path, dict[str, ModuleType]] = {}
-
-    def enter(self, folder: Path, wanted: str = "") -> None:
-        """Put the folder first on the path, and the modules of the folder before it aside."""
-        if folder != self._current:
-            if self._current is not None:
-                self._set_aside[self._current] = _take_modules(lambda top: _lies_in(top, self._current))
-                with suppress(ValueError):
-                    sys.path.remove(str(self._current))
-            sys.modules.update(self._set_aside.pop(folder, {}))
-            sys.path.insert(0, str(folder))
-            self._current = folder
-        importlib.invalidate_caches()
-        if wanted and _provides(folder, wanted) and not _lies_in(wanted, folder):  # the program imported a namesake
-            _take_modules(lambda top: top == wanted)
-
-
-def _provides(folder: Path, name: str) -> bool:
-    return (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py"))
-
-
-def _lies_in(name: str, folder: Path | None) -> bool:
-    """Whether the imported top-level module of this name is a file or a package directly in the folder."""
-    spec = getattr(sys.modules.get(name), "__spec__", None)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec and name != "__main__" else []
-    return any(place and Path(place).parent == folder for place in places)
-
-
-def _take_modules(chosen: Callable[[str], bool]) -> dict[str, ModuleType]:
-    """Remove the top-level modules that are `chosen` by name, with their submodules."""
-    tops = {name for name in list(sys.modules) if "." not in name and chosen(name)}
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
-
-
-_folders = _Folders()
-
-
-def find(name: str, folder: Path | None) -> Callable[..., Any]:
-    """The function that "module:function" names. The module lies in `folder`, or is installed."""
-    module, _, function = name.partition(":")
-    if module == functions.MAIN:
-        return _in_memory(name)
-    if place := _folders.installed or folder:
-        _folders.enter(place, module.partition(".")[0])
+def find(name: str, folder: Path | None) -> Any:
+    """What "module:name" stands for. The module lies in `folder`, or is installed."""
     try:
-        found: Callable[..., Any] = getattr(importlib.import_module(module), function)
-    except Exception as error:
-        raise InputError(f"cannot load {name} (looked in {folder} and installed packages): {describe(error)}") from None
-    return found
+        return names.find(name, folder or folders.installed)
+    except SettingError as error:
+        raise InputError(str(error)) from None
 
 
-def _in_memory(name: str) -> Callable[..., Any]:
-    found = functions.registered.get(name) or getattr(sys.modules[functions.MAIN], name.partition(":")[2], None)
-    if found is None:
-        raise InputError(
-            f"{name} lived only in the notebook or script that ran the study. Define it here again, or save it in "
-            "a module and name that, as in --set model=my_module:make_model"
-        )
-    return found
+def import_parts(job: Job) -> None:
+    """Import the job's own methods, updates, rules and objectives, so that their names can be looked up."""
+    if job.imports:
+        folders.enter(folders.installed or job.imports)
+    for name in job.own_parts:
+        find(name, job.imports)
 
 
-def in_memory(job: Job) -> dict[str, Callable[..., Any]]:
-    """The job's functions that no worker could import."""
-    return {name: _in_memory(name) for name in job.own_names if name.startswith(f"{functions.MAIN}:")}
+def in_memory(job: Job) -> dict[str, Any]:
+    """The job's code that no worker could import."""
+    return {name: find(name, None) for name in job.own_names if name.startswith(f"{MAIN}:")}
 
 
-def folder_with(names: list[str], candidates: list[Path]) -> Path | None:
+def folder_with(wanted: list[str], candidates: list[Path]) -> Path | None:
     """The first of these folders that has one of the named functions' modules."""
-    tops = [name.partition(":")[0].partition(".")[0] for name in names]
-    return next((folder for folder in candidates if any(_provides(folder, top) for top in tops)), None)
+    tops = [name.partition(":")[0].partition(".")[0] for name in wanted]
+    return next((folder for folder in candidates if any(provides(folder, top) for top in tops)), None)
 
 
 def call(name: str, imports: Path | None, kind: type, /, *arguments: Any, **options: Any) -> Any:
@@ -112,9 +61,9 @@ def gather(job: Job) -> dict[str, bytes]:
     """The Python files of the job's `imports` folder: those at its top, its packages, and the named module's."""
     if job.imports is None or not job.own_code:
         return {}
-    modules = [*(name.partition(":")[0] for name in job.own_names), *map(functions.module_of, in_memory(job).values())]
-    named = {module.partition(".")[0] for module in modules} - {functions.MAIN}
-    if not any((job.imports / name).is_dir() or _provides(job.imports, name) for name in named):
+    modules = [*(name.partition(":")[0] for name in job.own_names), *map(module_of, in_memory(job).values())]
+    named = {module.partition(".")[0] for module in modules} - {MAIN}
+    if not any((job.imports / name).is_dir() or provides(job.imports, name) for name in named):
         return {}  # an installed package, which the workers must have too
     sources, size = {}, 0
     for file in _python_files(job.imports, named):
@@ -140,5 +89,5 @@ def install(sources: Mapping[str, bytes], folder: Path) -> None:
     for name, source in sources.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(source)
-    _folders.installed = folder
-    _folders.enter(folder)
+    folders.installed = folder
+    folders.enter(folder)

@@ -1,4 +1,4 @@
-"""Fits a study to its data and its budget before any trial runs, so that no proposal is refused later."""
+"""Finds what a study's data and budget allow before any trial runs, so that no proposal is refused later."""
 
 import itertools
 import math
@@ -10,8 +10,8 @@ import torch
 
 from msvr.algorithms.batches.division import Division
 from msvr.algorithms.errors import SettingError
-from msvr.algorithms.objectives import OBJECTIVES
-from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.objectives import objective_named
+from msvr.algorithms.parts.methods import method_named
 from msvr.algorithms.schedules.costs import Planner
 from msvr.algorithms.settings import Settings, applies
 
@@ -35,7 +35,7 @@ def _corners(study: Study, objective: str) -> list[Point]:
     """The options of the model, objective and problem at which the problem is tried. The middle comes first."""
     options = {key: domain for key, domain in study.space.items() if "." in key}
     if objective:
-        own = [f"objective.{name}" for name in OBJECTIVES[objective].options]
+        own = [f"objective.{name}" for name in objective_named(objective).options]
         options = {key: domain for key, domain in options.items() if key in own or not key.startswith("objective.")}
     ends = {key: extremes(domain) for key, domain in options.items()}
     centre = {key: middle(key, domain) for key, domain in options.items()}
@@ -47,7 +47,7 @@ def _corners(study: Study, objective: str) -> list[Point]:
     return list({repr(point): point for point in (centre, *points)}.values())
 
 
-class Fit:
+class Feasible:
     """The budget, methods, batch sizes and stages that a study can pay for. What it cannot run is refused."""
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
@@ -61,7 +61,7 @@ class Fit:
         self._planners = {name: self._variants(name) for name in names}
         #: The first objective's problem, at the middle of the space.
         self.problem = self._planners[names[0]][0].problem
-        self._ranges = defaults.ranges(self.problem, "plain", study.edition)
+        self._ranges = defaults.ranges(self.problem, "plain", study.defaults)
         #: The starts that trials may have. None is the problem's own.
         self.starts = extremes(study.space.get("start", self._ranges.get("start")))
         #: The shares of a warm start. The default one is left out if the budget cannot pay for it.
@@ -70,19 +70,19 @@ class Fit:
             self.problem.warm_problem()
         self.samples = study.budget.samples or defaults.samples(self.problem)
         #: For each objective, the domains of B1 and B2.
-        self.batches = {name: self._fit_batches(name) for name in names}
-        self.methods = [method for method in study.methods or defaults.methods(study) if self._fits(method)]
+        self.batches = {name: self._batches(name) for name in names}
+        self.methods = [method for method in study.methods or defaults.methods(study) if self._allows(method)]
         self.stages = {
-            (method, rule): self._fit_stages(method, rule)
+            (method, rule): self._stages(method, rule)
             for method in self.methods
             for rule in study.rules
             if applies("stages", method, rule)
         }
         if "warm_start" not in study.space and "warm_start" in self._ranges:
-            self._fit_warm_starts()
+            self._limit_warm_starts()
         self._note_costly_start()
 
-    def _fit_warm_starts(self) -> None:
+    def _limit_warm_starts(self) -> None:
         self.warm_starts = self._ranges["warm_start"]
         for method, rule in itertools.product(self.methods, self.study.rules):
             if self._first_refusal(method=method, rule=rule, stages=max(extremes(self.stages.get((method, rule), 1)))):
@@ -117,7 +117,7 @@ class Fit:
         }
         others["start"] = self.starts
         others["warm_start"] = [
-            0.0 if objective and OBJECTIVES[objective].baseline else max(extremes(self.warm_starts))
+            0.0 if objective and objective_named(objective).baseline else max(extremes(self.warm_starts))
         ]
         growth = max(extremes(space.get("growth", Settings.growth)))
         corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
@@ -125,25 +125,28 @@ class Fit:
             for planner, shape, *values in corners:
                 member = Settings(**settings, **dict(zip(others, values, strict=True)), growth=growth)
                 member = replace(member, **shape.model_dump(exclude={"samples"}))
-                planner.schedule(member, samples=shape.samples or self.samples).marks(self.study.budget.evaluations)
+                schedule = planner.schedule(member, samples=shape.samples or self.samples)
+                for mark in schedule.marks(self.study.budget.evaluations):
+                    schedule.rates(max(0, mark - schedule.warm_steps - 1))  # a rule of the user's may fail only here
         except SettingError as error:
             return error
         return None
 
-    def _fit_batches(self, objective: str) -> dict[str, Any]:
+    def _batches(self, objective: str) -> dict[str, Any]:
         """The domains of B1 and B2. The default ones lose the sizes that the budget cannot pay for."""
         if self.study.shapes:
             return self.study.shapes[0].model_dump(exclude={"samples"})
         given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
         smallest = min(self._planners[objective], key=lambda planner: planner.problem.num_blocks)
-        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples, self.study.edition), strict=True)) | given
+        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples, self.study.defaults), strict=True)) | given
         if smallest.problem.blocks_are_items and list(given) == [BATCH[1]]:  # a batch has max(B1, B2) pairs
             batches[BATCH[0]] = [min(smallest.problem.num_blocks, *extremes(given[BATCH[1]]))]
-        if objective == "cross-entropy" and BATCH[0] not in given:  # as in ordinary training
+        ordinary = bool(objective) and objective_named(objective).baseline and not smallest.problem.blocks_are_items
+        if ordinary and BATCH[0] not in given:  # it trains all tasks in each step
             batches[BATCH[0]] = batches[BATCH[0]][-1:]
-        for key in set(BATCH) - set(given) if self.study.edition > 1 else ():
+        for key in set(BATCH) - set(given) if self.study.defaults.fits_batches else ():
             batches[key] = sorted({*batches[key], *(start[key] for start in self.study.search.start if key in start)})
-        if objective == "cross-entropy" and max(extremes(batches[BATCH[0]])) > (tasks := smallest.problem.num_blocks):
+        if ordinary and max(extremes(batches[BATCH[0]])) > (tasks := smallest.problem.num_blocks):
             batches[BATCH[0]] = [tasks] if len(self._planners) > 1 else batches[BATCH[0]]  # it was meant for a rival
         for key in reversed(BATCH):
             while key not in given and len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
@@ -153,12 +156,12 @@ class Fit:
     def _first_refusal(self, **settings: Any) -> SettingError | None:
         return next(filter(None, (self._refusal(name, b, **settings) for name, b in self.batches.items())), None)
 
-    def _fits(self, method: str) -> bool:
+    def _allows(self, method: str) -> bool:
         stages = 1 if "stages" not in self.study.space else min(extremes(self.study.space["stages"]))
         refusals = (self._first_refusal(method=method, rule=rule, stages=stages) for rule in self.study.rules)
         refusal = next(filter(None, refusals), None)
-        costly = self.study.edition > 1 and self.problem.comparisons_per_pass > defaults.MOST_COMPARISONS
-        if costly and METHODS[method].snapshots and not self.study.methods:
+        costly = self.problem.comparisons_per_pass > self.study.defaults.most_comparisons
+        if costly and method_named(method).snapshots and not self.study.methods:
             refusal = SettingError(f"its exact pass compares {self.problem.comparisons_per_pass:,} pairs; see methods")
         if refusal is None:
             return True
@@ -167,19 +170,21 @@ class Fit:
         self.inputs.note(f"{method} is left out: {refusal}")
         return False
 
-    def _fit_stages(self, method: str, rule: str) -> Any:
+    def _stages(self, method: str, rule: str) -> Any:
         """The numbers of stages that leave every stage long enough."""
         domain = self.study.space.get("stages", self._ranges["stages"])
         counts = range(int(domain.low), int(domain.high) + 1) if isinstance(domain, Range) else sorted(as_list(domain))
-        fit = list(itertools.takewhile(lambda s: not self._first_refusal(method=method, rule=rule, stages=s), counts))
-        if len(fit) < len(counts) and ("stages" in self.study.space or not fit):
-            self.inputs.note(f"the budget allows {method} at most {max(fit, default=1)} of the stages of {rule}")
-        if isinstance(domain, Range) and fit:
-            return domain.model_copy(update={"high": fit[-1]})
-        return fit or 1
+        allowed = list(
+            itertools.takewhile(lambda s: not self._first_refusal(method=method, rule=rule, stages=s), counts)
+        )
+        if len(allowed) < len(counts) and ("stages" in self.study.space or not allowed):
+            self.inputs.note(f"the budget allows {method} at most {max(allowed, default=1)} of the stages of {rule}")
+        if isinstance(domain, Range) and allowed:
+            return domain.model_copy(update={"high": allowed[-1]})
+        return allowed or 1
 
     def _note_costly_start(self) -> None:
-        if all(METHODS[method].snapshots for method in self.methods):
+        if all(method_named(method).snapshots for method in self.methods):
             return
         for objective, (planner, *_) in self._planners.items():
             for shape, start in itertools.product(self._shapes(self.batches[objective]), self.starts):

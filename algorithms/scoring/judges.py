@@ -1,0 +1,123 @@
+"""A judge applies one metric to a model's (..., tasks, rows) outputs and the outcomes of those rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from ..rows import Rows
+from . import metrics
+from .retrieval import query_rows, retrieval
+
+
+@dataclass(frozen=True)
+class Judge:
+    max_fpr: float
+    k: int
+    #: Every row has exactly one of several labels.
+    exclusive: bool
+
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        raise NotImplementedError
+
+    def by_task(self, scores: Tensor, rows: Rows) -> Tensor | None:
+        """For a metric that is a mean over tasks: (..., tasks). NaN for a task with one class in these rows."""
+        return None
+
+    def by_row(self, scores: Tensor, rows: Rows) -> Tensor | None:
+        """For a metric that is a mean over rows: (rows,) on the CPU. NaN for a row that it leaves out."""
+        return None
+
+    def by_chance(self, tasks: int, rows: Rows) -> float:
+        """The value of a model that knows nothing, and so gives every row the same outputs."""
+        return float(self.value(torch.zeros(tasks, len(rows), device=rows.x.device), rows))
+
+
+class RankingJudge(Judge):
+    """For a metric of how each task ranks its positive rows among the others."""
+
+    def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        return self.ranked(scores, rows.y.T) if rows.labelled is None else self.by_task(scores, rows).nanmean(-1)
+
+    def by_task(self, scores: Tensor, rows: Rows) -> Tensor:
+        values = scores.new_full(scores.shape[:-1], torch.nan, dtype=torch.float64)
+        for task in range(scores.shape[-2]):
+            own = slice(None) if rows.labelled is None else rows.labelled[:, task]
+            if len(labels := rows.y[own, task]):
+                values[..., task] = self.ranked(scores[..., task, None, :][..., own], labels[None])
+        return values
+
+
+class AUCJudge(RankingJudge):
+    def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return metrics.roc_auc(scores, labels)
+
+
+class PrecisionJudge(RankingJudge):
+    def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return metrics.average_precision(scores, labels)
+
+
+class PartialAUCJudge(RankingJudge):
+    def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return metrics.partial_auc(scores, labels, self.max_fpr)
+
+
+class ConcordanceJudge(Judge):
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
+
+
+class WorstGroupJudge(Judge):
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        labelled = None if rows.labelled is None else rows.labelled.T
+        return metrics.worst_group_accuracy(scores, rows.y.T, rows.group, exclusive=self.exclusive, labelled=labelled)
+
+    def by_chance(self, tasks: int, rows: Rows) -> float:
+        """That of guessing. Always giving one answer can leave a group with no right one."""
+        return 1 / tasks if self.exclusive else 0.5
+
+
+class RetrievalJudge(Judge):
+    """The outputs are both embeddings of each pair, side by side."""
+
+    gain: ClassVar[str]
+
+    def _by_query(self, scores: Tensor, rows: Rows) -> Tensor:
+        a, b = scores.chunk(2, -2)
+        return retrieval(a, b, rows.sides, self.gain, self.k)
+
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        return self._by_query(scores, rows).mean(-1)
+
+    def by_row(self, scores: Tensor, rows: Rows) -> Tensor:
+        values = torch.full((len(rows),), torch.nan, dtype=torch.float64)
+        values[query_rows(len(rows))] = self._by_query(scores, rows).cpu()
+        return values
+
+    def by_chance(self, tasks: int, rows: Rows) -> float:
+        return super().by_chance(2, rows)  # the embeddings' size makes no difference
+
+
+class NDCGJudge(RetrievalJudge):
+    gain = "ndcg"
+
+
+class RecallJudge(RetrievalJudge):
+    gain = "recall"
+
+
+@dataclass(frozen=True)
+class OwnJudge(Judge):
+    """For a metric of the user's. `outcomes` gives what their function is shown of the rows."""
+
+    metric: metrics.OwnMetric
+    outcomes: Callable[[Rows], Tensor]
+
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        return self.metric.judge(scores, self.outcomes(rows))
