@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from msvr.datasets.spec import DataError
+from msvr.datasets.spec import LIMITS, DataError
 
 IMAGE_ENDINGS = {
     ".jpg",
@@ -82,8 +82,27 @@ def open_bytes(path: Path) -> Any:
     return pa.input_stream(path, compression={".gz": "gzip", ".bz2": "bz2"}.get(path.suffix.lower()))
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
-    return io.TextIOWrapper(open_bytes(path), encoding=encoding)
+def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+    return io.TextIOWrapper(open_bytes(path), encoding=encoding, newline=newline)
+
+
+def arrow_stream(*parts: bytes | memoryview) -> Any:
+    """A copy, as a stream in pyarrow's own memory. Its threads may let go of that at any time, even as Python exits."""
+    import pyarrow as pa
+
+    content = pa.allocate_buffer(sum(map(len, parts)))
+    pa.FixedSizeBufferWriter(content).writelines(parts)
+    return pa.BufferReader(content)
+
+
+@contextmanager
+def long_cells() -> Iterator[None]:
+    """Lift the csv module's limit of 131,072 characters a cell to our own."""
+    before = csv.field_size_limit(LIMITS["bytes in a row"])
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
 
 
 def count_lines(path: Path, encoding: str) -> int:

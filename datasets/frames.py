@@ -21,15 +21,7 @@ def as_parquet(frame: Any, name: str, images: Collection[Column] = ()) -> bytes:
 
     The paths in the columns `images` start at the working directory, and are saved absolute.
     """
-    if isinstance(frame, pd.DataFrame):
-        typed = [_column(str(name), values) for name, values in frame.items()]
-        table = pa.table([cells for _, cells in typed], pa.schema(field for field, _ in typed))
-    elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
-        table = pa.table(frame)
-    else:
-        raise DataError(f"{name} must be a data frame, not a {type(frame).__name__}; a file goes under data.path")
-    if twice := {each for each in table.column_names if len(table.schema.get_all_field_indices(each)) > 1}:
-        raise DataError(f"{name} has several columns named {listing(sorted(twice))}; rename them")
+    table = _as_table(frame, name)
     for place, column in enumerate(table.column_names):
         if {column, place, place - table.num_columns} & set(images):
             paths = [cell and str(Path(cell).absolute()) for cell in table[place].cast(pa.string()).to_pylist()]
@@ -39,11 +31,24 @@ def as_parquet(frame: Any, name: str, images: Collection[Column] = ()) -> bytes:
     return bytes(file.getvalue())
 
 
+def _as_table(frame: Any, name: str) -> pa.Table:
+    if isinstance(frame, pd.DataFrame):
+        typed = [_column(str(name), values) for name, values in frame.items()]
+        table = pa.table([cells for _, cells in typed], pa.schema(field for field, _ in typed))
+    elif hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
+        table = pa.table(frame)
+    else:
+        raise DataError(f"{name} must be a data frame, not a {type(frame).__name__}; a file goes under data.path")
+    if twice := {each for each in table.column_names if len(table.schema.get_all_field_indices(each)) > 1}:
+        raise DataError(f"{name} has several columns named {listing(sorted(twice))}; rename them")
+    return table
+
+
 def image_columns(config: DataConfig) -> list[Column]:
     """The columns of `data.table` that hold the paths of images."""
     if not config.pairs:
         return [] if config.image is None else [config.image]
-    head = pq.read_table(pa.BufferReader(as_parquet(config.table[:200], "data.table")), use_threads=False)
+    head = _as_table(config.table[:200], "data.table")
     known = (*head.column_names, *range(-head.num_columns, head.num_columns))
     return [
         name

@@ -21,6 +21,7 @@ LIMITS = {
     "tasks": 10_000,
     "categories": 10_000,
     "cells": 4_000_000_000,
+    "bytes in a row": 100_000_000,
     "pixels": 89_000_000,
 }
 

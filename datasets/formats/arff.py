@@ -10,7 +10,7 @@ import arff
 import numpy as np
 import pyarrow as pa
 
-from msvr.datasets.files import count_lines, open_text, reading
+from msvr.datasets.files import count_lines, long_cells, open_text, reading
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.spec import DataError, Dialect
 
@@ -37,7 +37,7 @@ class ArffTable(TableFile):
         with reading(self.path, "an ARFF file", arff.ArffException), open_text(self.path, self.encoding) as text:
             layout = arff.LOD_GEN if self.sparse else arff.DENSE_GEN
             rows = arff.load(_lines(text), encode_nominal=True, return_type=layout)["data"]
-            while batch := list(islice(rows, self.batch_rows)):
+            while batch := _next_rows(rows, self.batch_rows):
                 # An entry that a sparse row leaves out is 0, or the first value of a nominal attribute.
                 cells = np.zeros((len(batch), len(self.names)), object if "STRING" in self.kinds else float, order="F")
                 for index, row in enumerate(batch):
@@ -46,6 +46,11 @@ class ArffTable(TableFile):
                     else:
                         cells[index] = row
                 yield [_column(cells[:, position], self.kinds[position]) for position in positions]
+
+
+def _next_rows(rows: Iterator[Any], count: int) -> list[Any]:
+    with long_cells():  # liac-arff parses rows with the csv module
+        return list(islice(rows, count))
 
 
 def _lines(text: TextIO) -> Iterator[str]:

@@ -1,24 +1,25 @@
-"""CSV and TSV files. The first lines settle the layout, and pyarrow parses the rest."""
+"""CSV and TSV files. The first lines settle the layout, and `read_rows` parses the rest."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise, tee
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from msvr.datasets.files import count_lines, open_bytes, open_text, reading
+from msvr.datasets.files import count_lines, long_cells, open_text, reading
 from msvr.datasets.formats.cells import MISSING, tidy
+from msvr.datasets.formats.delimited_rows import read_rows
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.spec import DataError, Dialect, listing
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d++[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 and 1.234 can be read in two ways
 _TOTAL = r"(?i)^\s*(grand )?(total|sum)s?:?\s*$"
 _WHAT = "delimited text (see data.format)"
@@ -66,15 +67,18 @@ class DelimitedTable(TableFile):
         self.check_size(self.most_rows, width)
 
     def _first_rows(self, dialect: Dialect) -> tuple[str, list[_Row]]:
-        """The delimiter that gives the most rows of one width, and the first rows that are not blank."""
+        """The delimiter that puts the most lines into rows of one width, and the first rows that are not blank."""
         skip = dialect.skip_rows or 0
-        with open_text(self.path, self.encoding) as text:
+        candidates = [dialect.delimiter] if dialect.delimiter else ["\t", ";", "|", ","]
+        with open_text(self.path, self.encoding) as text, long_cells():
             lines = list(islice(text, skip, skip + 100))
             lines += text.readlines(1 << 17)
-        if any("\0" in line for line in lines[:2]):
-            raise UnicodeError
-        candidates = [dialect.delimiter] if dialect.delimiter else ["\t", ";", "|", ","]
-        parsed = {delimiter: list(_rows(lines, delimiter, skip)) for delimiter in candidates}
+            if any("\0" in line for line in lines[:2]):
+                raise UnicodeError
+            parsed = {
+                delimiter: _rows(copy, delimiter, skip, len(lines))
+                for delimiter, copy in zip(candidates, tee(chain(lines, text), len(candidates)), strict=True)
+            }
 
         def merit(delimiter: str) -> int:
             rows = parsed[delimiter]
@@ -82,7 +86,9 @@ class DelimitedTable(TableFile):
             if width < 2:
                 return width - 1
             # With decimal commas, `1,5;2,5` splits evenly at commas too, so a tie goes to the rarer character.
-            return sum(len(row.cells) == width for row in rows)
+            return sum(
+                len(range(row.start, min(row.end, skip + len(lines)))) for row in rows if len(row.cells) == width
+            )
 
         delimiter = max(candidates, key=merit)
         rows = parsed[delimiter]
@@ -143,65 +149,31 @@ class DelimitedTable(TableFile):
         return "."
 
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
-        width = len(self.names)
-        names = [str(position) for position in range(width)]
-        ragged = []
-
-        def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-            if not row.text.replace(self.delimiter, "").strip():
-                return "skip"
-            ragged.append(f"the row {row.text[:60]!r} has {row.actual_columns} cells, not {width}")
-            return "error"
-
-        options = {
-            "read_options": pyarrow.csv.ReadOptions(
-                column_names=names,
-                skip_rows=self.skip,
-                encoding="utf8" if self.encoding == "utf-8-sig" else self.encoding,
-                block_size=min(max(1 << 21, 4096 * width), 1 << 25),
-                use_threads=False,
-            ),
-            "parse_options": pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-            ),
-            "convert_options": pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
-            ),
-        }
-        last, totals, ends_in_total = "", 0, False
-        with reading(self.path, _WHAT), open_bytes(self.path) as stream:
-            try:
-                for batch in map(_without_blank_rows, pyarrow.csv.open_csv(stream, **options)):
-                    if len(batch):
-                        last = batch[-1][-1].as_py() or ""
-                        is_total = pc.match_substring_regex(batch[0], _TOTAL)
-                        totals, ends_in_total = totals + is_total.true_count, is_total[-1].as_py()
-                        yield [batch[position] for position in positions]
-            except pa.ArrowInvalid:
-                if not ragged:
-                    raise
-                raise DataError(
-                    f"{self.path}: {ragged[0]}; mend or remove it (is the file cut off?), "
-                    "or set data.delimiter or data.skip_rows"
-                ) from None
+        totals, ends_in_total = 0, False
+        with reading(self.path, _WHAT):
+            rows = read_rows(self.path, self.encoding, self.delimiter, len(self.names), self.skip)
+            for batch in map(_without_blank_rows, rows):
+                if len(batch):
+                    is_total = pc.match_substring_regex(batch[0], _TOTAL)
+                    totals, ends_in_total = totals + is_total.true_count, is_total[-1].as_py()
+                    yield [batch[position] for position in positions]
         if ends_in_total and totals == 1:
             raise DataError(f"{self.path}: the last row holds totals, not data; remove it")
-        if "\n" in last and last.count(self.delimiter) >= width - 1 > 0:
-            raise DataError(f"{self.path}: the quote before {last[:40]!r} is never closed")
 
 
-def _rows(lines: list[str], delimiter: str, skipped: int) -> Iterator[_Row]:
-    # The csv module refuses very long cells, which a wrong delimiter makes of a wide row.
+def _rows(lines: Iterable[str], delimiter: str, skipped: int, enough: int) -> list[_Row]:
+    """The rows that start in the first `enough` lines, and at least ten, since one cell may fill all those lines."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-    start = skipped
-    try:
+    rows, start = [], skipped
+    with suppress(csv.Error):  # a cell above the limit, which a wrong delimiter can make of a quote
         for cells in reader:
             row = _Row(start, skipped + reader.line_num, [cell.strip() for cell in cells])
             start = row.end
             if row.filled:
-                yield row
-    except csv.Error:
-        return
+                rows.append(row)
+            if reader.line_num >= enough and len(rows) >= 10:
+                break
+    return rows
 
 
 def _usual_width(rows: list[_Row]) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.json
 
-from msvr.datasets.files import open_text, reading
+from msvr.datasets.files import arrow_stream, open_text, reading
 from msvr.datasets.formats.table import TableFile, check_plain, declared_categories
 from msvr.datasets.spec import DataError, Dialect
 
@@ -30,10 +30,9 @@ class JsonTable(TableFile):
     def _blocks(self) -> Iterator[pa.Table]:
         with reading(self.path, "JSON Lines", pa.ArrowException), open_text(self.path, self.encoding) as text:
             while lines := "".join(text.readlines(CHARACTERS)):
-                content = pa.BufferOutputStream()  # pyarrow's own memory, which its threads may let go of at any time
-                options = pyarrow.json.ReadOptions(block_size=content.write(lines.encode()) + 1)
                 if lines.strip():
-                    yield pyarrow.json.read_json(pa.BufferReader(content.getvalue()), options)
+                    content = arrow_stream(lines.encode())
+                    yield pyarrow.json.read_json(content, pyarrow.json.ReadOptions(block_size=content.size() + 1))
 
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
         names = [self.names[position] for position in positions]
