@@ -29,7 +29,7 @@ def encode(x: np.ndarray, recipe: dict[str, Any], owner: object) -> np.ndarray:
         raise DataError(f"{owner} has {x.dtype} rows of shape {x.shape[1:]}, not {dtype} {tuple(recipe['shape'])}")
     if not np.isfinite(x).all():
         raise DataError(f"{owner}: x holds NaN or infinite values; replace them")
-    encoded = ((x - recipe["mean"]) / recipe["scale"] if "mean" in recipe else x).astype(dtype)
+    encoded = ((x - recipe["mean"]) / recipe["scale"] if "mean" in recipe else x).astype(dtype, order="C")
     if dtype.kind != "f" and not np.array_equal(encoded, x):
         raise DataError(f"{owner} holds numbers that do not fit the training rows' {dtype}")
     return encoded

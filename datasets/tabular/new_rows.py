@@ -16,6 +16,7 @@ from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import BATCH_CELLS, Piece, TableFile
 from msvr.datasets.images import folders
 from msvr.datasets.images.source import image_files
+from msvr.datasets.images.survey import new_image_notes
 from msvr.datasets.spec import AbsentInput, DataError, Dialect, format_of, is_image_folder, listing
 from msvr.datasets.tabular import features, numbers
 from msvr.datasets.tabular.columns import ColumnReader
@@ -48,7 +49,8 @@ class NewRows:
                 raise AbsentInput(f"{path} is a folder or an image, but the model was not trained on image files")
             if copied:
                 raise DataError(f"{path} has no columns to copy; the result has each image's file name")
-            self._images = new_images(path)
+            self._images = new_images(path, preprocessing)
+            self.notes = new_image_notes(self._images)
             return
         own, inherited = _dialects(path, preprocessing.get("dialect", {}), options)
         try:
@@ -79,6 +81,8 @@ class NewRows:
             for (name, reason), count in self._troubles.items()
             if count > features.usual_count(recipes.get(name, {}), reason, rows)
         ]
+        if trained["kind"] == "image files":
+            self.notes += new_image_notes(next(iter(self)).x)
         if strange := [name for name in table.used if name not in recipes]:
             self.notes.append(
                 f"{path.name} has feature numbers that training lacks, {listing(strange)}; do both count from 1?"
@@ -106,7 +110,7 @@ class NewRows:
     def _inputs(self, piece: Piece) -> Any:
         trained, names = self._trained, self._names
         if trained["kind"] == "image files":
-            return image_files(folders.paths_in(piece, names[0]))
+            return image_files(folders.paths_in(piece, names[0]), trained)
         if trained["kind"] == "text":
             texts = piece.strings(names[0])
             self._troubles[names[0], features.EMPTY] += sum(not text.strip() for text in texts.to_pylist())
@@ -128,7 +132,7 @@ class NewRows:
         if isinstance(first, Texts):
             return Texts(pa.concat_arrays([part.texts for part in parts]))
         if rest and not isinstance(first, np.ndarray):
-            return image_files([path for part in parts for path in part.paths])
+            return image_files([path for part in parts for path in part.paths], self._trained)
         return np.concatenate(parts) if rest else first
 
 

@@ -11,7 +11,8 @@ from msvr.datasets.files import is_image
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images import folders
-from msvr.datasets.images.source import checked, image_files
+from msvr.datasets.images.source import Images, image_files
+from msvr.datasets.images.survey import surveyed
 from msvr.datasets.spec import DataConfig, DataError, is_image_folder
 from msvr.datasets.text.texts import Texts
 
@@ -44,7 +45,7 @@ def column_inputs(
     recipe = {"kind": kind, "column": name, "named": tables[0].named, "columns": tables[0].names}
     if kind == "image files":
         images = image_files([path for table in tables for path in folders.paths_in(table, name)])
-        return [checked(images.take(rows)) for rows in splits], recipe, []
+        return surveyed([images.take(rows) for rows in splits], recipe)
     texts = Texts(pa.concat_arrays([table.strings(name) for table in tables]))
     parts = [texts.take(rows) for rows in splits]
     empty = sum(not text.strip() for part in parts for batch in part.batches() for text in batch)
@@ -65,9 +66,9 @@ def raw_arrays(whole: np.ndarray, splits: list[np.ndarray], path: Path) -> tuple
     return [raw.encode(whole[rows], recipe, path) for rows in splits], recipe, notes
 
 
-def new_images(path: Path) -> Any:
+def new_images(path: Path, preprocessing: dict[str, Any]) -> Images:
     """One image, or all that lie in a folder at any depth."""
     files = [file for file in folders.files_in(path) if is_image(file)] if path.is_dir() else [path]
     if not files:
         raise DataError(f"{path} holds no images")
-    return image_files([str(file.absolute()) for file in files])
+    return image_files([str(file.absolute()) for file in files], preprocessing)

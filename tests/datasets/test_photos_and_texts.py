@@ -1,4 +1,5 @@
 import shutil
+import struct
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from pictures import reviews, write_classes
 from PIL import Image
 
-from msvr.datasets.images.pictures import Framing, framed
+from msvr.datasets.images.pictures import Framing, Item, framed
 from msvr.datasets.spec import LIMITS
 
 #: Upright, it is dark on the left and bright on the right.
@@ -37,7 +38,7 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_one_picture_reads_the_same_however_it_was_saved(tmp_path, name):
     SAVED[name](tmp_path / name)
-    pixels = framed(str(tmp_path / name), Framing(8))
+    pixels = framed(Item(str(tmp_path / name)), Framing(8))
     assert (pixels.shape, pixels.dtype) == ((3, 8, 8), np.uint8)
     np.testing.assert_allclose(pixels[..., [1, 6]], np.broadcast_to([60, 180], (3, 8, 2)), atol=3)
 
@@ -58,11 +59,68 @@ def test_stray_files_and_a_move_change_nothing(load, tmp_path):
     assert load(messy).fingerprint != clean.fingerprint
 
 
-def test_split_folders_are_kept(load, tmp_path):
-    for seed, (split, count) in enumerate({"Train": 5, "valid": 2, "test": 3}.items()):
-        write_classes(tmp_path / split, count, seed)
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Train", "valid", "test"),
+        ("Training", "Validation", "Testing"),
+        ("training_set", "ValidationSet", "2 - test images"),
+        ("seg_train/seg_train", "val2017", "seg_test/seg_test"),
+        ("train", "dev", "evaluation"),
+    ],
+)
+def test_split_folders_are_kept(load, tmp_path, names):
+    for seed, (name, count) in enumerate(zip(names, (5, 2, 3), strict=True)):
+        write_classes(tmp_path / name, count, seed)
     data = load(tmp_path)
     assert [len(split.x) for split in (data.train, data.val, data.test)] == [15, 6, 9]
+    assert (data.tasks, data.notes) == (["blue", "green", "red"], [])
+
+
+def test_classes_that_are_named_like_splits_stay_classes(load, tmp_path):
+    for seed, name in enumerate(("freight_train", "test_tube", "car")):
+        write_classes(tmp_path / name / f"batch {seed}", 2, seed)
+    data = load(tmp_path)
+    assert (data.tasks, data.notes) == (["car", "freight_train", "test_tube"], [])
+
+
+def test_doubtful_folders_get_a_note_or_an_error(load, refusal, tmp_path):
+    for seed, name in enumerate(("Lernen", "Prüfen")):
+        write_classes(tmp_path / name, 4, seed)
+    assert "are taken for the classes, but each holds the folders 'blue'" in load(tmp_path).notes[-1]
+    (tmp_path / "Lernen").rename(tmp_path / "train_a")
+    (tmp_path / "Prüfen").rename(tmp_path / "Testing")
+    write_classes(tmp_path / "train_b", 4)
+    assert "each of 'train_a', 'train_b' could be the training split" in refusal(tmp_path)
+    (tmp_path / "train_a").rename(tmp_path / "train")
+    assert load(tmp_path).notes == [f"{tmp_path}: only train, val and test are read, not 'train_b'"]
+
+
+def test_a_batch_lies_in_memory_as_its_shape_says(load, tmp_path):
+    assert load(write_classes(tmp_path, 4)).train.x.fetch([0, 1]).flags.c_contiguous
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("field", [(0x011A, 2, 4, b"72\0\0"), (0x0128, 9, 1, struct.pack("<i", -1))])
+def test_an_odd_exif_field_does_not_stop_the_turn(tmp_path, field, ending):
+    """A resolution as text, and a negative unit."""
+    fields = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", *field)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + fields + bytes(4)
+    Image.fromarray(np.rot90(GREY)).save(path := tmp_path / f"a.{ending}", exif=exif, quality=98)
+    with Image.open(path) as opened:
+        for content in (str(path), opened):
+            np.testing.assert_allclose(framed(Item(content), Framing(8))[0, :, [1, 6]].T, [[60, 180]] * 8, atol=3)
+
+
+def test_unreadable_exif_turns_nothing(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.png", exif=b"Exif\0\0nonsense")
+    np.testing.assert_array_equal(framed(Item(str(tmp_path / "a.png")), Framing(32))[0], GREY)
+
+
+def test_any_error_of_pillow_names_the_file(refusal, tmp_path, monkeypatch):
+    write_classes(tmp_path, 4)
+    monkeypatch.setattr("PIL.PngImagePlugin.PngImageFile.load_end", lambda _: {}["key"])
+    assert ".png is cut off, damaged or not an image" in refusal(tmp_path)
 
 
 def test_a_broken_or_huge_image_is_named_before_training(refusal, tmp_path, monkeypatch):
