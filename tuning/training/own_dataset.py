@@ -22,6 +22,7 @@ from msvr.datasets.formats.in_memory import ArrowTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images.folders import SPLIT_FOLDERS
 from msvr.datasets.images.source import Images
+from msvr.datasets.images.survey import surveyed
 from msvr.datasets.spec import DataConfig, DataError, listing
 from msvr.datasets.tabular.training_rows import split_outcomes
 from msvr.datasets.text.texts import Texts
@@ -119,7 +120,7 @@ def seeded(seed: int) -> Iterator[None]:
 def _stacked(inputs: list[Any]) -> Any:
     if isinstance(inputs[0], Mapping):
         return {name: _stacked([each[name] for each in inputs]) for name in inputs[0]}
-    return torch.stack([x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in inputs])
+    return torch.stack([x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in inputs]).contiguous()
 
 
 @dataclass(frozen=True)
@@ -222,4 +223,6 @@ def load_own_dataset(config: DataConfig, imports: Path | None) -> Dataset:
     if items.unused:
         notes.append(f"{items.name}: only train, val and test are read, not {listing(items.unused)}")
     recipe |= {"named": True, "columns": [], "dialect": {}}
-    return assemble([source.take(rows) for rows in splits], outcomes, splits, recipe, notes)
+    parts = [source.take(rows) for rows in splits]
+    parts, recipe, more = surveyed(parts, recipe) if isinstance(source, Images) else (parts, recipe, [])
+    return assemble(parts, outcomes, splits, recipe, notes + more)
