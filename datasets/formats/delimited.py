@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, pairwise, tee
 from pathlib import Path
@@ -17,7 +16,7 @@ from msvr.datasets.files import count_lines, long_cells, open_text, reading
 from msvr.datasets.formats.cells import MISSING, tidy
 from msvr.datasets.formats.delimited_rows import read_rows
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import DataError, Dialect, listing
+from msvr.datasets.spec import LIMITS, DataError, Dialect, listing
 
 _NUMBER = re.compile(r"[-+]?(\d++[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSAND = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 and 1.234 can be read in two ways
@@ -33,6 +32,11 @@ class _Row(NamedTuple):
     @property
     def filled(self) -> int:
         return sum(map(bool, self.cells))
+
+
+class _Sample(NamedTuple):
+    rows: list[_Row]
+    overflows: bool  # whether a cell above the limit follows, which a wrong delimiter can also make of a quote
 
 
 class DelimitedTable(TableFile):
@@ -81,7 +85,7 @@ class DelimitedTable(TableFile):
             }
 
         def merit(delimiter: str) -> int:
-            rows = parsed[delimiter]
+            rows = parsed[delimiter].rows
             width = _usual_width(rows)
             if width < 2:
                 return width - 1
@@ -91,7 +95,12 @@ class DelimitedTable(TableFile):
             )
 
         delimiter = max(candidates, key=merit)
-        rows = parsed[delimiter]
+        rows, overflows = parsed[delimiter]
+        if overflows:
+            raise DataError(
+                f"{self.path} has too many bytes in a row, above the limit of {LIMITS['bytes in a row']:,}; shorten "
+                f"the row after line {rows[-1].end if rows else skip}, or close its quote"
+            )
         if not rows:
             raise DataError(f"{self.path} has no rows")
         if _usual_width(rows) == 1 and re.match(r"\S+\s+\d+:\S+", rows[-1].cells[0]):
@@ -161,11 +170,11 @@ class DelimitedTable(TableFile):
             raise DataError(f"{self.path}: the last row holds totals, not data; remove it")
 
 
-def _rows(lines: Iterable[str], delimiter: str, skipped: int, enough: int) -> list[_Row]:
+def _rows(lines: Iterable[str], delimiter: str, skipped: int, enough: int) -> _Sample:
     """The rows that start in the first `enough` lines, and at least ten, since one cell may fill all those lines."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows, start = [], skipped
-    with suppress(csv.Error):  # a cell above the limit, which a wrong delimiter can make of a quote
+    try:
         for cells in reader:
             row = _Row(start, skipped + reader.line_num, [cell.strip() for cell in cells])
             start = row.end
@@ -173,7 +182,9 @@ def _rows(lines: Iterable[str], delimiter: str, skipped: int, enough: int) -> li
                 rows.append(row)
             if reader.line_num >= enough and len(rows) >= 10:
                 break
-    return rows
+    except csv.Error:
+        return _Sample(rows, overflows=True)
+    return _Sample(rows, overflows=False)
 
 
 def _usual_width(rows: list[_Row]) -> int:

@@ -43,8 +43,13 @@ def test_a_block_may_end_at_any_byte(encoding, end, tmp_path, monkeypatch):
 
 def test_an_open_quote_does_not_take_the_whole_file_into_memory(rows, save, refusal, monkeypatch):
     monkeypatch.setitem(LIMITS, "bytes in a row", 500)
-    path = save(rows, edit=lambda text: text + '40,1,"North,no\n' + "41,2,North,no\n" * 50)
-    assert "above the limit of 500; shorten the row '40,1,\"North" in refusal(path, labels="left")
+
+    def edit(text):
+        return text + '40,1,"North,no\n' + "41,2,North,no\n" * 50
+
+    assert "limit of 500; shorten the row after line 61" in refusal(save(rows, edit=edit), labels="left")
+    late = save([*rows, *rows[1:] * 150], edit=edit)
+    assert "limit of 500; shorten the row '40,1,\"North" in refusal(late, labels="left")
 
 
 def test_no_thread_of_pyarrow_runs_or_frees_python_objects(rows, save, monkeypatch):
