@@ -1,7 +1,9 @@
 """A solver's settings, checked when they are built. Importing this module does not import torch."""
 
 import math
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from itertools import product
 from typing import Any, ClassVar
 
 from .errors import SettingError, unknown
@@ -23,7 +25,7 @@ BOUNDS = {
     **dict.fromkeys(("gamma", "gamma_scale", "weight_decay", "backbone_lr_scale"), Bounds(closed=True)),
     **dict.fromkeys(("blocks_per_step", "samples_per_block"), Bounds(1, MAX_BATCH, closed=True, whole=True)),
     **dict.fromkeys(("snapshot_every", "samples", "steps", "micro_batch"), COUNT),
-    **dict.fromkeys(("shrink", "growth"), Bounds(1, 100, closed=True)),
+    **dict.fromkeys(("shrink", "growth", "batch_growth"), Bounds(1, 100, closed=True)),
     **dict.fromkeys(EXPONENTS, Bounds(-4, 4, closed=True)),
     "warmup": Bounds(high=1, closed=True),
     "warm_start": Bounds(high=0.95, closed=True),
@@ -42,6 +44,8 @@ CHOICES = {
 def check_setting(name: str, value: Any) -> None:
     if name in BOUNDS:
         BOUNDS[name].check(name, value)
+    elif name == "guards" and not isinstance(value, bool):
+        raise SettingError(f"guards must be true or false, not {value!r}")
     elif name in CHOICES and value not in CHOICES[name] and not (name in PART_KINDS and is_own(value)):
         raise SettingError(unknown(name, value, CHOICES[name]))
 
@@ -149,6 +153,10 @@ class Settings(_Checked):
     method_options: dict[str, Any] | None = field(default=None, hash=False)
     rule_options: dict[str, Any] | None = field(default=None, hash=False)
     update_options: dict[str, Any] | None = field(default=None, hash=False)
+    guards: bool = False
+    batch_growth: float = 1.0
+    #: Each has `samples`, and the settings that hold once so many are spent.
+    changes: list[dict[str, Any]] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         for name, kind in (("target", Target), ("reference", Reference)):
@@ -159,12 +167,24 @@ class Settings(_Checked):
         super().__post_init__()
         if self.start == "lazy" and self.iterate == "random":
             raise SettingError("the random iterate needs a whole tracker to return to; use start pass")
+        if self.changes is not None:
+            object.__setattr__(self, "changes", _checked_changes(self.changes))
+            if self.changes and (self.target or self.iterate == "random"):
+                raise SettingError("changes cannot go with a target or the random iterate, which are planned ahead")
         if not self.own_parts:
             self.check_parts()
 
+    def changed(self) -> Iterator[tuple[int, "Settings"]]:
+        """For each of `changes`: its samples, and all the settings from then on."""
+        settings = replace(self, changes=None) if self.changes else self
+        for change in self.changes or ():
+            settings = replace(settings, **{name: value for name, value in change.items() if name != "samples"})
+            yield change["samples"], settings
+
     @property
     def own_parts(self) -> list[str]:
-        return [name for name in (self.method, self.rule, self.update) if is_own(name)]
+        later = (change.get("rule") for change in self.changes or ())
+        return [str(name) for name in (self.method, self.rule, self.update, *later) if is_own(name)]
 
     def options(self, kind: str) -> dict[str, Any]:
         """Those of the "method", the "rule" or the "update", with their defaults."""
@@ -173,8 +193,8 @@ class Settings(_Checked):
 
     def check_parts(self) -> None:
         """Refuse settings that do not go with the parts. This imports the user's own."""
-        for kind in PART_KINDS:
-            self.options(kind)
+        for settings, kind in product((self, *(changed for _, changed in self.changed())), PART_KINDS):
+            settings.options(kind)
         if self.target and not self.coupling.staged:
             raise SettingError(f"a target needs a stage-wise rule, not {self.rule!r}; set rule to stagewise")
         if self.precision == "bf16" and self.parts.snapshots:
@@ -204,6 +224,40 @@ class Settings(_Checked):
         return update_named(self.update)
 
 
+#: What may change in the course of a run. All else decides what state a run has, or how it began.
+CHANGEABLE = (
+    *("lr", "alpha", "beta", "gamma", "gamma_scale", "weight_decay", "clip", "warmup", "backbone_lr_scale"),
+    *("blocks_per_step", "samples_per_block", "snapshot_every", "rule", *RULE_SETTINGS),
+    *("method_options", "rule_options", "update_options"),
+)
+
+
+def _checked_changes(changes: Any) -> list[dict[str, Any]]:
+    example = "[{samples: 40000, lr: 0.001}]"
+    if not isinstance(changes, list | tuple) or not all(isinstance(x, Mapping) and "samples" in x for x in changes):
+        raise SettingError(f"changes must be a list such as {example}, in which each has samples")
+    checked: list[dict[str, Any]] = []
+    for given in changes:
+        change = {name: _as_counted(name, value) for name, value in given.items()}
+        for name, value in change.items():
+            if name != "samples" and name not in CHANGEABLE:
+                fixed = f"{name} cannot change during a run; only its rates, its batch and its rule can"
+                known = name in Settings.__dataclass_fields__
+                raise SettingError(fixed if known else unknown("key in changes:", name, CHANGEABLE))
+            if value is not None or getattr(Settings, name, 0) is not None:
+                check_setting(name, value)
+        if checked and change["samples"] <= checked[-1]["samples"]:
+            raise SettingError(f"changes must come in the order of their samples, and {change['samples']:,} does not")
+        checked.append(change)
+    return checked
+
+
+def _as_counted(name: str, value: Any) -> Any:
+    """A count may be written 4e4."""
+    whole = name in BOUNDS and BOUNDS[name].whole and isinstance(value, float) and value.is_integer()
+    return int(value) if whole else value
+
+
 #: What the members of a pack must have in common, beside their steps and snapshots.
 SHARED = (
     "method",
@@ -218,6 +272,7 @@ SHARED = (
     "start",
     "warm_start",
     "micro_batch",
+    "guards",
     "method_options",
     "update_options",
 )

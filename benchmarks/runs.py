@@ -9,6 +9,7 @@ from msvr.algorithms.scoring.held_out import Assessment
 from msvr.tuning.config import RunConfig
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Training
+from msvr.tuning.training.problems import make_problem
 
 
 class Result(NamedTuple):
@@ -20,6 +21,12 @@ class Result(NamedTuple):
 
 def inputs_of(job: dict[str, Any]) -> Inputs:
     return Inputs(RunConfig.model_validate(job | {"budget": {"samples": 1}}))
+
+
+def problem_of(job: dict[str, Any], inputs: Inputs, seed: int) -> Any:
+    return make_problem(
+        RunConfig.model_validate(job | {"seed": seed, "budget": {"samples": 1}}), inputs, torch.device("cpu")
+    )
 
 
 def run_pack(

@@ -6,3 +6,4 @@ budget: {trials: 64, samples: 400000}
 space:
   blocks_per_step: 5
   samples_per_block: 4
+  batch_growth: 1

@@ -1,6 +1,8 @@
 """Ray Tune trainables. Each takes a run config as a dict, and works with stock searchers and schedulers."""
 
+import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,19 +10,28 @@ from typing import Any, ClassVar
 from ray.tune import Trainable
 
 from .backends.ray_process import assigned_device
-from .config import RunConfig, Shape, config_file
+from .config import BATCH, RunConfig, Shape, changes, config_file
 from .errors import InputError
 from .training import own_parts
 from .training.inputs import Inputs
 from .training.loop import HUGE, Training
 
 CHECKPOINT = "training.pt"
+#: Beside it: the settings that the run has had so far.
+HISTORY = "history.json"
 
 
 @lru_cache(maxsize=1)
-def _inputs(data: str) -> Inputs:
+def _read_once(source: str) -> Inputs:
     """A reused actor reads its data once."""
-    return Inputs(RunConfig.model_validate_json(data))
+    return Inputs(RunConfig.model_validate_json(source))
+
+
+def _inputs(run: RunConfig) -> Inputs:
+    if run.data and run.data.table is not None:
+        return Inputs(run)
+    source = {"data": run.data, "problem": run.problem, "imports": run.imports, "budget": {"samples": 1}}
+    return _read_once(RunConfig.model_validate(source).model_dump_json())
 
 
 class MSVRTrainable(Trainable):
@@ -28,6 +39,9 @@ class MSVRTrainable(Trainable):
 
     It reports `value`, `samples`, `diverged` and the other columns of steps.parquet. A run that diverges ends
     at once with a very bad but finite value, because ASHA never stops a NaN, and an infinity turns it off.
+
+    Restored with other settings, as under population-based training, it goes on to the end of its budget with those.
+    It reports its whole history as `run_config`, which `msvr train` repeats.
     """
 
     #: Solver settings that a subclass fixes, and others that it only supplies.
@@ -40,16 +54,14 @@ class MSVRTrainable(Trainable):
         for key, value in self.fixed.items():
             if solver[key] != value:
                 raise InputError(f"{type(self).__name__} runs {key} {value}, not {solver[key]}; use MSVRTrainable")
-        run = config_file.validate(RunConfig, content)
-        own_parts.load_for_run(run)
-        self.check(run)
-        if run.data and run.data.table is not None:
-            self.begin({0: run}, Inputs(run))
-            return
-        source = RunConfig.model_validate(
-            {"data": run.data, "problem": run.problem, "imports": run.imports, "budget": {"samples": 1}}
-        )
-        self.begin({0: run}, _inputs(source.model_dump_json()))
+        # PB2 draws every setting as a fraction.
+        solver |= {key: round(solver[key]) for key in BATCH if isinstance(solver.get(key), float)}
+        self._given = config_file.validate(RunConfig, content)
+        own_parts.load_for_run(self._given)
+        self.check(self._given)
+        self._content, self._inputs = content, _inputs(self._given)
+        self._latest: dict[str, Any] = {}
+        self.begin({0: self._given}, self._inputs)
 
     def check(self, run: RunConfig) -> None:
         """Refuse a config that this class is not for."""
@@ -63,20 +75,46 @@ class MSVRTrainable(Trainable):
 
     def step(self) -> dict[str, Any]:
         training = self.training
+        if training.finished and self._latest:  # it was given the checkpoint of a run that had ended
+            return self._latest | {"run_config": self._run_config()}
         ((member, evaluation),) = training.advance().items()
-        diverged = evaluation.value is None
+        diverged, row = evaluation.value is None, evaluation.rows[0]
         worst = HUGE if training.mode == "min" else -HUGE
-        outcome = {
+        self._latest = row | {
             "value": worst if diverged else training.value(member, evaluation),
+            "latest_value": row["value"],
+            "metric": training.metric,
+            "mode": training.mode,
             "diverged": diverged,
+            "complete": training.finished and not diverged,
             "done": training.finished,
         }
-        return evaluation.rows[0] | outcome
+        return self._latest | {"run_config": self._run_config()}
+
+    def _run_config(self) -> str:
+        """As JSON. A data frame stands there by the name of its type."""
+        return json.dumps(
+            self._content, default=lambda value: str(value) if isinstance(value, Path) else type(value).__name__
+        )
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
+        history = {
+            "solver": json.loads(self._run_config())["solver"],
+            "given": changes.essentials(self._given),
+            "samples": self.training.planned_samples,
+            "latest": self._latest,
+        }
+        (Path(checkpoint_dir) / HISTORY).write_text(json.dumps(history))
         (Path(checkpoint_dir) / CHECKPOINT).write_bytes(self.training.checkpoint())
 
     def load_checkpoint(self, checkpoint: Any) -> None:
+        if (file := Path(checkpoint) / HISTORY).exists():  # a checkpoint of format 2 has none
+            history = json.loads(file.read_text())
+            solver = changes.with_change(history["solver"], history["given"], self._given, history["samples"])
+            settings = replace(changes.settings_of(solver), micro_batch=self._given.solver.micro_batch)
+            if settings != self.training.run.solver:
+                self.begin({0: self._given.model_copy(update={"solver": settings})}, self._inputs)
+            self._content["solver"], self._latest = solver, history["latest"]
         self.training.restore((Path(checkpoint) / CHECKPOINT).read_bytes())
 
 

@@ -130,7 +130,7 @@ def _rule_faults(settings: Settings) -> Iterator[str]:
     scales = checked_scales(settings.rule, rule)
     for b1, b2, steps in ((2, 4, 100), (5, 64, 1000)):
         schedule = planner.schedule(replace(settings, blocks_per_step=b1, samples_per_block=b2), steps=steps)
-        found = {scales(schedule.shape, t, schedule.knobs[0]) for t in range(steps)}
+        found = {scales(schedule.shape, t, schedule.place(0)[0].knobs[0]) for t in range(steps)}
         if len(found) > 1 and not rule.varies:
             yield "its scales change with t, so write Rule(..., varies=True)"
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..schedules.schedule import Schedule
+from ..settings import Settings
 from .evaluator import Evaluator
 
 
-def backbone_scale(schedules: Sequence[Schedule], evaluator: Evaluator) -> Tensor | None:
+def backbone_scale(members: Sequence[Settings], evaluator: Evaluator) -> Tensor | None:
     """What η is multiplied by for each weight: (members, weights). None if that is 1 for all."""
-    scales = [schedule.settings.backbone_lr_scale for schedule in schedules]
+    scales = [member.backbone_lr_scale for member in members]
     if set(scales) <= {1}:
         return None
     backbone, slow = set(evaluator.problem.backbone_parameters()), evaluator.parameters[0].new_tensor(scales)[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import SettingError
 from ..problem import upload
-from ..settings import Settings
+from ..schedules.schedule import Schedule
 from .evaluator import Draw, Evaluator
 
 
@@ -27,9 +27,10 @@ class _Early(NamedTuple):
 class Draws:
     """The random streams of a run. They are on the CPU, so a run draws the same rows on any device."""
 
-    def __init__(self, evaluator: Evaluator, settings: Settings, seed: int) -> None:
+    def __init__(self, evaluator: Evaluator, schedule: Schedule, seed: int) -> None:
         self.evaluator, self.problem = evaluator, evaluator.problem
-        self.count, self.size = settings.blocks_per_step, settings.samples_per_block
+        #: From the steps done to B1 and B2.
+        self.batch = schedule.batch
         self.blocks = random.Random(stream_seed(seed, "blocks"))
         self.items = torch.Generator().manual_seed(stream_seed(seed, "items"))
         self.masks = stream_seed(seed, "masks")
@@ -38,10 +39,10 @@ class Draws:
     def next(self, t: int) -> Draw:
         """The inputs of the step that follows `t` done steps."""
         if not self.problem.steps_ahead:
-            return self._sample(t, self._draw_blocks())
+            return self._sample(t, self._draw_blocks(t))
         while len(self._early) <= self.problem.steps_ahead:
-            streams = self._streams()
-            self._early.append(_Early(self._sample(t + len(self._early), self._draw_blocks()), streams))
+            streams, later = self._streams(), t + len(self._early)
+            self._early.append(_Early(self._sample(later, self._draw_blocks(later)), streams))
             self.problem.prefetch(self._early[-1].draw.batch)
         return self._early.popleft().draw
 
@@ -49,21 +50,21 @@ class Draws:
         """As `next`, for the caller's own blocks, and perhaps batch."""
         if blocks is None:
             raise SettingError("a batch needs its blocks: call step(blocks, batch)")
-        blocks = self._checked(torch.as_tensor(blocks))
+        blocks = self._checked(torch.as_tensor(blocks), self.batch(t)[0])
         if self._early:
             self._set_streams(self._early[0].streams)
         return self._sample(t, blocks) if batch is None else Draw(blocks, batch, self.masks + t)
 
-    def _draw_blocks(self) -> Tensor:
-        drawn = self.blocks.sample(range(self.problem.num_blocks), self.count)
+    def _draw_blocks(self, t: int) -> Tensor:
+        drawn = self.blocks.sample(range(self.problem.num_blocks), self.batch(t)[0])
         return upload(torch.tensor(drawn), self.evaluator.device)
 
     def _sample(self, t: int, blocks: Tensor) -> Draw:
         self.evaluator.reseed(~self.masks - t)  # for a sampler that ignores its generator
-        return Draw(blocks, self.problem.sample(blocks, self.size, self.items), self.masks + t)
+        return Draw(blocks, self.problem.sample(blocks, self.batch(t)[1], self.items), self.masks + t)
 
-    def _checked(self, blocks: Tensor) -> Tensor:
-        count, m = self.count, self.problem.num_blocks
+    def _checked(self, blocks: Tensor, count: int) -> Tensor:
+        m = self.problem.num_blocks
         if blocks.shape != (count,):
             raise SettingError(f"blocks must have shape ({count},), as blocks_per_step says, not {tuple(blocks.shape)}")
         if blocks.device.type != "cpu":  # looking at them would wait for the device

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..batches.division import Division
 from ..errors import SettingError
+from ..parts.guards import bounded_change
 from ..parts.visit import Visit
 from ..problem import Outer, Problem, saved_buffers
 from ..schedules.costs import Planner, batch_rows, start_chunk, starts_lazily
@@ -55,14 +56,12 @@ class Pack:
         self.schedules = [planner.schedule(member, samples=samples, steps=steps) for member in members]
         _check_members(self.schedules, self.evaluator)
         self.t = self.samples = self.passes = 0
-        self.draws = Draws(self.evaluator, self.shared, seed)
+        self.draws = Draws(self.evaluator, self.schedules[0], seed)
         self._lazy, order = starts_lazily(problem, self.shared), self.shared.order or problem.default_order
 
         self.weights = Weights({"w": self.evaluator.flatten().repeat(len(members), 1)})
         self.tracker = self.method.tracker(Outer(problem), order, looks_back=self.method.estimate.corrects)
-        self.tracker.with_options(self.shared.method_options)
-        self.estimate = self.method.estimate().with_options(self.shared.method_options)
-        self.updater = self.shared.updater(in_pack=True).with_options(self.shared.update_options)
+        self.estimate, self.updater = self.method.estimate(), self.shared.updater(in_pack=True)
         self.snapshot, self.random_iterate = Snapshot(self.evaluator), RandomIterate()
         self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
         self._refresh()
@@ -79,6 +78,9 @@ class Pack:
             return
         if not self._lazy:
             self.start()
+        if self.t in self._changes_at:
+            self._apply_settings()
+        size = self.draws.batch(self.t)[1]
         with self._working():
             own = blocks is None and batch is None
             draw = self.draws.next(self.t) if own else self.draws.given(self.t, blocks, batch)
@@ -92,7 +94,7 @@ class Pack:
             if self.shared.iterate == "random":
                 self._random_iterate()
         extra = self.shared.correction == "single-point" and self.estimate.corrects
-        self._count(batch_rows(self.problem, draw.blocks, draw.batch, self.draws.size), self.method.passes + extra)
+        self._count(batch_rows(self.problem, draw.blocks, draw.batch, size), self.method.passes + extra)
 
     def _warm_pack(self) -> "Pack":
         if not (steps := self.schedules[0].warm_steps):
@@ -126,8 +128,9 @@ class Pack:
     def _advance(self, draw: Draw, rates: Rates) -> None:
         """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
         evaluator, weights, tracker, estimate = self.evaluator, self.weights, self.tracker, self.estimate
+        guards = self.shared.guards
         single_point = tracker.corrects and self.shared.correction == "single-point"
-        visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks))
+        visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks), guards=guards)
 
         with evaluator.still_statistics():
             if self.method.snapshots:
@@ -143,7 +146,9 @@ class Pack:
         visit.finish()
 
         change = torch.sub(now, before, out=before) if estimate.corrects else None
-        target = now.sub_(then).add_(self.snapshot.z) if self.method.snapshots else now
+        if guards and change is not None:
+            bounded_change(change, now, rates.alpha)
+        target = self.snapshot.target(now, then, guards=guards) if self.method.snapshots else now
         if self._lazy and self.t == 0:
             self._begin_estimate(target.clone())
         estimate.move(target, change, self.updater.momentum(rates.alpha))
@@ -161,8 +166,10 @@ class Pack:
             raise SettingError("the tracker and the gradient estimate begin after the warm start")
         with self._working():
             if self._lazy:  # nothing is drawn from the run's streams
-                blocks = self.all_blocks()[: self.draws.count]
-                self._empty_start(Draw(blocks, self.problem.sample(blocks, self.draws.size, torch.Generator())))
+                blocks = self.all_blocks()[: self.shared.blocks_per_step]
+                self._empty_start(
+                    Draw(blocks, self.problem.sample(blocks, self.shared.samples_per_block, torch.Generator()))
+                )
             else:
                 with self.evaluator.still_statistics():
                     self._begin(*self._exact_start() if self.method.snapshots else self._sampled_start())
@@ -186,11 +193,11 @@ class Pack:
         self._begin(u, torch.zeros_like(self.weights.now), u.new_zeros((*u.shape[:2], 1), dtype=torch.bool))
 
     def _sampled_start(self) -> tuple[Tensor, Tensor]:
-        problem, outer, size = self.problem, self.tracker.outer, self.draws.size
+        problem, outer, size = self.problem, self.tracker.outer, self.shared.samples_per_block
         point, copies = self._distinct_members()
         rows, z = [], torch.zeros_like(point)
         self.evaluator.reseed(stream_seed(self.seed, "start"))
-        for blocks in self.all_blocks().split(start_chunk(problem, self.draws.count, size)):
+        for blocks in self.all_blocks().split(start_chunk(problem, self.shared.blocks_per_step, size)):
             batch = problem.sample(blocks, size, self.draws.items)
             g, gradient = self.evaluator.gradient(point, Draw(blocks, batch), partial(outer.slope_at_value, blocks))
             rows.append(outer.project(blocks, g))
@@ -251,7 +258,7 @@ class Pack:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in Settings.__dataclass_fields__ and (name != "method" or "method" in vars(self)):
             raise SettingError(
-                f"a solver's {name} is fixed when it is built; use a rule, or msvr.algorithms.optim.MSVR, "
+                f"a solver's {name} is fixed when it is built; use a rule, changes, or msvr.algorithms.optim.MSVR, "
                 "which takes torch's schedulers"
             )
         super().__setattr__(name, value)
@@ -286,15 +293,24 @@ class Pack:
 
     def _refresh(self) -> None:
         """Rebuild all that follows from the list of members."""
-        members, w = [schedule.settings for schedule in self.schedules], self.weights.now
-        decays, clips = [each.decay for each in members], [each.clip or torch.inf for each in members]
-        self.updater.decay = w.new_tensor(decays)[:, None] if any(decays) else None
-        self.updater.clip = w.new_tensor(clips)[:, None] if any(each.clip for each in members) else None
         self._rates = RateTable(self.schedules)
-        self._lr_scale = backbone_scale(self.schedules, self.evaluator)
+        self._changes_at = {leg.first for schedule in self.schedules for leg in schedule.legs[1:]}
+        self._apply_settings()
         if self.shared.iterate == "random":
             self.random_iterate.plan(self.schedules, self.seed)
         self.evaluator.forget()
+
+    def _apply_settings(self) -> None:
+        """Give the parts those that are in force, beside the rates."""
+        members, w = [schedule.settings_at(self.t) for schedule in self.schedules], self.weights.now
+        decays, clips = [each.decay for each in members], [each.clip or torch.inf for each in members]
+        self.updater.decay = w.new_tensor(decays)[:, None] if any(decays) else None
+        self.updater.clip = w.new_tensor(clips)[:, None] if any(each.clip for each in members) else None
+        self._lr_scale = backbone_scale(members, self.evaluator)
+        for first in members[:1]:  # all have the same options
+            self.tracker.with_options(first.options("method"))
+            self.estimate.with_options(first.options("method"))
+            self.updater.with_options(first.options("update"))
 
     def _copy_buffers(self) -> dict[str, Tensor]:
         return {name: buffer.clone() for name, buffer in saved_buffers(self.problem).items()}
@@ -351,10 +367,16 @@ def with_members(saved: dict[str, Any], places: Sequence[int]) -> dict[str, Any]
     return saved | chosen | ({"warm": with_members(saved["warm"], places)} if "warm" in saved else {})
 
 
+def _all_settings(schedule: Schedule) -> list[Settings]:
+    return [leg.stages.settings for leg in schedule.legs]
+
+
 def _check_members(schedules: Sequence[Schedule], evaluator: Evaluator) -> None:
     def key(schedule: Schedule) -> dict[str, Any]:
         shared = {name: getattr(schedule.settings, name) for name in SHARED}
-        return shared | {"steps and snapshots": (schedule.steps, schedule.restarts and schedule.ends)}
+        options = {repr((each.method_options, each.update_options)) for each in _all_settings(schedule)}
+        later = {"the changes to their options": len(options) > 1 and schedule.settings.changes}
+        return shared | later | {"steps, batches and snapshots": (schedule.steps, schedule.timeline.stretches)}
 
     first, *others = map(key, schedules)
     if differing := [name for name in first if any(other[name] != first[name] for other in others)]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ..parts.guards import bounded_offset
 from ..parts.part import Part
 from ..parts.visit import Visit
 from ..problem import add_piece, overrides
@@ -56,3 +57,7 @@ class Snapshot(Part):
         g, gradient = self.evaluator.gradient(self.state["w_snapshot"], draw, lambda _: slope)
         visit.anchor = g, self.state["g_snapshot"].index_select(1, draw.blocks)
         return gradient
+
+    def target(self, now: Tensor, then: Tensor, *, guards: bool) -> Tensor:
+        """Z + G(w_t, u_{t−1}) − G(w_τ, u_τ), from those two gradients. They are used up."""
+        return now.add_(bounded_offset(then.neg_().add_(self.z), now)) if guards else now.sub_(then).add_(self.z)

@@ -13,6 +13,7 @@ from ..engine.evaluator import Evaluator
 from ..errors import SettingError
 from ..objectives.supervised import Supervised
 from ..schedules.costs import start_chunk, starts_lazily
+from ..schedules.schedule import Schedule
 from ..settings import Settings
 from .processes import process_count
 from .tracked import BlockValues, TrackedLoss
@@ -29,14 +30,14 @@ class StudyBatch(NamedTuple):
 
 
 class StudyBatches:
-    """The batches of a run with these settings and this seed.
+    """The batches of a run with this schedule and this seed.
 
     Each seeds torch's global random stream as the run did, so dropout and augmentation repeat too.
     """
 
-    def __init__(self, problem: Supervised, settings: Settings, seed: int = 0) -> None:
-        self.problem, self._settings, self._seed = problem, settings, seed
-        self._draws, self._done = Draws(Evaluator(problem), settings, seed), 0
+    def __init__(self, problem: Supervised, schedule: Schedule, seed: int = 0) -> None:
+        self.problem, self._settings, self._seed = problem, schedule.settings, seed
+        self._draws, self._done = Draws(Evaluator(problem), schedule, seed), 0
 
     def opening(self) -> Iterator[StudyBatch]:
         """One batch of every block, for `MSVR.start`; or none, if the start is lazy."""
@@ -45,8 +46,8 @@ class StudyBatches:
             return
         draws.evaluator.reseed(stream_seed(self._seed, "start"))
         every = torch.arange(problem.num_blocks, device=problem.device)
-        for blocks in every.split(start_chunk(problem, draws.count, draws.size)):
-            drawn = problem.sample(blocks, draws.size, draws.items)
+        for blocks in every.split(start_chunk(problem, *draws.batch(0))):
+            drawn = problem.sample(blocks, draws.batch(0)[1], draws.items)
             yield StudyBatch(loaded(drawn.x), blocks, drawn, 1 / problem.num_blocks)
 
     def steps(self, count: int) -> Iterator[StudyBatch]:
@@ -63,7 +64,7 @@ class ObjectiveLoss(TrackedLoss):
     """Computes g as a study's steps do, so it serves every objective, masked labels and your own included.
 
     >>> loss_fn = ObjectiveLoss(problem)
-    >>> for batch in StudyBatches(problem, optimizer.settings).steps(1000):
+    >>> for batch in StudyBatches(problem, optimizer.schedule).steps(1000):
     ...     loss_fn(problem.model(batch.x), batch).backward()
 
     Its parameters are the problem's, without the model's.

@@ -13,7 +13,7 @@ from .estimates import CorrectedMomentum, Momentum
 from .trackers import Average, CorrectedAverage, Latest, Storm, Tracker
 
 #: The settings that have an effect under some methods only.
-METHOD_SETTINGS = ("beta", "order", "gamma", "gamma_scale", "correction", "start", "snapshot_every")
+METHOD_SETTINGS = ("beta", "order", "gamma", "gamma_scale", "correction", "start", "snapshot_every", "guards")
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Method:
     def reads(self) -> set[str]:
         """Those of METHOD_SETTINGS that have an effect under this method."""
         own = {*self.tracker.reads, "snapshot_every" if self.snapshots else "start"}
+        own |= {"guards"} if self.takes_differences else set()
         return own | {"correction"} if self.tracker.corrects else own - {"gamma", "gamma_scale"}
 
     @property

@@ -114,6 +114,7 @@ EXPONENTS = tuple(f"{rate}_{letter}" for rate in ("lr", "alpha", "beta") for let
 RULES = {
     "constant": Rule(constant, beta_cap=1.0),
     "cosine": Rule(cosine, varies=True, beta_cap=1.0),
+    "cosine-sqrt": Rule(cosine_sqrt, varies=True, beta_cap=1.0),
     "anneal": Rule(cosine, varies=True, beta_cap=1.0, anneals=True),
     "anneal-sqrt": Rule(cosine_sqrt, varies=True, beta_cap=1.0, anneals=True),
     "sqrt": Rule(sqrt),
@@ -121,8 +122,8 @@ RULES = {
     "theorem-v1": Rule(theorem_v1, ("offset",), varies=True),
     "theorem-v2": Rule(theorem_v2, ("offset",), varies=True),
     "theorem-v3": Rule(theorem_v3),
-    "pl": Rule(pl, ("stages", "shrink", "growth")),
-    "pl-v3": Rule(theorem_v3, ("stages",)),
+    "pl": Rule(pl, ("stages", "shrink", "growth", "batch_growth")),
+    "pl-v3": Rule(theorem_v3, ("stages", "batch_growth")),
     "power": Rule(power, ("offset", *EXPONENTS), varies=True),
 }
 RULE_NAMES = (*RULES, "theorem", "stagewise")

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from .guards import bounded_rows
 from .trackers import Tracker, TrackerRates
 
 
@@ -11,7 +12,10 @@ class Visit:
     `share` is a block's weight in G, such as 1/B1. Nothing is stored in the tracker before `finish`.
     """
 
-    def __init__(self, tracker: Tracker, blocks: Tensor, rates: TrackerRates, share: Tensor | float) -> None:
+    def __init__(
+        self, tracker: Tracker, blocks: Tensor, rates: TrackerRates, share: Tensor | float, *, guards: bool = False
+    ) -> None:
+        self._guards = guards
         self.tracker, self.blocks, self.rates, self.share = tracker, blocks, rates, share
         self.u, self.visited = tracker.read(blocks), tracker.visited(blocks)
         self.g_before: Tensor | None = None
@@ -45,6 +49,8 @@ class Visit:
         """The rows after a step that sees this g. A first visit sets u = fresh."""
         fresh = g if self.anchor is None else g - self.anchor[0] + self.anchor[1]
         moved = self.tracker.move(self.u, fresh, change, self.rates)
+        if self._guards and (self.tracker.corrects or self.anchor is not None):
+            moved = bounded_rows(moved, self.tracker.move(self.u, g, change.new_zeros(()), self.rates))
         if self.tracker.order == "each" and self.tracker.outer.positive:
             moved = moved.maximum(g * self.rates.beta)  # so that no correction lifts a weight g/u above 1/β
         return self.tracker.outer.project(

@@ -83,19 +83,22 @@ class Planner:
 
     def schedule(self, settings: Settings, *, samples: int | None = None, steps: int | None = None) -> Schedule:
         """The plan of the method's own steps, which follow those of a warm start."""
-        b1, b2, snapshots = settings.blocks_per_step, settings.samples_per_block, settings.parts.snapshots
-        reference = settings.reference or Reference()
-        own = self.costs(b1, b2, snapshots)
-        drawn_there = min(reference.blocks_per_step or b1, self.problem.num_blocks)  # it may come from other data
-        there = self.costs(drawn_there, reference.samples_per_block or b2, snapshots)
-        if starts_lazily(self.problem, settings):
-            own, there = replace(own, start=0), replace(there, start=0)
+        for each in (settings, *(changed for _, changed in settings.changed())):  # this refuses too many blocks
+            self.costs(each.blocks_per_step, each.samples_per_block, settings.parts.snapshots)
+        lazy, reference = starts_lazily(self.problem, settings), settings.reference or Reference()
+
+        def measure(b1: int, b2: int) -> Costs:
+            drawn = min(b1, self.problem.num_blocks)  # a reference shape may come from other data
+            costs = self.costs(drawn, b2, settings.parts.snapshots)
+            return replace(costs, start=0) if lazy else costs
+
+        own = measure(settings.blocks_per_step, settings.samples_per_block)
         if not settings.warm_start:
-            return Schedule(settings, own, there, samples=samples, steps=steps)
+            return Schedule(settings, own, own, samples=samples, steps=steps, measure=measure)
         if not (length := steps or (samples or 0) // own.step):
             raise SettingError("warm_start needs the run's length; give steps or, to a Solver, samples")
         warm, rest = int(settings.warm_start * length), 1 - settings.warm_start
         shorter = {name: math.ceil(rest * x) for name in ("samples", "steps") if (x := getattr(reference, name))}
         settings = replace(settings, reference=replace(reference, **shorter))
         left = {"samples": samples and samples - warm * own.step, "steps": steps and steps - warm}
-        return Schedule(settings, own, there, **left, warm_steps=warm)
+        return Schedule(settings, own, own, **left, warm_steps=warm, measure=measure)

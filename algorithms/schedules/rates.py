@@ -50,15 +50,17 @@ def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> 
     """The rates of the WINDOW steps from `first` on."""
     table = torch.stack([_member_window(schedule, first) for schedule in schedules], -1)
     lr, alpha, beta, gamma, log_keep = upload(table, w.device).unsqueeze(-1)
-    shape = schedules[0].shape
-    columns = (beta[..., None].to(u), gamma[..., None].to(u), log_keep[..., None])
-    trackers = (TrackerRates._make((*row, shape.m / shape.b1)) for row in zip(*columns, strict=True))
+    visits = [schedules[0].shape.m / schedules[0].batch(t)[0] for t in range(first, first + WINDOW)]
+    columns = (beta[..., None].to(u), gamma[..., None].to(u), log_keep[..., None], visits)
+    trackers = (TrackerRates._make(row) for row in zip(*columns, strict=True))
     return [Rates(*row) for row in zip(lr.to(w), alpha.to(w), trackers, strict=True)]
 
 
 def _member_window(schedule: Schedule, first: int) -> Tensor:
-    rows, m, b1 = [], schedule.shape.m, schedule.shape.b1
+    rows, m = [], schedule.shape.m
     for t in range(first, first + (1 if schedule.steady(first, first + WINDOW - 1) else WINDOW)):
-        lr, alpha, beta = schedule.rates(t)
-        rows.append((lr, alpha, *tracker_numbers(schedule.settings, beta, m, b1, anneals=schedule.rule.anneals)))
+        stages, place = schedule.place(t)
+        lr, alpha, beta = stages.rates(place)
+        b1 = stages.settings.blocks_per_step
+        rows.append((lr, alpha, *tracker_numbers(stages.settings, beta, m, b1, anneals=stages.rule.anneals)))
     return torch.tensor(rows, dtype=torch.float64).T.expand(-1, WINDOW)

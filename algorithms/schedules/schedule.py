@@ -1,33 +1,35 @@
-"""A run's plan: its steps, stages and snapshots, and the η, α and β in force at each step."""
+"""A run's schedule: the settings, the batch and the rates in force at each step, and when it is evaluated."""
 
-import math
 from bisect import bisect_left, bisect_right
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from dataclasses import replace
+from typing import NamedTuple
 
 from ..errors import SettingError
-from ..own.names import is_own
-from ..parts.rules import EXPONENTS, Knobs, RunShape, Scales, checked_scales, cosine
+from ..parts.rules import Scales
 from ..settings import COUNT, Reference, Settings, applies
+from .stages import RATES, Measure, Stages
+from .timeline import Costs, Timeline
 
-RATES = ("lr", "alpha", "beta")
-MAX_STEPS = 10**12
+__all__ = ["RATES", "Costs", "Schedule"]
 
 
-@dataclass(frozen=True)
-class Costs:
-    """A problem at one batch shape. For a method with snapshots, `start` is also the cost of each of them."""
+class Leg(NamedTuple):
+    """From `first` done steps on, the run follows these stages, in which it is `shift` steps further."""
 
-    m: int
-    n: float
-    start: int
-    step: int
+    first: int
+    stages: Stages
+    shift: int
+    #: The whole run and its length, if no later change comes.
+    timeline: Timeline
+    steps: int | None
 
 
 class Schedule:
     """Turns settings and a length, in samples or in steps, into a plan. With neither, the run has no end.
 
-    The `warm_steps` of a warm start come before that length. Only `marks` and the totals count them.
+    After one of the settings' `changes`, a run goes on as a run with the new settings would, at the same samples.
+    The `warm_steps` of a warm start come before the length. Only `marks` and the totals count them.
+    Without `measure`, a step at a third batch shape is taken to cost in proportion to B1 · B2.
     """
 
     def __init__(
@@ -39,47 +41,34 @@ class Schedule:
         samples: int | None = None,
         steps: int | None = None,
         warm_steps: int = 0,
+        measure: Measure | None = None,
     ) -> None:
         settings.check_parts()
         self.settings, self.costs, self.rule = settings, costs, settings.coupling
-        self._scales = checked_scales(settings.rule, self.rule) if is_own(settings.rule) else self.rule.scales
         self.warm_steps, self.warm_samples = warm_steps, warm_steps * costs.step
-        self.caps = (math.inf, 1.0, self.rule.beta_cap)
-        self.snapshot_every = self._interval(costs)
-        #: Under pl-v3 each stage begins with a snapshot.
-        self.restarts = settings.parts.snapshots and settings.rule_name == "pl-v3"
-        self._check_length(samples, steps)
-
-        reference = settings.reference or Reference()
-        b1, b2 = settings.blocks_per_step, settings.samples_per_block
-        self.shape = RunShape(costs.m, costs.n, b1, b2, steps or self._steps_for(costs, samples))
-        there = (reference.samples, reference.steps) if reference.samples or reference.steps else (samples, steps)
-        reference_shape = self.shape._replace(
-            b1=reference.blocks_per_step or b1,
-            b2=reference.samples_per_block or b2,
-            steps=there[1] or max(1, self._steps_for(reference_costs, there[0])),
-        )
-        self.knobs = self._stage_knobs(samples or self._spent(costs, self.shape.steps))
-        first = self._stage_knobs(there[0] or self._spent(reference_costs, reference_shape.steps))[0]
-        scales = self._scales(reference_shape, 0, first)
-        self._units = tuple(getattr(settings, name) / scale for name, scale in zip(RATES, scales, strict=True))
-
+        self._check_length(settings, samples, steps)
+        measure = measure or _in_proportion(settings, costs, reference_costs)
+        stages = Stages(settings, measure, samples, steps)
+        self.shape = stages.shapes[0]
         #: The step counts at which the stages end; empty for a run with no end.
-        self.ends = list(accumulate(self._stage_lengths(samples, steps)))
-        self.steps = self.ends[-1] if self.ends else None
+        self.ends = stages.ends
+        self.legs = [Leg(0, stages, 0, stages.timeline, self.ends[-1] if self.ends else None)]
+        for spent, changed in settings.changed():
+            self._check_length(changed, samples, steps)
+            self._change(spent, Stages(changed, measure, samples, steps), samples)
+        self._firsts = [leg.first for leg in self.legs]
+        self.timeline, self.steps = self.legs[-1].timeline, self.legs[-1].steps
         self.budget = samples or (self.samples_after(self.steps) if self.steps else None)
-        self.warmup_steps = settings.warmup * (self.steps or 0)
 
-    def _check_length(self, samples: int | None, steps: int | None) -> None:
-        settings, given = self.settings, {"samples": samples, "steps": steps}
-        lengths = {name: value for name, value in given.items() if value is not None}
+    def _check_length(self, settings: Settings, samples: int | None, steps: int | None) -> None:
+        lengths = {name: value for name, value in {"samples": samples, "steps": steps}.items() if value is not None}
         for name, value in lengths.items():
             COUNT.check(name, value)
         if len(lengths) + bool(settings.target) > 1:
             raise SettingError("give only one of a budget in samples, a number of steps and a target")
         need_end = {
             "the random iterate": settings.iterate == "random",
-            f"the rule {settings.rule}": self.rule.varies or self.rule.staged,
+            f"the rule {settings.rule}": settings.coupling.varies or settings.coupling.staged,
             "warmup": settings.warmup > 0,
         }
         if (cause := next(filter(need_end.get, need_end), None)) and not (lengths or settings.target):
@@ -91,109 +80,84 @@ class Schedule:
                 f"{self.costs.start:,} and a step {self.costs.step:,}; raise budget.samples"
             )
 
-    def _interval(self, costs: Costs) -> int | None:
-        if not self.settings.parts.snapshots:
-            return None
-        return self.settings.snapshot_every or max(1, round(costs.start / costs.step))
-
-    def _steps_for(self, costs: Costs, samples: int | None) -> int:
-        """The steps that a budget buys after the start and the snapshots."""
-        if samples is None:
-            return 1
-        every = self._interval(costs)
-        if every is None:
-            return (samples - costs.start) // costs.step
-        rounds, rest = divmod(samples, costs.start + every * costs.step)
-        return rounds * every + max(0, (rest - costs.start) // costs.step)
-
-    def _spent(self, costs: Costs, steps: int) -> int:
-        every = self._interval(costs)
-        return steps * costs.step + costs.start * (math.ceil(steps / every) if every else 1)
-
-    def _stage_knobs(self, budget: int) -> list[Knobs]:
-        settings = self.settings
-        if settings.target:
-            gaps = [settings.target.first_gap / 2**stage for stage in range(settings.target.stages)]
-        else:
-            stages = range(settings.stages if self.rule.staged else 1)
-            gaps = [self.costs.m / budget / settings.shrink**stage for stage in stages]
-        e = [getattr(settings, name) for name in EXPONENTS]
-        exponents = ((e[0], e[1], e[2]), (e[3], e[4], e[5]), (e[6], e[7], e[8]))
-        return [Knobs(settings.offset, gap, exponents, settings.options("rule")) for gap in gaps]
-
-    def _stage_lengths(self, samples: int | None, steps: int | None) -> list[int]:
-        settings, stages = self.settings, len(self.knobs)
-        if target := settings.target:
-            mu = target.mu or target.weight_decay
-            rates = (self._capped(self._scaled(0, knobs)) for knobs in self.knobs)
-            needed = [target.constant * max(1 / (mu * lr), 1 / alpha) for lr, alpha, _ in rates]
-            if sum(needed) > MAX_STEPS:
-                raise SettingError(f"this target needs {sum(needed):.1e} steps; raise its gap, or use a -v3 method")
-            return list(map(math.ceil, needed))
-        if samples is None and steps is None:
-            return []
-        if self.restarts and samples is not None:
-            lengths = [self._steps_for(self.costs, samples // stages)] * stages
-        else:
-            growth = settings.growth if "growth" in self.rule.settings else 1
-            shares = [0, *accumulate(growth**stage for stage in range(stages))]
-            marks = [round(self.shape.steps * share / shares[-1]) for share in shares]
-            lengths = [end - begin for begin, end in pairwise(marks)]
-        least = self.snapshot_every if self.restarts and self.snapshot_every else 1
-        if min(lengths) < least:
-            need = f"a snapshot and {least:,} steps" if self.restarts else "one step"
+    def _change(self, spent: int, stages: Stages, budget: int | None) -> None:
+        """Add the leg that begins once so many samples are spent."""
+        last, own = self.legs[-1], spent - self.warm_samples
+        if own <= 0:
             raise SettingError(
-                f"with {stages} stages, a stage of {settings.method} is too short for {need}; "
-                "lower stages or raise budget.samples"
+                f"changes: the one at {spent:,} samples falls in the warm start, which takes {self.warm_samples:,}; "
+                "make it later, or set warm_start to 0"
             )
-        return lengths
+        if budget and own >= budget:
+            raise SettingError(f"changes: the one at {spent:,} samples lies beyond the budget")
+        t = max(1, last.timeline.steps_within(own - 1) + 1)
+        if last.steps and t >= last.steps:
+            return
+        shift, timeline, steps = last.shift, last.timeline, last.steps
+        if stages.timeline.stretches != last.stages.timeline.stretches:
+            shift = max(0, stages.timeline.steps_within(timeline.samples_after(t))) - t if budget else 0
+            timeline = timeline.then(t, stages.timeline.at(t + shift))
+            for stretch in (each for each in stages.timeline.stretches if each.first > t + shift):
+                timeline = timeline.then(stretch.first - shift, stretch, snapshot_first=stages.restarts)
+            steps = timeline.steps_within(budget) if budget else steps
+        self.legs.append(Leg(t, stages, shift, timeline, steps))
+        if steps:
+            later = [end - shift for end in stages.ends[:-1] if t < end - shift < steps]
+            self.ends = [*(end for end in self.ends[:-1] if end <= t and end < steps), *later, steps]
+
+    def _leg(self, t: int) -> Leg:
+        return self.legs[bisect_right(self._firsts, t) - 1]
+
+    def place(self, t: int) -> tuple[Stages, int]:
+        """The stages that the run follows after `t` done steps, and how many steps into them it is."""
+        leg = self._leg(t)
+        return leg.stages, t + leg.shift
+
+    def settings_at(self, t: int) -> Settings:
+        """Those in force at the step that follows `t` done steps. So it is with `t` in all of these methods."""
+        return self._leg(t).stages.settings
+
+    def batch(self, t: int) -> tuple[int, int]:
+        """B1 and B2."""
+        stretch = self.timeline.at(t)
+        return stretch.b1, stretch.b2
 
     def stage(self, t: int) -> int:
-        """The stage of the step that follows `t` done steps."""
-        return min(bisect_right(self.ends, t), len(self.knobs) - 1)
-
-    def _scaled(self, t: int, knobs: Knobs) -> Scales:
-        lr, alpha, beta = self._scales(self.shape, t, knobs)
-        beta *= self._units[2]
-        if self.rule.anneals:
-            beta = 1 - (1 - beta) * (1 - cosine(self.shape, t, knobs)[0])
-        return lr * self._units[0], alpha * self._units[1], beta
-
-    def _capped(self, rates: Scales) -> Scales:
-        lr, alpha, beta = map(min, rates, self.caps)
-        return lr, alpha, beta
+        stages, place = self.place(t)
+        return stages.stage(place)
 
     def uncapped(self, t: int) -> Scales:
-        return self._scaled(t, self.knobs[self.stage(t)])
+        stages, place = self.place(t)
+        return stages.uncapped(place)
 
     def rates(self, t: int) -> Scales:
-        """(η, α, β) of the step that follows `t` done steps."""
-        lr, alpha, beta = self._capped(self.uncapped(t))
-        return lr * (t + 1) / self.warmup_steps if t + 1 < self.warmup_steps else lr, alpha, beta
+        """η, α and β."""
+        stages, place = self.place(t)
+        return stages.rates(place)
 
     def steady(self, first: int, last: int) -> bool:
-        """Whether the rates are the same from one step to the other."""
-        return not self.rule.varies and self.stage(first) == self.stage(last) and first + 1 >= self.warmup_steps
+        """Whether the rates and the batch are the same from one step to the other."""
+        leg = self._leg(first)
+        return leg is self._leg(last) and leg.stages.steady(first + leg.shift, last + leg.shift)
 
     def capped(self, t: int) -> list[str]:
-        """The rates that a cap holds down at that step."""
-        over = zip(RATES, self.uncapped(t), self.caps, strict=True)
-        settings = self.settings
+        """The rates that a cap holds down."""
+        stages, place = self.place(t)
+        settings, over = stages.settings, zip(RATES, stages.uncapped(place), stages.caps, strict=True)
         return [n for n, x, cap in over if x > cap * (1 + 1e-12) and applies(n, settings.method, settings.rule)]
 
     def snapshot_before(self, t: int) -> bool:
-        """Whether a snapshot is due after `t` done steps. The start is the first one."""
-        if self.snapshot_every is None or t == 0:
-            return False
-        stage = self.stage(t) if self.restarts else 0
-        return (t - (self.ends[stage - 1] if stage else 0)) % self.snapshot_every == 0
+        """Whether a snapshot is due. The start is the first one."""
+        return t > 0 and self.timeline.at(t).steps_to_snapshot(t) == 0
 
     def samples_after(self, t: int) -> int:
         """The samples that the start and `t` steps cost."""
-        if not self.restarts:
-            return self._spent(self.costs, max(t, 1)) - (t == 0) * self.costs.step
-        lengths = (min(t, end) - begin for begin, end in pairwise([0, *self.ends]) if t > begin)
-        return sum(self._spent(self.costs, length) for length in lengths) or self.costs.start
+        return self.timeline.samples_after(t)
+
+    @property
+    def largest_step(self) -> int:
+        """In samples."""
+        return max(stretch.costs.step for stretch in self.timeline.stretches)
 
     @property
     def total_steps(self) -> int | None:
@@ -201,20 +165,45 @@ class Schedule:
 
     def total_samples_after(self, t: int) -> int:
         """As `samples_after`, with the warm start counted in both."""
-        if 0 < t <= self.warm_steps:
-            return t * self.costs.step
-        return t and self.warm_samples + self.samples_after(t - self.warm_steps)
+        return self._total_after(t, self.timeline, self.costs.start)
 
-    def marks(self, count: int) -> list[int]:
-        """`count` different step counts, as near as can be to equal fractions of the budget."""
-        steps = self.total_steps
-        if steps is None or self.budget is None or steps < count:
-            raise SettingError(
-                f"the budget buys {self.settings.method} {steps} steps, too few for {count} evaluations; "
-                "raise budget.samples or lower budget.evaluations"
-            )
-        marks, budget = [0], self.warm_samples + self.budget
+    def _total_after(self, t: int, timeline: Timeline, start: int) -> int:
+        """With the start counted as `start` samples."""
+        if t <= self.warm_steps:
+            return t * self.costs.step
+        return self.warm_samples + timeline.samples_after(t - self.warm_steps) - self.costs.start + start
+
+    def marks(self, count: int, *, over_steps: bool = False) -> list[int]:
+        """`count` different step counts, as near as can be to equal fractions of the budget.
+
+        With `over_steps`, those are fractions of what the start leaves. A mark does not depend on a change that
+        comes at it or later, so a run that is changed as it goes has the marks of one that knew its changes.
+        """
+        start, marks = 0 if over_steps else self.costs.start, [0]
+        budget = self.warm_samples + (self.budget or 0) - self.costs.start + start
         for done in range(1, count + 1):
-            within = bisect_left(range(steps + 1), budget * done // count + 1, key=self.total_samples_after) - 1
-            marks.append(min(max(within, marks[-1] + 1), steps - (count - done)))
+            for leg, following in zip(self.legs, [*self.legs[1:], None], strict=True):
+                steps = self.warm_steps + (leg.steps or 0)
+                within = self._steps_within(budget * done // count, leg, start)
+                mark = min(max(within, marks[-1] + 1), steps - (count - done))
+                if following is None or self.warm_steps + following.first >= mark:
+                    break
+            if mark <= marks[-1]:
+                raise SettingError(
+                    f"the budget buys {self.settings.method} {self.total_steps} steps, too few for {count} "
+                    "evaluations; raise budget.samples or lower budget.evaluations"
+                )
+            marks.append(mark)
         return marks[1:]
+
+    def _steps_within(self, samples: int, leg: Leg, start: int) -> int:
+        counts = range(self.warm_steps + (leg.steps or 0) + 1)
+        return bisect_left(counts, samples + 1, key=lambda t: self._total_after(t, leg.timeline, start)) - 1
+
+
+def _in_proportion(settings: Settings, costs: Costs, reference_costs: Costs) -> Measure:
+    b1, b2, reference = settings.blocks_per_step, settings.samples_per_block, settings.reference or Reference()
+    known = {(reference.blocks_per_step or b1, reference.samples_per_block or b2): reference_costs, (b1, b2): costs}
+    return lambda blocks, size: (
+        known.get((blocks, size)) or replace(costs, step=costs.step * blocks * size // (b1 * b2))
+    )

@@ -20,20 +20,28 @@ def query_rows(pairs: int) -> Tensor:
     return torch.linspace(0, pairs - 1, min(pairs, MOST_QUERIES), dtype=torch.float64).round().long()
 
 
+def _places(tensor: Tensor) -> Tensor:
+    return torch.arange(len(tensor), device=tensor.device)
+
+
 def retrieval(a: Tensor, b: Tensor, sides: Tensor, metric: str, k: int) -> Tensor:
     """Each query's "recall" or "ndcg" at k, from (..., size, pairs) embeddings: (..., queries).
 
+    An answer that several pairs share is one candidate. A query's other right answers do not count against it.
     A tie counts as the mean over its orders, so a model that has collapsed scores as chance does.
     """
     count = len(sides)
     queries = query_rows(count).to(a.device)
     ranks = torch.arange(1, min(k, count) + 1, dtype=torch.float64, device=a.device)
     gains = pad((torch.ones_like(ranks) if metric == "recall" else 1 / (ranks + 1).log2()).cumsum(0), (1, 0))
-    values = []
+    answer = sides[:, 1].unique(return_inverse=True)[1]
+    first_pair = answer.new_full((int(answer.max()) + 1,), count).scatter_reduce(0, answer, _places(answer), "amin")
+    candidates, values = b.index_select(-1, first_pair), []
     for part in queries.split(max(16, AT_ONCE // (count * a.shape[:-2].numel()))):
-        s = a[..., part].mT @ b
-        own = s[..., torch.arange(len(part), device=a.device), part].unsqueeze(-1)
-        s.masked_fill_(~strangers(sides[part], sides), -torch.inf)
+        s = a[..., part].mT @ candidates
+        own = s[..., _places(part), answer[part]].unsqueeze(-1)
+        query, related = (~strangers(sides[part], sides)).nonzero().unbind(1)
+        s[..., query, answer[related]] = -torch.inf
         above, last = (s > own).sum(-1), (s >= own).sum(-1) + 1
         values.append((gains[last.clamp(max=len(ranks))] - gains[above.clamp(max=len(ranks))]) / (last - above))
     return torch.cat(values, -1).where((a.sum((-2, -1)) + b.sum((-2, -1))).isfinite().unsqueeze(-1), torch.nan)

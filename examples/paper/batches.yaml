@@ -11,6 +11,7 @@ space:
   alpha: [0.1, 0.5, 0.9, 1]
   beta: [0.1, 0.5, 0.9, 1]
   gamma_scale: 1
+  guards: false
   update: plain
   blocks_per_step: [2, 5, 9]
   samples_per_block: 128

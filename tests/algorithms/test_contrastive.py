@@ -152,3 +152,14 @@ def test_the_loss_validates_within_the_batch_and_names_mistakes():
     ]:
         with pytest.raises(SettingError, match=words):
             loss_fn(*arguments)
+
+
+def test_an_answer_that_many_pairs_share_is_one_candidate():
+    generator = torch.Generator().manual_seed(0)
+    answers, kind = torch.randn(4, 6, generator=generator), torch.arange(60) % 6
+    a, sides = answers[:, kind] + torch.randn(4, 60, generator=generator), torch.stack([torch.arange(60) + 6, kind], 1)
+    places = ((a.T @ answers) > (a.T @ answers).gather(1, kind[:, None])).sum(1)
+    assert retrieval.retrieval(a, answers[:, kind], sides, "recall", 2).tolist() == (places < 2).tolist()
+    torch.testing.assert_close(
+        retrieval.retrieval(a, answers[:, kind], sides, "ndcg", 6), 1 / (places + 2).double().log2()
+    )

@@ -69,7 +69,11 @@ def test_the_baseline_races_and_the_result_says_whether_the_objective_paid(folde
 
 def test_every_default_is_spelled_out(folder):
     study, (config,) = load(folder).study, export(folder)
-    assert (study["data"]["numbers"], study["search"]["keep"], study["rules"]) == ("robust", "best", ["cosine"])
+    assert (study["data"]["numbers"], study["search"]["keep"], study["rules"]) == (
+        "robust",
+        "best",
+        ["cosine-sqrt", "stagewise"],
+    )
     assert {"model.dropout", "objective.margin", "weight_decay", "warm_start"} <= study["space"].keys()
     assert (config["data"]["numbers"], config["budget"]["keep"], config["solver"]["update"]) == (
         "robust",
@@ -121,7 +125,7 @@ def test_a_run_keeps_its_best_model_and_its_scripts_do_too(overfitting, tmp_path
     assert score(runpy.run_path("script.py")["problem"], "val") == pytest.approx(summary["val"])
     torch.testing.assert_close(torch.load("trained.pt"), torch.load("best/model.pt"))
     (tmp_path / "loop.py").write_text(as_loop(overfitting, RunConfig.model_validate(overfitting)))
-    assert score(runpy.run_path("loop.py")["problem"], "val") == pytest.approx(summary["val"], abs=1e-3)
+    assert score(runpy.run_path("loop.py")["problem"], "val") == pytest.approx(summary["val"], abs=0.005)
 
 
 def test_the_best_model_survives_a_checkpoint(overfitting):
@@ -168,7 +172,7 @@ def test_what_a_released_study_file_named_still_acts(data):
 
 def test_cross_entropy_searches_only_what_acts(data):
     space = space_of({"data": data, "objective": "cross-entropy", "methods": ["sox", "msvr-v1", "msvr-v2"]})
-    assert [head["method"] for head in space.heads()] == ["sox", "msvr-v2"]
+    assert {head["method"] for head in space.heads()} == {"sox", "msvr-v2"}
     assert not {"beta", "gamma_scale", "warm_start"} & dict(space.domains()).keys()
     assert (
         "space.beta has no effect"

@@ -1,12 +1,15 @@
+import json
 import math
 from statistics import median
 
+import numpy as np
 import optuna
 import pytest
+import torch
 from commands import TINY
 
 from msvr.algorithms import SettingError
-from msvr.tuning import InputError, load
+from msvr.tuning import InputError, Study, load
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.search.edges import edge_warnings
@@ -136,7 +139,7 @@ def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():
     assert (
         convolutional.feasible.largest_pack(None)
         == 1
-        < convolutional.feasible.largest_pack(2**28)
+        < convolutional.feasible.largest_pack(2**30)
         < convolutional.feasible.largest_pack(2**36)
     )
 
@@ -184,3 +187,14 @@ def test_pruning_keeps_the_slow_starter_that_wins_in_the_end(tmp_path):
     assert early[winner] > early.quantile(0.25)  # plain halving, which is down to a quarter here, would drop it
     assert results["halving"]["best_trial"] == winner
     assert results["halving"]["trials"]["pruned"] >= 6
+
+
+def test_values_from_numpy_and_torch_are_plain_values():
+    space = {"lr": np.logspace(-3, -1, 3), "samples_per_block": list(2 ** np.arange(4, 6)), "alpha": torch.tensor(0.5)}
+    space |= {"model.hidden": [np.array([8, 8])], "beta": {"low": np.float32(0.25), "high": np.float64(0.5)}}
+    keys = {"data": {"name": "digits"}, "methods": np.array(["sox"]), "seed": np.int64(3), "space": space}
+    for study in (read_study(keys), Study(**keys)):
+        assert (study.methods, study.seed, study.space["beta"].low) == (["sox"], 3, 0.25)
+        assert (
+            json.dumps([study.space[key] for key in list(space)[:4]]) == "[[0.001, 0.01, 0.1], [16, 32], 0.5, [[8, 8]]]"
+        )

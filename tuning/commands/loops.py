@@ -91,5 +91,7 @@ def _phase(settings: Settings, samples: int | None, seed: int) -> dict[str, Any]
 
 def _evaluations(run: RunConfig, schedule: Schedule) -> list[int]:
     """The steps after which the run looks for its best model."""
-    marks = schedule.marks(min(run.budget.evaluations, schedule.total_steps or 1))
+    marks = schedule.marks(
+        min(run.budget.evaluations, schedule.total_steps or 1), over_steps=run.budget.spread == "steps"
+    )
     return marks if run.budget.keep == "best" else marks[-1:]

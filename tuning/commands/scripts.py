@@ -29,7 +29,7 @@ for _ in range(solver.steps):
     solver.step()"""
 KEEPING_THE_BEST = """\
 best = None
-for mark in solver.schedule.marks(min({evaluations}, solver.steps)):
+for mark in solver.schedule.marks(min({evaluations}, solver.steps), over_steps={over_steps}):
     while solver.steps_done < mark:
         solver.step()
     loss = {loss}
@@ -47,7 +47,9 @@ def as_script(config: dict[str, Any]) -> str:
         settings=pformat({key: settings.get(key) for key in config["solver"]}, sort_dicts=False, width=100),
         job=pformat(job, sort_dicts=False, width=100),
         threads=f"torch.set_num_threads({run.threads})\n" if run.threads else "",
-        steps=KEEPING_THE_BEST.format(evaluations=run.budget.evaluations, loss=loss_of(run))
+        steps=KEEPING_THE_BEST.format(
+            evaluations=run.budget.evaluations, over_steps=run.budget.spread == "steps", loss=loss_of(run)
+        )
         if run.budget.keep == "best"
         else TO_THE_END,
         seed=run.seed,

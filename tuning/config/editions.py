@@ -30,6 +30,12 @@ class Edition:
     fits_batches: bool = False
     #: A method with snapshots is no default if an exact pass compares more than this.
     most_comparisons: float = float("inf")
+    #: Evaluations divide the steps' samples, and a start that would take much of the budget is made lazy.
+    spares_the_start: bool = False
+    #: On data, the corrections are guarded, and the ranges of rates are those in which guarded methods are sound.
+    guards: bool = False
+    #: The choices of `batch_growth` under a stage-wise rule. With none, it is no setting of the study.
+    batch_growth: tuple[float, ...] = ()
 
 
 _FIRST_METHODS = ("sox", "msvr-v1", "msvr-v2", "msvr-v3")
@@ -49,5 +55,14 @@ SECOND = Edition(
     fits_batches=True,
     most_comparisons=10**8,
 )
-LATEST = replace(SECOND, number=3, baseline_on_classes="softmax")
+LATEST = replace(
+    SECOND,
+    number=3,
+    baseline_on_classes="softmax",
+    rules_on_data=("cosine-sqrt", "stagewise"),
+    rules_on_pairs=("anneal-sqrt", "stagewise"),
+    spares_the_start=True,
+    guards=True,
+    batch_growth=(1.0, 2.0),
+)
 EDITIONS = {edition.number: edition for edition in (FIRST, SECOND, LATEST)}

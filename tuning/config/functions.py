@@ -25,6 +25,7 @@ PLACES = (
     ("rules",),
     ("space", "update"),
     *(("solver", kind) for kind in PART_KINDS),
+    ("solver", "changes", "rule"),
     *(("search", "start", kind) for kind in (*PART_KINDS, "objective")),
 )
 BUILT_IN = [*OBJECTIVES.items(), *(item for kind in PART_KINDS.values() for item in kind.built_in.items())]
@@ -48,7 +49,7 @@ def names_in(content: Mapping[str, Any]) -> list[str]:
 
 
 def with_names(content: Mapping[str, Any]) -> dict[str, Any]:
-    """A config with names for its code, and with `imports` where that was defined, unless it is set."""
+    """A config with plain values and names for its code. `imports`, unless set, is where that was defined."""
     folders = []
 
     def named(code: Any) -> Any:
@@ -64,12 +65,23 @@ def with_names(content: Mapping[str, Any]) -> dict[str, Any]:
         folders.append(_folder_of(module_of(code) if module == MAIN else module))
         return name
 
-    result = dict(content)
+    result = _plain(content)
     for path in PLACES:
         result = _mapped(named, result, path)
     if result.get("imports") is None and (folder := next(filter(None, folders), None)):
         result["imports"] = str(folder)
     return result
+
+
+def _plain(content: Any) -> Any:
+    """With Python's own numbers and lists for those of NumPy, pandas or torch. A table stays as it is."""
+    if isinstance(content, Mapping):
+        return {key: value if key == "table" else _plain(value) for key, value in content.items()}
+    if isinstance(content, list | range):
+        return [_plain(item) for item in content]
+    if type(content) is tuple:
+        return tuple(map(_plain, content))
+    return content.tolist() if hasattr(content, "tolist") and not callable(content) else content
 
 
 def _folder_of(module: str) -> Path | None:

@@ -39,6 +39,9 @@ class Length(Section):
 
 class RunBudget(Length):
     keep: Keep = Field(default="last", description="Which evaluation is the run's value and model.")
+    spread: Literal["samples", "steps"] = Field(
+        default="samples", description="Evaluations divide the whole budget, or only what the start leaves for steps."
+    )
 
 
 class RunConfig(Job):

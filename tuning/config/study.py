@@ -27,7 +27,7 @@ MAX_PROCESSES = 1024
 SEARCHABLE = tuple(
     field.name
     for field in fields(Settings)
-    if field.name not in ("method", "rule", "target", "reference") and not field.name.endswith("_options")
+    if field.name not in ("method", "rule", "target", "reference", "changes") and not field.name.endswith("_options")
 )
 #: The keys that have a list of their own in a study file.
 LISTED = {"objective": "objective", "method": "methods", "rule": "rules"}

@@ -33,7 +33,19 @@ def move(content: dict[str, Any], assignments: Iterable[str]) -> tuple[dict[str,
             solver["reference"] = {
                 k: v for k, v in before.items() if k != "samples" or "steps" not in reference
             } | reference
+    _scale_changes(content, moved)
     return moved, config_file.validate(RunConfig, moved), changed
+
+
+def _scale_changes(before: dict[str, Any], moved: dict[str, Any]) -> None:
+    """Under another budget, each of the solver's `changes` comes at the same share of it."""
+    budgets: list[Any] = [_shape(each).get("samples") for each in (before, moved)]
+    solver = moved.get("solver")
+    if budgets[0] == budgets[1] or not all(isinstance(budget, int | float) and budget > 0 for budget in budgets):
+        return
+    if isinstance(solver, dict) and solver.get("changes") and solver["changes"] == before["solver"].get("changes"):
+        checked = config_file.validate(RunConfig, before).solver.changes or []
+        solver["changes"] = [each | {"samples": round(each["samples"] * budgets[1] / budgets[0])} for each in checked]
 
 
 def explain(schedule: "Schedule") -> list[str]:
@@ -48,7 +60,7 @@ def explain(schedule: "Schedule") -> list[str]:
     for index, name in enumerate(RATES):
         for t in (0, steps - 1):
             if name in schedule.capped(t):
-                asked, cap = schedule.uncapped(t)[index], schedule.caps[index]
+                asked, cap = schedule.uncapped(t)[index], schedule.place(t)[0].caps[index]
                 lines.append(f"warning: the rule asks for {name} {asked:.4g}, which is capped at {cap:g}")
                 break
     return lines

@@ -29,6 +29,8 @@ PRETRAINED: dict[str | None, dict[str, Any]] = {
     "head": {"weight_decay": Range(low=0.01, high=30.0, log=True)},
     None: {},
 }
+#: Default rules of earlier editions, which a setting to try first may still name.
+EARLIER_RULES = ("cosine",)
 DROPOUT = [0.0, 0.1, 0.3]
 
 
@@ -59,7 +61,8 @@ def rules(study: Study) -> list[str]:
         return study.rules
     keys = {*study.space, *(key for start in study.search.start for key in start)}
     about_rules = study.shapes or keys & {"rule", *RULE_SETTINGS} or (study.compare and "rule" in study.compare.by)
-    return [*on_data, *(study.rules if about_rules else ())]
+    named = [start["rule"] for start in study.search.start if start.get("rule") in EARLIER_RULES]
+    return list(dict.fromkeys([*on_data, *(study.rules if about_rules else ()), *named]))
 
 
 def options(study: Study) -> dict[str, Any]:
@@ -138,6 +141,8 @@ def ranges(problem: Problem, update_name: str, edition: Edition) -> dict[str, An
         "growth": [round(math.sqrt(2), 4), 2.0],
         **{name: Range(low=0.0, high=1.0 if name.endswith("c") else 1.5) for name in EXPONENTS},
         **(_on_data(problem, update, lr) if isinstance(problem, Supervised) and edition.searches_options else {}),
+        **(_guarded(problem, update) if isinstance(problem, Supervised) and edition.guards else {}),
+        **({"batch_growth": list(edition.batch_growth)} if edition.batch_growth and _may_grow(problem) else {}),
         **PRETRAINED[_pretrained(problem)],
     }
 
@@ -153,3 +158,15 @@ def _on_data(problem: Supervised, update: type[Update], lr: tuple[float, float])
     elif problem.data.y is not None:
         chosen["warm_start"] = [0.0, 0.5]
     return chosen
+
+
+def _guarded(problem: Supervised, update: type[Update]) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"guards": True, "stages": Range(low=2, high=4)}
+    if update.adaptive and update.decouples and not problem.pretrained:
+        chosen["weight_decay"] = Range(low=0.01, high=4.0, log=True)
+    return chosen
+
+
+def _may_grow(problem: Problem) -> bool:
+    """A batch of pairs is its blocks, which do not grow. A large network's batch is as large as fits already."""
+    return not problem.blocks_are_items and _pretrained(problem) != "whole"

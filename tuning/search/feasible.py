@@ -27,7 +27,7 @@ from .points import Point, job_at
 CPU = torch.device("cpu")
 #: The problem is built at every corner of its options, if there are no more than this.
 CORNERS = 16
-#: A start that takes more than this share of the budget gets a note.
+#: A start that takes more than this share of the budget is made lazy, or gets a note.
 COSTLY_START = 0.2
 
 
@@ -45,6 +45,11 @@ def _corners(study: Study, objective: str) -> list[Point]:
         points = [centre | {key: value} for key, values in ends.items() for value in values]
         points += [{key: values[end] for key, values in ends.items()} for end in (0, -1)]
     return list({repr(point): point for point in (centre, *points)}.values())
+
+
+def _largest_growth(staging: Mapping[str, Any]) -> float:
+    """How many times the first stage's batch the last one's may be."""
+    return float(max(extremes(staging["batch_growth"])) ** (max(extremes(staging["stages"])) - 1))
 
 
 class Feasible:
@@ -71,21 +76,30 @@ class Feasible:
         self.samples = study.budget.samples or defaults.samples(self.problem)
         #: For each objective, the domains of B1 and B2.
         self.batches = {name: self._batches(name) for name in names}
+        #: Whether the default start would take so much of the budget that it is made lazy.
+        self.made_lazy = self._may_be_lazy() and (costly := self._costly_start()) is not None
+        if self.made_lazy:
+            inputs.note(f"space.start is set to lazy. Otherwise, {costly}")
+            self.starts = ["lazy"]
+            self.batches = {name: self._batches(name) for name in names}
         self.methods = [method for method in study.methods or defaults.methods(study) if self._allows(method)]
-        self.stages = {
-            (method, rule): self._stages(method, rule)
+        #: For each method under each stage-wise rule, the domains of `stages` and `batch_growth`.
+        self.staging = {
+            (method, rule): self._staging(method, rule)
             for method in self.methods
             for rule in study.rules
             if applies("stages", method, rule)
         }
         if "warm_start" not in study.space and "warm_start" in self._ranges:
             self._limit_warm_starts()
-        self._note_costly_start()
+        if not all(method_named(method).snapshots for method in self.methods) and (costly := self._costly_start()):
+            inputs.note(f"{costly}; set space.start to lazy, or raise budget.samples")
 
     def _limit_warm_starts(self) -> None:
         self.warm_starts = self._ranges["warm_start"]
         for method, rule in itertools.product(self.methods, self.study.rules):
-            if self._first_refusal(method=method, rule=rule, stages=max(extremes(self.stages.get((method, rule), 1)))):
+            most = {key: max(extremes(domain)) for key, domain in self.staging.get((method, rule), {}).items()}
+            if self._first_refusal(method=method, rule=rule, **most):
                 self.warm_starts = 0.0
 
     def _variants(self, objective: str) -> list[Planner]:
@@ -119,11 +133,12 @@ class Feasible:
         others["warm_start"] = [
             0.0 if objective and objective_named(objective).baseline else max(extremes(self.warm_starts))
         ]
-        growth = max(extremes(space.get("growth", Settings.growth)))
+        growths = extremes(space.get("growth", self._ranges["growth"]))
+        others["growth"] = growths if settings.get("batch_growth", 1) != 1 else [max(growths)]
         corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
         try:
             for planner, shape, *values in corners:
-                member = Settings(**settings, **dict(zip(others, values, strict=True)), growth=growth)
+                member = Settings(**settings, **dict(zip(others, values, strict=True)))
                 member = replace(member, **shape.model_dump(exclude={"samples"}))
                 schedule = planner.schedule(member, samples=shape.samples or self.samples)
                 for mark in schedule.marks(self.study.budget.evaluations):
@@ -170,32 +185,47 @@ class Feasible:
         self.inputs.note(f"{method} is left out: {refusal}")
         return False
 
-    def _stages(self, method: str, rule: str) -> Any:
-        """The numbers of stages that leave every stage long enough."""
-        domain = self.study.space.get("stages", self._ranges["stages"])
-        counts = range(int(domain.low), int(domain.high) + 1) if isinstance(domain, Range) else sorted(as_list(domain))
-        allowed = list(
-            itertools.takewhile(lambda s: not self._first_refusal(method=method, rule=rule, stages=s), counts)
-        )
-        if len(allowed) < len(counts) and ("stages" in self.study.space or not allowed):
-            self.inputs.note(f"the budget allows {method} at most {max(allowed, default=1)} of the stages of {rule}")
-        if isinstance(domain, Range) and allowed:
-            return domain.model_copy(update={"high": allowed[-1]})
-        return allowed or 1
+    def _staging(self, method: str, rule: str) -> dict[str, Any]:
+        """The default growth of the batch is left out if it would leave fewer stages than there can be without it."""
+        space = self.study.space
+        stages, growth = space.get("stages", self._ranges["stages"]), space.get("batch_growth", 1.0)
+        counts = range(int(stages.low), int(stages.high) + 1) if isinstance(stages, Range) else sorted(as_list(stages))
 
-    def _note_costly_start(self) -> None:
-        if all(method_named(method).snapshots for method in self.methods):
-            return
+        def allowed_with(growth: Any) -> list[int]:
+            def fits(count: int) -> bool:
+                given = {"method": method, "rule": rule, "stages": count}
+                return not any(self._first_refusal(**given, batch_growth=each) for each in extremes(growth))
+
+            return list(itertools.takewhile(fits, counts))
+
+        allowed = allowed_with(growth)
+        searched = self._ranges.get("batch_growth") if self.study.search.sampler != "grid" else None
+        if "batch_growth" not in space and searched and allowed_with(searched) == allowed:
+            growth = searched
+        asked = "stages" in space or (not allowed and "rules" in self.study.model_fields_set)
+        if len(allowed) < len(counts) and asked:
+            self.inputs.note(f"the budget allows {method} at most {max(allowed, default=1)} of the stages of {rule}")
+        limited = stages.model_copy(update={"high": allowed[-1]}) if isinstance(stages, Range) and allowed else allowed
+        return {"stages": limited or 1, "batch_growth": growth}
+
+    def _may_be_lazy(self) -> bool:
+        space = self.study.space
+        return self.study.defaults.spares_the_start and "start" not in space and "iterate" not in space
+
+    def _costly_start(self) -> str | None:
+        """Says at which batch shape a start from every block takes much of the budget, if at any."""
         for objective, (planner, *_) in self._planners.items():
             for shape, start in itertools.product(self._shapes(self.batches[objective]), self.starts):
                 settings = Settings(method="sox", start=start, **shape.model_dump(exclude={"samples"}))
-                plan = planner.schedule(settings, samples=shape.samples or self.samples)
-                if (share := plan.costs.start / (plan.budget or 1)) > COSTLY_START:
-                    self.inputs.note(
+                plan = planner.schedule(settings)
+                samples = shape.samples or self.samples
+                if (share := plan.costs.start / samples) > COSTLY_START:
+                    steps = max(0, plan.timeline.steps_within(samples))
+                    return (
                         f"at the batch shape {shape.label}, the start takes {share:.0%} of budget.samples and leaves "
-                        f"{plan.steps:,} steps; set space.start to lazy, or raise budget.samples"
+                        f"{steps:,} steps"
                     )
-                    return
+        return None
 
     def why_not_packed(self) -> str | None:
         if self._divided and not self.problem.broadcasts:
@@ -209,9 +239,11 @@ class Feasible:
             return 1
         if gpu_bytes:
             gpu_bytes -= self.inputs.bytes_on_gpu(gpu_bytes)
-        sizes = []
+        sizes, grown = [], max(map(_largest_growth, self.staging.values()), default=1)
         for objective, planners in self._planners.items():
             shapes = list(self._shapes(self.batches[objective]))
             b1, b2 = (max(getattr(shape, key) for shape in shapes) for key in BATCH)
-            sizes += [packing.largest_pack(p.problem, b1, b2, len(self.study.shapes) or 1, gpu_bytes) for p in planners]
+            sizes += [
+                packing.largest_pack(p.problem, b1, b2, len(self.study.shapes) or 1, gpu_bytes, grown) for p in planners
+            ]
         return min(sizes)

@@ -13,7 +13,7 @@ from msvr.algorithms.parts.rules import RULE_SETTINGS, resolve
 from msvr.algorithms.settings import SHARED, applies
 
 from ..config import BATCH, LISTED, Study
-from ..config.domains import Range, as_list, middle, searched, varies
+from ..config.domains import Range, as_list, holds, middle, searched, varies
 from ..config.scales import scale_of
 from ..training import own_parts
 from ..training.inputs import Inputs
@@ -22,7 +22,17 @@ from . import defaults
 from .feasible import Feasible
 from .points import Point, job_at, ordinary_on_labels, with_job_filled
 
-METHOD_KEYS = ("correction", "snapshot_every", "iterate", "precision", "order", "start", "warm_start", "micro_batch")
+METHOD_KEYS = (
+    "correction",
+    "snapshot_every",
+    "iterate",
+    "precision",
+    "order",
+    "start",
+    "warm_start",
+    "micro_batch",
+    "guards",
+)
 RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
 POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "model.", *BATCH)
 
@@ -103,8 +113,8 @@ class Space:
             return {"objective": list(self._objectives), "method": self._methods(point), "rule": study.rules}[key]
         if key in BATCH:
             return self.feasible.batches[point.get("objective", "")][key]
-        if key == "stages":
-            return self.feasible.stages[point["method"], point["rule"]]
+        if key in ("stages", "batch_growth"):
+            return self.feasible.staging[point["method"], point["rule"]][key]
         if key in study.space:
             return study.space[key]
         if key == "order":
@@ -125,7 +135,7 @@ class Space:
                 ranges.pop("gamma", None)
             if "gamma" in ranges or "gamma" in self.study.space:
                 del ranges["gamma_scale"]
-            self._ranges[update] = ranges
+            self._ranges[update] = ranges | ({"start": "lazy"} if self.feasible.made_lazy else {})
         return self._ranges[update]
 
     def _branch(self, point: Point) -> str:
@@ -178,11 +188,14 @@ class Space:
         """The settings that the members of a pack have in common."""
         options = [key for key in point if "." in key and not key.startswith("rule.")]
         shared = {key: value for key, value in point.items() if key in (*SHARED, "objective", *options)}
-        if self._restarts(point["method"], point["rule"]):  # its stages set the snapshots
-            shared |= {key: point[key] for key in ("rule", "stages")}
-        elif any(self._restarts(point["method"], rule) for rule in self.study.rules):
+        method = point["method"]
+        if self._restarts(method, point["rule"]) or point.get("batch_growth", 1) != 1:
+            # Its stages set the snapshots or the batches.
+            return shared | {key: point[key] for key in ("rule", "stages", "growth", "batch_growth") if key in point}
+        growths = [each["batch_growth"] for (own, _), each in self.feasible.staging.items() if own == method]
+        if any(self._restarts(method, rule) for rule in self.study.rules) or not all(holds(x, 1) for x in growths):
             shared["rule"] = point["rule"]
-        return shared
+        return shared | ({"batch_growth": 1.0} if any(map(varies, growths)) else {})
 
     @staticmethod
     def _restarts(method: str, rule: str) -> bool:
@@ -198,12 +211,13 @@ class Space:
             kind, _, name = key.partition(".")
             solver.setdefault(f"{kind}_options", {})[name] = point[key]
         keep = {"keep": self.keep} if self.edition.keeps_best or study.search.keep else {}
+        spread = {"spread": "steps"} if self.edition.spares_the_start else {}
         job = job_at(study, point)
         if point.get("warm_start") and self._warms_with_class_odds:
             job["model"]["class_odds"] = True
         return job | {
             "solver": solver | {"reference": reference},
-            "budget": {"samples": samples, "evaluations": study.budget.evaluations, **keep},
+            "budget": {"samples": samples, "evaluations": study.budget.evaluations, **keep, **spread},
             "threads": max(1, int(study.resources.cpu)),
         }
 

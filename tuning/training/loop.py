@@ -79,12 +79,13 @@ class Training:
             self.packs.append(
                 Pack(problem, settings, seed=self.run.seed, samples=samples, over_processes=over_processes)
             )
-        self.problem = self.packs[0].problem
+        self.problem, self._first_schedule = self.packs[0].problem, self.packs[0].schedules[0]
         self.metric, self.mode = judge(self.run, self.problem)
         self.evaluations = min(
             self.run.budget.evaluations, *(pack.schedules[0].total_steps or 1 for pack in self.packs)
         )
-        self._marks = [pack.schedules[0].marks(self.evaluations) for pack in self.packs]
+        over_steps = self.run.budget.spread == "steps"
+        self._marks = [pack.schedules[0].marks(self.evaluations, over_steps=over_steps) for pack in self.packs]
         #: For each shape, one member's share of the time spent in steps.
         self._seconds = [0.0] * len(self.packs)
         self.done = 0
@@ -94,10 +95,15 @@ class Training:
     def finished(self) -> bool:
         return self.done == self.evaluations or not self.members
 
+    @property
+    def planned_samples(self) -> int:
+        """Those that the schedule gives the steps so far. A problem of the user's may charge others."""
+        return self._first_schedule.total_samples_after(self.packs[0].steps_done)
+
     def smaller_micro_batch(self) -> int | None:
         """What a lone run that is out of memory tries next: half of the rows that go through the model at once."""
         solver, problem = self.run.solver, self.problem
-        rows = max(pack.schedules[0].costs.step for pack in self.packs) // problem.division.processes
+        rows = max(pack.schedules[0].largest_step for pack in self.packs) // problem.division.processes
         possible = problem.divisible and not (solver.correction == "single-point" and solver.parts.tracker.corrects)
         return min(rows, solver.micro_batch or rows) // 2 or None if possible else None
 
@@ -170,6 +176,7 @@ class Training:
             "evaluation": self.done,
             "stage": schedule.stage(last) if pack.t else WARM_STAGE,
             "samples": pack.samples,
+            "batch": (schedule.timeline.at(last).costs if pack.t else schedule.costs).step,
             "passes": pack.passes,
             "seconds": self._seconds[index],
             **dict(zip(RATES, rates, strict=True)),

@@ -40,8 +40,11 @@ def why_not_packed(problem: Problem) -> str | None:
     return None
 
 
-def largest_pack(problem: Problem, b1: int, b2: int, shapes: int, gpu_bytes: int | None) -> int:
-    """The most members that pay and fit, on a worker with so much GPU memory or with none."""
+def largest_pack(problem: Problem, b1: int, b2: int, shapes: int, gpu_bytes: int | None, grown: float = 1) -> int:
+    """The most members that pay and fit, on a worker with so much GPU memory or with none.
+
+    A batch may become `grown` times as large as it begins.
+    """
     if why_not_packed(problem):
         return 1
     weights = [p for p in problem.parameters() if p.requires_grad]
@@ -56,7 +59,7 @@ def largest_pack(problem: Problem, b1: int, b2: int, shapes: int, gpu_bytes: int
     with Evaluator(problem).own_randomness(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
         inner = problem.inner(blocks, batch)
     tracker = problem.num_blocks * inner[0].nbytes
-    member = 3 * held + shapes * COPIES * (sum(p.nbytes for p in weights) + tracker)
+    member = round(3 * held * grown) + shapes * COPIES * (sum(p.nbytes for p in weights) + tracker)
     if gpu_bytes:
         return max(1, min(MOST_ON_GPU, gpu_bytes // 2 // member))
     if convolves(problem):

@@ -1,0 +1,77 @@
+"""The setting `guards`."""
+
+import pytest
+import torch
+from loops import Loop
+from toys import Toy, flat, make_objective, make_rows, run
+
+from msvr.algorithms import Pack, Settings, Solver
+from msvr.algorithms.models.dense import mlp
+
+RATES = {"alpha": 0.3, "beta": 0.3, "blocks_per_step": 5}
+
+
+def by_definition(steps, lr, guards, u, z):
+    """msvr-v2 on the toy's five blocks, each with two fixed items that change from step to step."""
+    toy, blocks = Toy(), torch.arange(5)
+
+    def g_and_gradient(w, batch, u):
+        toy.w.data = w
+        g = toy.inner(blocks, batch)
+        return g.detach(), torch.autograd.grad(g, toy.w, toy.outer_gradient(blocks, u) / 5)[0]
+
+    batches = [torch.tensor([t % 4, (t + 1) % 4]).expand(5, 2) for t in range(steps)]
+    w = w_before = toy.w.detach().clone()
+    u_before = u
+    for batch in batches:
+        (g, now), (g_before, before) = g_and_gradient(w, batch, u), g_and_gradient(w_before, batch, u_before)
+        average, correction, change = 0.7 * u + 0.3 * g, 2.0 * (g - g_before), 0.7 * (now - before)
+        if guards:
+            correction = correction.clamp(-0.2 * average.abs(), 0.2 * average.abs())
+            change = change.clamp(-0.2 * 0.3 * now.abs(), 0.2 * 0.3 * now.abs())
+        u_before, u, z = u, average + correction, 0.7 * z + change + 0.3 * now
+        w_before, w = w, w - lr * z
+    return w, batches
+
+
+@pytest.mark.parametrize("guards", [False, True])
+def test_the_recursion_is_as_documented(guards):
+    solver = Solver(Toy(), lr=0.2, gamma=2.0, guards=guards, **RATES)
+    start = solver.u, solver.z
+    expected, batches = by_definition(8, 0.2, guards, *start)
+    for batch in batches:
+        solver.step(torch.arange(5), batch)
+    torch.testing.assert_close(flat(solver.problem), expected, atol=1e-6, rtol=0)
+    assert (expected - by_definition(8, 0.2, not guards, *start)[0]).abs().max() > 0.01
+
+
+def test_at_small_steps_the_trackers_bound_does_not_bind():
+    plain, guarded = (run(Solver(Toy(), "msvr-v1", lr=1e-4, guards=on, **RATES), 20) for on in (False, True))
+    assert torch.equal(flat(plain.problem), flat(guarded.problem))
+
+
+@pytest.mark.parametrize("method", ["msvr-v1", "msvr-v2", "msvr-v3"])
+def test_guards_keep_a_method_level_with_sox_at_a_step_size_that_ruins_it(method):
+    def objective(method, guards):
+        problem = make_objective("cox", lambda *size: mlp(*size, hidden=[32]), make_rows(400))
+        settings = {"update": "adamw", "rule": "cosine", "lr": 0.05, "gamma_scale": 1, "samples_per_block": 8}
+        run(Solver(problem, method, steps=100, guards=guards, **RATES | settings), 100)
+        return problem.exact_objective().item()
+
+    sox = objective("sox", False)
+    assert objective(method, True) < sox + 0.1
+    assert not objective(method, False) < sox + 0.3
+
+
+@pytest.mark.parametrize("method", ["msvr-v2", "msvr-v3"])
+def test_members_of_a_pack_are_guarded_as_if_alone(method):
+    members = [Settings(method=method, guards=True, lr=lr, **RATES | {"alpha": a}) for lr, a in ((0.3, 0.1), (0.01, 1))]
+    alone = torch.cat([run(Pack(Toy(), [member]), 12).state.w for member in members])
+    torch.testing.assert_close(run(Pack(Toy(), members), 12).state.w, alone)
+
+
+def test_guards_act_in_an_optimiser():
+    """test_exported_loop.py shows that they act there as in a pack."""
+    for method in ("msvr-v1", "msvr-v2"):
+        plain, guarded = (Loop("ap", method, lr=0.2, gamma=50.0, guards=on).run(range(8)) for on in (False, True))
+        assert not torch.allclose(flat(plain.model), flat(guarded.model), atol=1e-3)
