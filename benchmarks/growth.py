@@ -45,9 +45,7 @@ def letter(data: dict[str, Any]) -> Iterator[list[object]]:
     """Each schedule takes the best of the same step sizes on seed 0. On fresh seeds they then take turns."""
     job = {"data": data | {"numbers": "robust"}, "objective": "auc", "metric": "ap"}
     inputs, samples = inputs_of(job), 256_000
-    base = Settings(
-        method="sox", update="adamw", beta=0.3, blocks_per_step=26, samples_per_block=128, weight_decay=0.01
-    )
+    base = Settings(method="sox", update="adamw", beta=0.3, blocks_per_step=26, samples_per_block=128)
     rivals = {
         "`cosine` at 128": replace(base, rule="cosine"),
         "`cosine` at 512": replace(base, rule="cosine", samples_per_block=512),

@@ -1,6 +1,6 @@
 """Trains several settings of one job as a pack, with no study round it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -30,15 +30,21 @@ def problem_of(job: dict[str, Any], inputs: Inputs, seed: int) -> Any:
 
 
 def run_pack(
-    job: dict[str, Any], inputs: Inputs, solvers: Sequence[dict[str, Any]], samples: int, *, test: bool = False
+    job: dict[str, Any],
+    inputs: Inputs,
+    solvers: Sequence[dict[str, Any]],
+    samples: int,
+    *,
+    evaluations: int = 8,
+    test: Container[int] = (),
 ) -> list[Result]:
-    """A member that diverges scores 0."""
-    budget = {"samples": samples, "keep": "best"}
+    """A member that diverges scores 0. Those at the places in `test` are also scored on the test rows."""
+    budget = {"samples": samples, "evaluations": evaluations, "keep": "best"}
     runs = {i: RunConfig.model_validate(job | {"solver": solver, "budget": budget}) for i, solver in enumerate(solvers)}
     training, results = Training(runs, inputs, torch.device("cpu")), [Result(0, torch.inf, None)] * len(runs)
     while not training.finished:
         latest = training.advance()
     for member in training.members:
         value, objective = training.value(member, latest[member]), latest[member].rows[0]["train_objective"]
-        results[member] = Result(value or 0, objective, training.test(member) if test else None)
+        results[member] = Result(value or 0, objective, training.test(member) if member in test else None)
     return results

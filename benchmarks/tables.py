@@ -1,4 +1,4 @@
-"""Default studies beside cross-entropy with a whole study of its own: on five tables, and on a rare class of images."""
+"""Default studies beside ordinary training with a whole study of its own: on five tables, and on a rare class of images."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from common import arguments, print_table, real_sets
 from runs import inputs_of
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -13,13 +14,13 @@ from sklearn.metrics import roc_auc_score
 
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
-from msvr.tuning import RunConfig, export
+from msvr.tuning import RunConfig, export, load
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.training.saved_model import score_test
 from msvr.tuning.training.testing import percentile_interval
 
-TABLES = ("adult", "mammography", "yeast", "letter", "bibtex")
-SPLITS = range(3)
+#: How many splits each gets. The small sets' test scores move most from one to the next.
+TABLES = {"mammography": 3, "yeast": 3, "adult": 1, "letter": 1, "bibtex": 1}
 #: Boosting fits one model a task, which for bibtex's 159 takes longer than all else here.
 MOST_BOOSTED = 30
 
@@ -35,15 +36,19 @@ def boosting(data: dict[str, Any]) -> float:
 
 
 def both(study: dict[str, Any], out: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    return run_here(study, out / "default"), run_here(study | {"objective": "cross-entropy"}, out / "cross-entropy")
+    default = run_here(study, out / "default")
+    baseline = load(out / "default").study["objective"][-1]["name"]
+    return default, run_here(study | {"objective": baseline}, out / "ordinary")
 
 
 def table_row(name: str, data: dict[str, Any], out: Path) -> list[str]:
-    splits = [data | {"split_seed": seed} for seed in SPLITS]
+    splits = [data | {"split_seed": seed} for seed in range(TABLES[name])]
     ours, plain = zip(*(both({"data": each}, out / f"{name}-{each['split_seed']}") for each in splits), strict=True)
     means = [fmean(summary["test"] for summary in side) for side in (ours, plain)]
     leads = [", ".join(f"{a[key] - b[key]:+.4f}" for a, b in zip(ours, plain, strict=True)) for key in ("test", "val")]
-    return [name, *(f"{x:.4f}" for x in (*means, fmean(map(boosting, splits)))), *leads]
+    trials = pd.concat(load(out / f"{name}-{each['split_seed']}" / "default").trials for each in splits)
+    unsound = f"{(trials.collapsed | (trials.state == 'diverged')).sum()} of {len(trials)}"
+    return [name, *(f"{x:.4f}" for x in (*means, fmean(map(boosting, splits)))), *leads, unsound]
 
 
 def rare_rows(data: dict[str, Any], out: Path) -> Iterator[list[object]]:
@@ -63,7 +68,7 @@ def rare_rows(data: dict[str, Any], out: Path) -> Iterator[list[object]]:
         summary, inputs = both(job, folder)[0], inputs_of(job)
         ours, plain = (
             score_test(RunConfig.model_validate(export(each)[0]), inputs, (each / "model.pt").read_bytes())
-            for each in (folder / "default", folder / "cross-entropy")
+            for each in (folder / "default", folder / "ordinary")
         )
         low, high = percentile_interval(np.subtract(ours.resamples, plain.resamples))
         winner = export(folder / "default")[0]
@@ -79,5 +84,5 @@ if __name__ == "__main__":
     if "rare" in given.only:
         header = ["class", "the default study's winner", "default", "cross-entropy", "difference"]
         print_table(header, rare_rows(sets["fashion-mnist"], out))
-    header = ["set", "default", "cross-entropy", "boosting", "test difference, by split", "validation difference"]
+    header = ["set", "default", "ordinary", "boosting", "test difference, by split", "validation difference", "unsound"]
     print_table(header, (table_row(name, sets[name], out) for name in TABLES if name in given.only))

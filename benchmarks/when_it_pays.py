@@ -1,4 +1,4 @@
-"""Each objective on real data, at a small and a large B2, under four methods. docs/when-it-pays.md has the table.
+"""Each objective on real data, at a small and a large B2, with a tracker and without. docs/when-it-pays.md has the table.
 
 Every method tries twelve settings on one seed. The one with the lowest training objective and the one with the best
 validation score are then rerun on five fresh seeds: the first gives the objective, and the second the test score.
@@ -14,7 +14,7 @@ from runs import inputs_of, run_pack
 from msvr.tuning.search.statistics import interval, paired
 
 STEPS, SEEDS = 1200, range(1, 6)
-METHODS = ("bsgd", "sox", "msvr-v1", "msvr-v3")
+METHODS = ("bsgd", "sox")
 #: The set, the objective, B1, and the rows of a step at a given B2.
 WORKS = {
     "auc": ("yeast", {"name": "auc", "sampling": "per-block"}, 7, lambda b2: 7 * b2),
@@ -27,11 +27,11 @@ WORKS = {
 
 def settings(method: str, b1: int, b2: int) -> list[dict[str, Any]]:
     shared = {"method": method, "rule": "cosine", "update": "adamw", "blocks_per_step": b1, "samples_per_block": b2}
-    shared |= {"gamma_scale": 0.003, "start": None if method == "msvr-v3" else "lazy"}
+    shared |= {"start": "lazy"}
     if method == "bsgd":  # it has no β, so it tries two momenta
         pairs = [{"alpha": 0.1}, {"alpha": 0.02}]
     else:
-        pairs = [{"alpha": 0.3 if method == "msvr-v3" else 0.1, "beta": beta} for beta in (0.1, 0.5)]
+        pairs = [{"alpha": 0.1, "beta": beta} for beta in (0.1, 0.5)]
     grid = product((0.0003, 0.002, 0.012), (0.0, 0.5), pairs)
     return [shared | {"lr": lr, "weight_decay": decay, **pair} for lr, decay, pair in grid]
 
@@ -50,7 +50,7 @@ def rows(name: str, sets: dict[str, Any]) -> Iterator[list[object]]:
             by_objective = min(range(len(tried)), key=lambda i: results[i].objective)
             by_score = max(range(len(tried)), key=lambda i: results[i].val)
             chosen = [tried[by_objective], tried[by_score]]
-            reruns = {seed: run_pack(job | {"seed": seed}, inputs, chosen, samples, test=True) for seed in SEEDS}
+            reruns = {seed: run_pack(job | {"seed": seed}, inputs, chosen, samples, test=[0, 1]) for seed in SEEDS}
             tests = {seed: second.test for seed, (_, second) in reruns.items() if second.test}
             lowest[method] = [first.objective for first, _ in reruns.values() if first.test]
             scores[method] = {seed: test.score for seed, test in tests.items()}

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .updates import Rate
 
 #: A correction is at most this share of what it corrects, in each coordinate.
-BOUND = 0.2
+BOUND = 0.1
 
 
 def bounded_rows(corrected: Tensor, plain: Tensor) -> Tensor:

@@ -27,8 +27,8 @@ def by_definition(steps, lr, guards, u, z):
         (g, now), (g_before, before) = g_and_gradient(w, batch, u), g_and_gradient(w_before, batch, u_before)
         average, correction, change = 0.7 * u + 0.3 * g, 2.0 * (g - g_before), 0.7 * (now - before)
         if guards:
-            correction = correction.clamp(-0.2 * average.abs(), 0.2 * average.abs())
-            change = change.clamp(-0.2 * 0.3 * now.abs(), 0.2 * 0.3 * now.abs())
+            correction = correction.clamp(-0.1 * average.abs(), 0.1 * average.abs())
+            change = change.clamp(-0.1 * 0.3 * now.abs(), 0.1 * 0.3 * now.abs())
         u_before, u, z = u, average + correction, 0.7 * z + change + 0.3 * now
         w_before, w = w, w - lr * z
     return w, batches

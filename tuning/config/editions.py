@@ -32,8 +32,12 @@ class Edition:
     most_comparisons: float = float("inf")
     #: Evaluations divide the steps' samples, and a start that would take much of the budget is made lazy.
     spares_the_start: bool = False
-    #: On data, the corrections are guarded, and the ranges of rates are those in which guarded methods are sound.
+    #: On data, the corrections are guarded.
     guards: bool = False
+    #: With an update like AdamW: the range of the weight decay, and the largest η of a model with hidden layers.
+    weight_decays: tuple[float, float] = (1e-3, 1.0)
+    largest_lr: float = float("inf")
+    most_stages_on_data: int = 6
     #: The choices of `batch_growth` under a stage-wise rule. With none, it is no setting of the study.
     batch_growth: tuple[float, ...] = ()
 
@@ -63,6 +67,9 @@ LATEST = replace(
     rules_on_pairs=("anneal-sqrt", "stagewise"),
     spares_the_start=True,
     guards=True,
+    weight_decays=(0.01, 5.0),
+    largest_lr=0.05,
+    most_stages_on_data=4,
     batch_growth=(1.0, 2.0),
 )
 EDITIONS = {edition.number: edition for edition in (FIRST, SECOND, LATEST)}

@@ -140,30 +140,29 @@ def ranges(problem: Problem, update_name: str, edition: Edition) -> dict[str, An
         "stages": Range(low=2, high=6),
         "growth": [round(math.sqrt(2), 4), 2.0],
         **{name: Range(low=0.0, high=1.0 if name.endswith("c") else 1.5) for name in EXPONENTS},
-        **(_on_data(problem, update, lr) if isinstance(problem, Supervised) and edition.searches_options else {}),
-        **(_guarded(problem, update) if isinstance(problem, Supervised) and edition.guards else {}),
+        **(
+            _on_data(problem, update, lr, edition)
+            if isinstance(problem, Supervised) and edition.searches_options
+            else {}
+        ),
         **({"batch_growth": list(edition.batch_growth)} if edition.batch_growth and _may_grow(problem) else {}),
         **PRETRAINED[_pretrained(problem)],
     }
 
 
-def _on_data(problem: Supervised, update: type[Update], lr: tuple[float, float]) -> dict[str, Any]:
-    chosen: dict[str, Any] = {}
+def _on_data(problem: Supervised, update: type[Update], lr: tuple[float, float], edition: Edition) -> dict[str, Any]:
+    chosen: dict[str, Any] = {"stages": Range(low=2, high=edition.most_stages_on_data)}
+    chosen |= {"guards": True} if edition.guards else {}
     if update.adaptive and update.decouples and not problem.pretrained:
-        chosen["lr"] = Range(low=3 * lr[0], high=lr[1] * (3 if convolves(problem) else 5), log=True)
-        chosen["weight_decay"] = Range(low=1e-3, high=1.0, log=True)
+        high = lr[1] * (3 if convolves(problem) else 5)
+        high = min(high, edition.largest_lr) if problem.backbone_parameters() else high
+        chosen["lr"] = Range(low=3 * lr[0], high=high, log=True)
+        chosen["weight_decay"] = Range(low=edition.weight_decays[0], high=edition.weight_decays[1], log=True)
         chosen["alpha"] = Range(low=0.03, high=0.6, log=True)
     if problem.blocks_are_items:  # m/B1 is large, and the paper's γ with it
         chosen |= {"beta": Range(low=0.1, high=1.0, log=True), "gamma": Range(low=1e-3, high=0.3, log=True)}
     elif problem.data.y is not None:
         chosen["warm_start"] = [0.0, 0.5]
-    return chosen
-
-
-def _guarded(problem: Supervised, update: type[Update]) -> dict[str, Any]:
-    chosen: dict[str, Any] = {"guards": True, "stages": Range(low=2, high=4)}
-    if update.adaptive and update.decouples and not problem.pretrained:
-        chosen["weight_decay"] = Range(low=0.01, high=4.0, log=True)
     return chosen
 
 
