@@ -7,7 +7,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout
-from torch.nn.functional import linear as affine
 
 
 class Dense(nn.Module):
@@ -37,7 +36,7 @@ class Dense(nn.Module):
                     h = h * (mask.T if members else mask)
             if members and weight.dim() == 2:
                 weight = weight.expand(members, -1, -1)
-            h = torch.baddbmm(bias[..., None], weight, h) if members else affine(h, weight, bias)
+            h = torch.baddbmm(bias[..., None], weight, h) if members else self.layers[depth](h)
         return h.mT if members else h
 
 
