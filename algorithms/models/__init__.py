@@ -55,7 +55,9 @@ MODELS = {
             "max_length": Option(512, _WORDS),
         },
     ),
-    "pretrained": ModelEntry("encoder:Encoder", {"id": Option(None), "max_length": Option(None)}),
+    "pretrained": ModelEntry(
+        "encoder:Encoder", dict.fromkeys(("id", "max_length", "prompt", "second_prompt"), Option(None))
+    ),
 }
 
 
@@ -83,4 +85,7 @@ def model_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
             raise SettingError("pretrained needs an id: a model's name on the Hugging Face hub, or its folder")
         if options["max_length"] is not None:
             Bounds(4, 100_000, closed=True, whole=True).check("max_length", options["max_length"])
+        for key in ("prompt", "second_prompt"):
+            if not isinstance(options[key], str | None):
+                raise SettingError(f"{key} takes a text in quotes, such as 'query: ', not {options[key]!r}")
     return options
