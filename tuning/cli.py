@@ -1,7 +1,9 @@
 """The `msvr` command. Each command imports what it needs when it runs, so that `--help` and errors are quick."""
 
+import errno
 import os
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -236,6 +238,7 @@ def predict(
 ) -> None:
     """Score new rows with the kept model and the preprocessing that it was trained with."""
     from .config.config_file import override
+    from .signals import Signals
     from .storage.score_file import check_target, write_scores
 
     options = override({}, sets or ())
@@ -256,12 +259,24 @@ def predict(
 
     code: dict[str, Any] = {key: options.get(key) for key in ("model", "imports")}
     wanted: dict[str, Any] = {"with_columns": copied or (), "probabilities": probabilities, "times": moments}
-    write_scores(predict_batches(results, table, device=device, options=options.get("data"), **wanted, **code), out)
+    batches = predict_batches(results, table, device=device, options=options.get("data"), **wanted, **code)
+    with Signals():
+        write_scores(batches, out)
+
+
+def _run_command() -> None:
+    try:
+        app()
+    except SystemExit as ending:
+        if not ending.code:
+            with suppress(BrokenPipeError):
+                sys.stdout.flush()  # a full disk may show only now
+        raise
 
 
 def main() -> None:
     try:
-        app()
+        _run_command()
     except Interrupted as error:
         _leave(error, error.code)
     except StudyError as error:
@@ -273,6 +288,12 @@ def main() -> None:
         if not isinstance(error, InputError | SettingError | DataError):
             raise
         _leave(f"error: {error}", 2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries to write the rest as it exits
+        where = error.filename or "the output or a temporary file"
+        _leave(f"error: cannot write {where}: {error.strerror}; make room, and run the same command again", 1)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise

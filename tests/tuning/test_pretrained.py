@@ -71,7 +71,7 @@ def test_a_frozen_text_encoder_gives_its_own_embeddings_and_its_model_needs_no_h
     saved = torch.load(stored, weights_only=True)
     np.testing.assert_allclose((saved["val"] * saved["scale"] + saved["mean"]).norm(dim=1), 1, atol=1e-5)
     inputs = Inputs(read_study(job))
-    inputs.encoding(read_study(job).network)
+    inputs.feed.encoding(read_study(job).network)
     assert inputs.notes == ["1 of 120 texts are cut at 256 tokens; see model.max_length"]
 
     shutil.rmtree(folder)

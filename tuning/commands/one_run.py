@@ -1,7 +1,8 @@
 """Trains a run config to its end, with a checkpoint at each evaluation. Of several processes, the first writes."""
 
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..config import RunConfig, config_file, transfer
 from ..console import say
 from ..errors import StudyError, describe, is_out_of_memory
 from ..storage import record, saved_table
-from ..storage.run_folder import RunFolder, RunState
+from ..storage.run_folder import CHECKPOINT, RunFolder, RunState
 from ..training.devices import pick_device, probe
 from ..training.inputs import Inputs
 from ..training.loop import Evaluation, Training
@@ -24,6 +25,8 @@ from ..training.preflight import check_runs
 from ..training.problems import make_problem
 from ..training.saved_model import keep_model
 from ..training.testing import summary_of
+from ..training.towers import models_of
+from .finished_run import standing_result
 
 
 class TooLarge(StudyError):
@@ -51,22 +54,46 @@ def run_to_end(content: dict[str, Any], path: Path, device: torch.device) -> dic
             content = with_micro_batch(content, error)
 
 
+@contextmanager
+def _writing_to(path: Path) -> Iterator[RunFolder]:
+    try:
+        with RunFolder(path) as folder:
+            yield folder
+    except OSError as error:
+        reason = error.strerror or error
+        raise StudyError(f"cannot write to {path}: {reason}; mend that, and the same command goes on") from error
+
+
+def _from_first(value: Any, rank: int | None) -> Any:
+    """What the first process has, in every process."""
+    shared = [value]
+    if rank is not None:
+        distributed.broadcast_object_list(shared)
+    return shared[0]
+
+
 def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int | None = None) -> dict[str, Any]:
     run = config_file.validate(RunConfig, content)
-    inputs = Inputs(run)
+    inputs = Inputs(run, format_2_reading=RunFolder(path).has_format_2_reading())
     run, table = saved_table.detached(run, path)
     if table and run.data:
         content = content | {"data": run.data.model_dump(mode="json", exclude_defaults=True)}
+    fingerprint, summary = inputs.fingerprint(models_of(run, inputs)), None
+    if not rank and (path / "model.pt").exists():
+        with _writing_to(path) as ended:
+            ended.check_same_run(run, fingerprint)
+            if summary := standing_result(ended, run, inputs, device):
+                ended.remove(CHECKPOINT)
+                say(f"{path} holds this run's result already; to train again, choose another --out")
+    if summary := _from_first(summary, rank):
+        return dict(summary)
     problem = make_problem(run, inputs, device)
     check_runs(problem, inputs)
     training = Training({0: run}, inputs, device, problem=problem, over_processes=rank is not None)
     with ExitStack() as stack:
-        folder = None if rank else stack.enter_context(RunFolder(path))
-        fingerprint = inputs.dataset.fingerprint if inputs.dataset else ""
-        shared = [folder.begin(content, table, fingerprint) if folder else None]
-        if rank is not None:
-            distributed.broadcast_object_list(shared)
-        progress = shared[0] or RunState(fingerprint)
+        if folder := None if rank else stack.enter_context(_writing_to(path)):
+            folder.check_same_run(run, fingerprint)
+        progress = _from_first(folder.begin(content, table, fingerprint) if folder else None, rank)
         if progress.checkpoint:
             training.restore(progress.checkpoint)
         for line in _opening(training, inputs) if folder else ():

@@ -24,9 +24,12 @@ from ..console import say
 from ..errors import InputError, exit_is_failure
 from ..training import calibration
 from ..training.devices import pick_device
-from ..training.encoding import converter, encoded, text_notes
-from ..training.inputs import as_rows
-from ..training.saved_model import load_model, read_card, read_encoder
+from ..training.encoding import Encoding, stored_encoding
+from ..training.feed import as_rows
+from ..training.input_kinds import kind_of
+from ..training.published import Published
+from ..training.saved_model import build_model
+from ..training.stored_model import read_model
 
 Table: TypeAlias = str | Path | pd.DataFrame
 
@@ -78,30 +81,30 @@ def predict_batches(
     times: Sequence[float],
     **code: Any,
 ) -> Iterator[pd.DataFrame]:
-    card = read_card(location)
+    stored = read_model(location)
+    card = stored.card
     if "preprocessing" not in card:
         what = "a Problem of your own" if card["config"].get("problem") else "the planted problem"
         raise InputError(f"this is the result of {what}, so there is no network to score rows with; use load_model")
-    if card["preprocessing"]["kind"] == "arrays" and not card["preprocessing"]["dtype"]:
+    if not all(kind_of(side["preprocessing"]).fits_a_file for side in stored.feeds):
         raise InputError("this model takes a dict of tensors, which no file holds; use load_model")
     names, convert = _result_columns(card, probabilities, [float(time) for time in times])
     copied = [with_columns] if isinstance(with_columns, str) else with_columns
     with exit_is_failure(), ExitStack() as stack:
-        network, streams, absent = load_model(location, **code).to(pick_device(device)), [], []
-        for place, side in enumerate(card.get("sides", [card])):
+        network, streams, absent = build_model(stored, **code).to(pick_device(device)), [], []
+        for place, side in enumerate(stored.feeds):
             try:
                 rows = stack.enter_context(new_rows(table, side["preprocessing"], options, copied))
             except AbsentInput as error:
                 absent.append(error)
                 continue
+            reading = stored_encoding(side), stored.encoders[place]
             if isinstance(network, Towers):
                 names = [f"{side['preprocessing']['name']}_{number}" for number in range(network.size)]
-                scorer = _Scorer(
-                    location, side, network.towers[-place], partial(network.embed, side=place), network.size
-                )
+                scorer = _Scorer(*reading, network.towers[-place], partial(network.embed, side=place), network.size)
             else:
-                scorer = _Scorer(location, side, network, network, card["outputs"])
-            for note in [*rows.notes, *text_notes((batch.x for batch in rows), scorer.convert)]:
+                scorer = _Scorer(*reading, network, network, card["outputs"])
+            for note in [*rows.notes, *scorer.convert.notes((batch.x for batch in rows), new=True)]:
                 say(f"note: {note}")
             streams.append(map(partial(_frame, scorer, convert, names, table), rows))
         if not streams:
@@ -141,14 +144,14 @@ def _result_columns(
 
 class _Scorer:
     def __init__(
-        self, location: str | Path, card: dict[str, Any], network: nn.Module, call: Callable[..., Any], width: int
+        self, encoding: Encoding, encoder: Published | None, network: nn.Module, call: Callable[..., Any], width: int
     ) -> None:
-        self._encoding, self._network, self._call, self._width = card["encoding"], network, call, width
-        self.convert = converter(self._encoding, read_encoder(location, card))
+        self._encoding, self._network, self._call, self._width = encoding, network, call, width
+        self.convert = encoding.converter(encoder)
 
     def __call__(self, x: Any) -> np.ndarray:
         weight = next(self._network.parameters())
-        rows = as_rows(Split(encoded(x, self._encoding, self.convert)), self._encoding)
+        rows = as_rows(Split(self.convert(x)), self._encoding)
 
         def placed(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)

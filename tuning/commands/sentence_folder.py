@@ -1,74 +1,73 @@
 """`msvr export --format sentence-transformers`: a tuned text encoder as a folder that that library loads."""
 
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import save_file
+import torch
+from safetensors import SafetensorError
 from torch import nn
 
 from msvr.algorithms.models.encoder import Encoder
-from msvr.algorithms.models.towers import Towers
 
 from ..errors import InputError
 from ..storage import locations
-from ..training.hugging_face import Tokens
-from ..training.saved_model import load_model, read_card, read_encoder
+from ..training.encoding import Tokens, stored_encoding
+from ..training.hugging_face import library
+from ..training.stored_model import read_model
+from ..training.text_encoder import Tokenizer, read_text_encoder
 
 
 def export_encoder(location: str | Path, folder: str | Path) -> Path:
     """Writes `folder`, which must be new or empty. `location` is a study or a run on pairs of texts."""
-    card, folder = read_card(location), Path(folder)
-    side = card.get("sides", [{}])[0]
-    if not card.get("shared") or side["encoding"]["kind"] != "tokens":
+    stored, folder = read_model(location), Path(folder)
+    sides = [encoding for encoding in map(stored_encoding, stored.feeds) if isinstance(encoding, Tokens)]
+    if not (stored.card.get("shared") and sides and (files := stored.encoders[0])):
         raise InputError(f"{locations.shown(location)} holds no pretrained text encoder that both sides of pairs share")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty; choose another --out")
-    towers, files = load_model(location), read_encoder(location, side)
-    assert isinstance(towers, Towers)
-    assert isinstance(towers.towers[0], Encoder)
-    assert files
+    with torch.random.fork_rng(devices=[]):
+        encoder, whole = read_text_encoder(files, stored.card["outputs"])
+        encoder.load_state_dict({name.removeprefix("towers.0."): tensor for name, tensor in stored.state.items()})
+        _append_head(whole, encoder)
+    if files.format_2_reading and getattr(whole[0].model, "decoder", None) is not None:
+        raise InputError(
+            f"this {whole[0].config.model_type} was trained without its decoder, which sentence-transformers would "
+            "run; train it again into a new folder"
+        )
+    first, second = (side.tokenizer(files) for side in sides)
+    whole.max_seq_length = first.length
+    _set_prompts(whole, first, second)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            _write(Path(scratch, "model"), towers.towers[0], Tokens(files, side["encoding"]["length"]))
+            whole.save(str(Path(scratch, "model")), create_model_card=False)
             Path(scratch, "model").replace(folder)
-    except OSError as error:
-        raise InputError(f"cannot write {folder}: {error.strerror}") from None
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"cannot write {folder}: {getattr(error, 'strerror', None) or error}") from None
     return folder
 
 
-def _write(folder: Path, encoder: Encoder, tokens: Tokens) -> None:
-    encoder.backbone.save_pretrained(folder)
-    tokens.tokenizer.save_pretrained(folder)
-    modules = [{"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}]
+def _append_head(whole: Any, encoder: Encoder) -> None:
+    """Add what we do after the encoder's own modules: its `truncate_dim`, our head, and unit length."""
+    modules = library("sentence_transformers.sentence_transformer.modules")
 
-    def add(kind: str, **config: Any) -> Path:
-        place, path = len(modules), folder / f"{len(modules)}_{kind}"
-        modules.append(
-            {"idx": place, "name": str(place), "path": path.name, "type": f"sentence_transformers.models.{kind}"}
-        )
-        path.mkdir()
-        if config:
-            (path / "config.json").write_text(json.dumps(config))
-        return path
+    def add(module: nn.Module) -> None:
+        whole.add_module(f"msvr_{len(whole)}", module)
 
-    first = encoder.pooling == "first"
-    add(
-        "Pooling",
-        word_embedding_dimension=encoder.pooled_width,
-        pooling_mode_cls_token=first,
-        pooling_mode_mean_tokens=not first,
-    )
-    if isinstance(head := encoder.head, nn.Linear):
-        if encoder.unit_length:
-            add("Normalize")
-        sizes = {"in_features": head.in_features, "out_features": head.out_features}
-        dense = add("Dense", **sizes, bias=True, activation_function="torch.nn.modules.linear.Identity")
-        save_file({f"linear.{name}": tensor for name, tensor in head.state_dict().items()}, dense / "model.safetensors")
-    add("Normalize")
-    (folder / "modules.json").write_text(json.dumps(modules, indent=2))
-    (folder / "sentence_bert_config.json").write_text(
-        json.dumps({"max_seq_length": tokens.length, "do_lower_case": False})
-    )
+    def add_linear(weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        add(modules.Dense(weight.shape[1], len(weight), bias is not None, nn.Identity(), weight, bias))
+
+    if whole.truncate_dim:  # it would cut the head's output, and not its input
+        whole.truncate_dim = None
+        add_linear(torch.eye(encoder.pooled_width, whole.get_embedding_dimension()), None)
+    if isinstance(encoder.head, nn.Linear):
+        add_linear(encoder.head.weight.detach(), encoder.head.bias.detach())
+    add(modules.Normalize())
+
+
+def _set_prompts(whole: Any, first: Tokenizer, second: Tokenizer) -> None:
+    """The model's own stay, unless training used others. Then those become `query` and `document`."""
+    if {first.prompt, second.prompt} != {whole.prompts.get(whole.default_prompt_name, "")}:
+        whole.prompts |= {"query": first.prompt, "document": second.prompt}
+        whole.default_prompt_name = "query"

@@ -24,8 +24,11 @@ def train(
 ) -> dict[str, Any]:
     """Train a run config, write summary.json, steps.parquet and the model to `out`, and return the summary.
 
-    A run that was cut short goes on from its checkpoint. `processes` starts so many on this machine, each with a GPU
-    if there are any; under `torchrun`, this is one of them. None waits longer than `wait_minutes` for another.
+    A run that was cut short goes on from its checkpoint, and one that has ended is not trained again. If its config,
+    data or starting weights have changed since, it is refused.
+
+    `processes` starts so many on this machine, each with a GPU if there are any; under `torchrun`, this is one of
+    them. None waits longer than `wait_minutes` for another.
     """
     content, run, _ = transfer.move(config_file.read(config), overrides)
     if (path := locations.local_path(out)) is None:

@@ -1,8 +1,9 @@
 """A local folder of results that one process writes. Every file is replaced whole or appended to."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Self
 
@@ -17,18 +18,31 @@ LITTER = {LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """After a crash or on a full disk, the path holds either its old content or the new."""
+def _partial_for(path: Path) -> Iterator[Path]:
+    """A name beside the path that no other writer has. Whatever is still there afterwards is removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:12]}{PARTIAL}")
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _to_disk(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """After a crash or on a full disk, the path holds its old content or the new. Of two writers, the last wins."""
+    with _partial_for(path) as partial:
+        with _to_disk(partial) as file:
+            yield file
+        partial.replace(path)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -75,8 +89,18 @@ class Folder:
         return [f"{folder}/{file.name}" for file in (self.path / folder).glob("*")]
 
     def write(self, name: str, content: bytes | str) -> None:
-        replace_file(self.path / name, content.encode() if isinstance(content, str) else content)
-        self.touch(name)
+        self.write_together({name: content.encode() if isinstance(content, str) else content})
+
+    def write_together(self, files: Mapping[str, bytes]) -> None:
+        """No file is replaced until all are on the disk. Then they take their places, in this order."""
+        with ExitStack() as stack:
+            partials = {name: stack.enter_context(_partial_for(self.path / name)) for name in files}
+            for name, content in files.items():
+                with _to_disk(partials[name]) as file:
+                    file.write(content)
+            for name, partial in partials.items():
+                partial.replace(self.path / name)
+                self.touch(name)
 
     def extend(self, name: str, content: bytes) -> None:
         """Append to a file whatever it lacks of `content`, for readers that follow it. Any other is replaced."""

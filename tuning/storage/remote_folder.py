@@ -22,8 +22,9 @@ from .folder import Folder
 
 #: A study goes on for so many seconds while its uploads fail.
 PATIENCE = 600.0
-#: The order of uploads. Whatever a file refers to is there before it; all others come at "".
-ORDER = ("study.yaml", "weights", "optuna.journal", "", "trials.parquet", "summary.json")
+#: The order of uploads. Whatever a file refers to is there before it; all others come at "". Only model.json
+#: comes before its files, so that new weights are never read with an old one that has no digests.
+ORDER = ("study.yaml", "weights", "optuna.journal", "model.json", "", "trials.parquet", "summary.json")
 
 
 def _turn(name: str) -> int:

@@ -1,15 +1,17 @@
 """The folder of `msvr train`. While the run is unfinished, it holds a checkpoint."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..config import config_file
+from ..config import RunConfig, config_file
 from ..console import say
 from ..errors import InputError
 from . import record, saved_table
+from .fingerprint import DATA_PATHS, MODEL_PATHS, Fingerprint, differences
 from .folder import Folder
 from .run_record import CONFIG
 from .tensors import from_bytes, to_bytes
@@ -17,22 +19,22 @@ from .tensors import from_bytes, to_bytes
 CHECKPOINT = "checkpoint.pt"
 #: The first line of our run.yaml, which tells it from a user's file of that name.
 HEADER = "# Written by msvr train.\n"
+#: The second line begins so, and has the fingerprint as JSON. In one file with the config, the two cannot part.
+FINGERPRINT = "# Trained on: "
+#: What only says how the same run is computed, or where its files lie.
+FREE = ("threads", "solver.micro_batch", *DATA_PATHS, *MODEL_PATHS)
 
 
 @dataclass
 class RunState:
-    #: Of the data.
-    fingerprint: str
     checkpoint: bytes = b""
     rows: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
 
 
-def _essence(content: Any) -> Any:
-    """A config without what only says how the same run is computed."""
-    if not isinstance(content, dict) or not isinstance(solver := content.get("solver") or {}, dict):
-        return content
-    return content | {"threads": None, "solver": solver | {"micro_batch": None}}
+def _model_file_names(run: RunConfig) -> list[str]:
+    models = [model.options for model in (run.model, run.second_model) if model]
+    return [Path(str(options.get(key))).name for options in models for key in ("weights", "id")]
 
 
 class RunFolder(Folder):
@@ -50,30 +52,63 @@ class RunFolder(Folder):
         ):
             raise InputError(f"{self.path} holds a {CONFIG} of your own; choose an empty folder for --out")
 
-    def begin(self, content: dict[str, Any], table: bytes | None, fingerprint: str) -> RunState | None:
-        """Refuse a folder with the work of another run. Returns what this one has done so far."""
-        what = "the result" if self.read("model.pt") else "an unfinished run" if self.read(CHECKPOINT) else None
-        if what and _essence(config_file.parse(self.read(CONFIG) or "", CONFIG)) != _essence(content):
-            raise InputError(f"{self.path} holds {what} of another config; choose another --out")
-        if what and table and self.read(saved_table.NAME) != table:
-            raise InputError(f"{self.path} holds {what} of another table; choose another --out")
-        progress = self._saved()
-        if progress and progress.fingerprint != fingerprint:
-            raise InputError(f"the data has changed since the unfinished run in {self.path}; choose another --out")
+    def _work(self) -> str | None:
+        """What the folder holds that must not be lost."""
+        if (self.path / "model.pt").exists():
+            return "the result"
+        return "an unfinished run" if (self.path / CHECKPOINT).exists() else None
+
+    def stored_fingerprint(self) -> dict[str, Any]:
+        """Empty for a run that an earlier format began."""
+        lines = (self.read(CONFIG) or b"").decode(errors="replace").splitlines()
+        stored = next((line.removeprefix(FINGERPRINT) for line in lines if line.startswith(FINGERPRINT)), "{}")
+        try:
+            return dict(json.loads(stored))
+        except (ValueError, TypeError):
+            raise InputError(f"{CONFIG} in {self.path} is damaged; restore it, or choose another --out") from None
+
+    def has_format_2_reading(self) -> bool:
+        """Whether it holds work whose encoder, if it has one, was read as format 2 read it."""
+        return self._work() is not None and bool(self.stored_fingerprint().get("format_2_reading", True))
+
+    def refusal(self, changes: list[str], of: str = "other inputs") -> InputError:
+        return InputError(f"{self.path} holds {self._work()} of {of}: {'; '.join(changes[:4])}. Choose another --out")
+
+    def check_same_run(self, run: RunConfig, fingerprint: Fingerprint) -> None:
+        """Refuse a folder with the work of another run."""
+        if self._work() is None:
+            return
+        try:
+            before = config_file.validate(RunConfig, config_file.parse(self.read(CONFIG) or "", CONFIG))
+        except InputError:
+            raise self.refusal([f"its {CONFIG} cannot be read"], "another config") from None
+        stored = self.stored_fingerprint()
+        changes = [*differences(before.model_dump(mode="json"), run.model_dump(mode="json"), FREE)]
+        if not stored and _model_file_names(before) != _model_file_names(run):  # their content is not known
+            changes.append("model.weights or model.id names other files")
+        if changes:
+            raise self.refusal(changes, "another config")
+        if changes := fingerprint.changes_since(stored or self._checkpoint()):  # format 2 kept the data's there
+            raise self.refusal(changes)
+
+    def begin(self, content: dict[str, Any], table: bytes | None, fingerprint: Fingerprint) -> RunState:
+        """Returns what the run has done so far. Call `check_same_run` first."""
+        saved = self._checkpoint()
+        if not saved and (self.path / CHECKPOINT).exists():
+            say(f"note: {CHECKPOINT} is damaged, so the run begins again")
+        self.remove("summary.json")  # it would say that the run has ended
+        header = f"{HEADER}{FINGERPRINT}{json.dumps(fingerprint.stored())}\n"
+        self.write(CONFIG, header + config_file.dump(content))
         if table:
             self.write(saved_table.NAME, table)
-        self.write(CONFIG, HEADER + config_file.dump(content))
-        return progress
+        return RunState(saved["checkpoint"].numpy().tobytes(), saved["rows"], saved["seconds"]) if saved else RunState()
 
-    def _saved(self) -> RunState | None:
-        if (content := self.read(CHECKPOINT)) is None:
-            return None
+    def _checkpoint(self) -> dict[str, Any]:
+        """Empty if there is none, or it is damaged."""
         try:
-            saved = from_bytes(content, CHECKPOINT)
+            return dict(from_bytes(self.read(CHECKPOINT) or b"", CHECKPOINT))
         except InputError:
-            say(f"note: {CHECKPOINT} is damaged, so the run begins again")
-            return None
-        return RunState(**saved | {"checkpoint": saved["checkpoint"].numpy().tobytes()})
+            return {}
 
     def save(self, progress: RunState) -> None:
         if progress.checkpoint:  # as a tensor, since pickle would double the size of bytes

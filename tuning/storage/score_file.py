@@ -13,6 +13,9 @@ from .folder import replacing
 if TYPE_CHECKING:
     import pandas as pd
 
+#: A signed number, which a spreadsheet does not take for a formula.
+NUMBER = re.compile(r"[-+]([\d.,]+(e[-+]?\d+)?%?|inf|infinity)", re.IGNORECASE)
+
 
 def check_target(out: Path | None, table: Path) -> None:
     if out is not None and out.suffix.lower() not in (".csv", ".parquet"):
@@ -24,7 +27,7 @@ def check_target(out: Path | None, table: Path) -> None:
 def _as_text(cell: object) -> object:
     """A spreadsheet runs a cell that begins like a formula, and names and copied cells are the user's text."""
     risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if risky and not re.fullmatch(r"[-+][\d.,]+", str(cell)) else cell
+    return f"'{cell}" if risky and not NUMBER.fullmatch(str(cell)) else cell
 
 
 def _write_csv(batches: "Iterable[pd.DataFrame]", file: IO[Any]) -> None:
@@ -55,4 +58,4 @@ def write_scores(batches: "Iterable[pd.DataFrame]", out: Path | None) -> None:
         with replacing(out) as file:
             (_write_parquet if out.suffix.lower() == ".parquet" else _write_csv)(batches, file)
     except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from None
+        raise InputError(f"cannot write {out}: {error.strerror or error}") from None

@@ -1,93 +1,155 @@
-"""How a model needs its images or texts. That is worked out once, as plain JSON, and kept with the model."""
+"""How a model needs its inputs. That is worked out once, by input_kinds.py, and kept in model.json."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
-from msvr.datasets.dataset import Dataset
+from msvr.algorithms.models.images import image_shape
 from msvr.datasets.images.pictures import Framing, picture
 from msvr.datasets.images.source import Images
-from msvr.datasets.pixels import channel_statistics
-from msvr.datasets.text.texts import RESERVED, WordNumbers, vocabulary
+from msvr.datasets.text.texts import Texts, WordNumbers
 
-from ..config import Model
 from ..errors import InputError
-from . import hugging_face
+from .image_encoder import ImageProcessor, make_image_encoder
 from .published import Published
-
-#: `kind` is "as is", "framed", "words", "tokens" or "pixels". `shape` is what a model's function is told.
-Encoding = dict[str, Any]
-
-IMAGES = ("images", "image files")
-#: So many training images give the statistics of their channels.
-SAMPLE = 256
-#: What torchvision's ImageNet weights were trained on.
-IMAGENET = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+from .text_encoder import Tokenizer, read_text_encoder
 
 
-def choose(model: Model, dataset: Dataset, published: Published | None, size: int | None) -> Encoding:
-    kind, x = dataset.preprocessing["kind"], dataset.train.x
-    images = kind in IMAGES
-    if model.name == "pretrained":
-        if kind != "text" and not images:
-            raise InputError("the model pretrained needs texts or images; see data.text and data.image")
-        if size:
-            raise InputError("a pretrained encoder brings its own size of images; leave data.size out")
-        return {"kind": "pixels" if images else "tokens", "shape": [], "length": model.options["max_length"]}
-    if (kind == "text") != (model.name == "bag-of-words") and ":" not in model.name:
-        raise InputError("texts, which data.text names, go with the models bag-of-words and pretrained, or your own")
-    if kind == "text":
-        earlier = published.described("model.json").get("encoding", {}) if published else {}
-        reading = (Model(name="bag-of-words") if ":" in model.name else model).options
-        known = earlier.get("vocabulary") or vocabulary(x, reading["words"])  # saved vectors go with their own words
-        return {"kind": "words", "shape": [RESERVED + len(known)], "length": reading["max_length"], "vocabulary": known}
-    if images and (trained_on := _trained_on(published)):
-        side = size or trained_on["input_size"][-1]
-        framing = Framing(side, min(1, trained_on.get("crop_pct", 0.875)), trained_on.get("interpolation", "bilinear"))
-        mean, std = ([255 * value for value in trained_on[key]] for key in ("mean", "std"))
-        return _framed(framing, mean, std) | {"published": True}
-    if kind == "image files" or (images and size):
-        framing = Framing(size) if size else Framing()
-        sample = replace(_as_images(x), framing=framing).fetch(list(range(min(len(x), SAMPLE))))
-        return _framed(framing, *channel_statistics(sample))
-    if size:
-        raise InputError("data.size is for images; name their column in data.image")
-    if kind == "arrays" and ":" not in model.name and "float" not in str(dataset.preprocessing["dtype"]):
-        given = dataset.preprocessing["dtype"] or "a dict of tensors"
-        raise InputError(f"{model.name} takes one tensor of floats, but a row is {given}; convert it, or bring a model")
-    shape = dataset.preprocessing["shape"] if kind == "arrays" else x.shape[1:]
-    return {"kind": "as is", "shape": list(shape), "mean": dataset.mean, "std": dataset.std}
+class Converter:
+    """Turns the inputs of a split, or new rows, into an array or a source. This one leaves them as they are."""
+
+    def __call__(self, x: Any) -> Any:
+        return x
+
+    def notes(self, parts: Iterable[Any], *, new: bool) -> list[str]:
+        """What the user should hear about these inputs, which are `new` unless training has them."""
+        return []
 
 
-def _framed(framing: Framing, mean: list[float], std: list[float]) -> Encoding:
-    return {"kind": "framed", "shape": [3, framing.size, framing.size], "framing": framing, "mean": mean, "std": std}
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    #: Its name in model.json.
+    kind: ClassVar[str]
+    #: What a model's function is told.
+    shape: Sequence[int] = ()
+    #: For each channel of images. A model sees (x − mean) / std.
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    #: Whether published weights were trained on inputs like these.
+    published: bool = False
+
+    def converter(self, encoder: Published | None) -> Converter:
+        """`encoder` has the files of the model `pretrained`."""
+        return Converter()
+
+    def example(self) -> torch.Tensor:
+        """A batch on which a lazy module can take its shapes."""
+        return torch.zeros(2, *self.shape)
+
+    def check_is_image(self, user: str) -> None:
+        image_shape(self.shape, user)
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
 
 
-def _trained_on(published: Published | None) -> dict[str, Any] | None:
-    """By timm's config; by the model.json of our own result; or by a head for ImageNet's 1,000 classes."""
-    if published is None:
-        return None
-    if stated := published.described("config.json").get("pretrained_cfg"):
-        return dict(stated)
-    if (ours := published.described("model.json").get("encoding", {})).get("kind") == "framed":
-        scaling = {key: [value / 255 for value in ours[key]] for key in ("mean", "std")}
-        return {
-            "input_size": ours["shape"],
-            "crop_pct": ours["framing"][1],
-            "interpolation": ours["framing"][2],
-        } | scaling
-    tensors = published.state_dict()
-    imagenet_head = any(n.endswith(("fc.weight", "classifier.weight")) and len(t) == 1000 for n, t in tensors.items())
-    return IMAGENET if imagenet_head and has_standard_stem(tensors) else None
+@dataclass(frozen=True, kw_only=True)
+class AsIs(Encoding):
+    """Numbers that reach the model as the data has them."""
+
+    kind = "as is"
 
 
-def has_standard_stem(tensors: dict[str, Any]) -> bool:
-    return any(tensor.dim() == 4 and tensor.shape[2:] == (7, 7) for tensor in tensors.values())
+@dataclass(frozen=True, kw_only=True)
+class Framed(Encoding):
+    """Images that are cropped and scaled to one size."""
+
+    kind = "framed"
+    #: The fields of a `Framing`.
+    framing: Sequence[Any]
+
+    def converter(self, encoder: Published | None) -> Converter:
+        return _Framer(Framing(*self.framing))
 
 
-def _as_images(x: Any) -> Images:
+@dataclass(frozen=True, kw_only=True)
+class Words(Encoding):
+    """Texts as the numbers of their first `length` words."""
+
+    kind = "words"
+    length: int
+    vocabulary: list[str]
+
+    def converter(self, encoder: Published | None) -> Converter:
+        return _WordConverter(WordNumbers(self.vocabulary, self.length))
+
+    def example(self) -> torch.Tensor:
+        return torch.ones(2, 2, dtype=torch.long)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForEncoder(Encoding):
+    """For the model `pretrained`, whose files say how its inputs are made."""
+
+    published: bool = True
+    #: The most tokens of a text; None for the encoder's own limit.
+    length: int | None = None
+
+    def network(self, encoder: Published, outputs: int) -> torch.nn.Module:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokens(ForEncoder):
+    """Texts, through the encoder's tokenizer."""
+
+    kind = "tokens"
+    #: What is put before each text; None for the encoder's default.
+    prompt: str | None = None
+
+    def tokenizer(self, encoder: Published | None) -> Tokenizer:
+        assert encoder
+        return Tokenizer(encoder, self.length, self.prompt)
+
+    def converter(self, encoder: Published | None) -> Converter:
+        return _TokenConverter(self.tokenizer(encoder), prompt_was_set=self.prompt is not None)
+
+    def network(self, encoder: Published, outputs: int) -> torch.nn.Module:
+        return read_text_encoder(encoder, outputs)[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pixels(ForEncoder):
+    """Images, through the encoder's image processor."""
+
+    kind = "pixels"
+
+    def converter(self, encoder: Published | None) -> Converter:
+        assert encoder
+        return _PixelConverter(ImageProcessor(encoder))
+
+    def network(self, encoder: Published, outputs: int) -> torch.nn.Module:
+        return make_image_encoder(encoder, outputs)
+
+    def check_is_image(self, user: str) -> None:
+        """It is, though only the processor knows its shape."""
+
+
+ENCODINGS: dict[str, type[Encoding]] = {each.kind: each for each in (AsIs, Framed, Words, Tokens, Pixels)}
+
+
+def stored_encoding(card: dict[str, Any]) -> Encoding:
+    """The one in a model.json. Format 1 has its fields at the top."""
+    if "encoding" not in card:
+        return AsIs(shape=card.get("input_shape") or (), mean=card.get("mean"), std=card.get("std"))
+    fields = dict(card["encoding"])
+    return ENCODINGS[fields.pop("kind")](**fields)
+
+
+def as_images(x: Any) -> Images:
     if isinstance(x, Images):
         return x
     if x.dtype != np.uint8:
@@ -100,59 +162,86 @@ def _as_images(x: Any) -> Images:
 
 
 @dataclass(frozen=True)
-class Converted:
+class _Converted:
     """A source whose batches pass through a function."""
 
     source: Any
     convert: Callable[[list[Any]], Any]
+    #: Whether that takes less time than starting a thread for it.
+    quick: bool = False
 
     @property
     def fingerprint(self) -> str:
         return str(self.source.fingerprint)
 
-    @property
-    def quick(self) -> bool:
-        return isinstance(self.convert, WordNumbers)
-
     def __len__(self) -> int:
         return len(self.source)
 
     def fetch(self, indices: list[int]) -> Any:
-        if isinstance(self.source, Images):
-            return self.convert(self.source.each(lambda item: picture(item, 1024), indices))
         return self.convert(self.source.fetch(indices))
 
 
-def converter(encoding: Encoding, published: Published | None) -> Any:
-    """The function from a list of texts or images to the model's input, for the kinds that have one."""
-    if encoding["kind"] == "words":
-        return WordNumbers(encoding["vocabulary"], encoding["length"])
-    if encoding["kind"] not in ("tokens", "pixels"):
-        return None
-    assert published
-    is_text = encoding["kind"] == "tokens"
-    return hugging_face.Tokens(published, encoding["length"]) if is_text else hugging_face.Pixels(published)
+class _ConvertedImages(_Converted):
+    def fetch(self, indices: list[int]) -> Any:
+        return self.convert(self.source.each(lambda item: picture(item, 1024), indices))
 
 
-def encoded(x: Any, encoding: Encoding, convert: Any) -> Any:
-    """The inputs of a split or of new rows, as an array or a source."""
-    if encoding["kind"] == "framed":
-        return replace(_as_images(x), framing=Framing(*encoding["framing"]))
-    if convert is None:
-        return x
-    return Converted(_as_images(x) if encoding["kind"] == "pixels" else x, convert)
+@dataclass(frozen=True)
+class _Framer(Converter):
+    framing: Framing
+
+    def __call__(self, x: Any) -> Any:
+        return replace(as_images(x), framing=self.framing)
 
 
-def text_notes(parts: Iterable[Any], convert: Any, *, new: bool = True) -> list[str]:
-    """How many texts are cut and, of `new` ones, how many have no word that the model knows."""
-    if not hasattr(convert, "count_cut"):
-        return []
-    cut, unknown, total, by_words = 0, 0, 0, isinstance(convert, WordNumbers)
+@dataclass(frozen=True)
+class _PixelConverter(Converter):
+    processor: ImageProcessor
+
+    def __call__(self, x: Any) -> Any:
+        return _ConvertedImages(as_images(x), self.processor)
+
+
+@dataclass(frozen=True)
+class _WordConverter(Converter):
+    numbers: WordNumbers
+
+    def __call__(self, x: Any) -> Any:
+        return _Converted(x, self.numbers, quick=True)
+
+    def notes(self, parts: Iterable[Texts], *, new: bool) -> list[str]:
+        counts = {f"are cut at {self.numbers.length} words; see model.max_length": self.numbers.count_cut}
+        if new:
+            counts["have no word that training saw, so their scores say nothing"] = self.numbers.count_unknown
+        return _counted(parts, counts)
+
+
+@dataclass(frozen=True)
+class _TokenConverter(Converter):
+    tokenizer: Tokenizer
+    prompt_was_set: bool
+
+    def __call__(self, x: Any) -> Any:
+        return _Converted(x, self.tokenizer)
+
+    def notes(self, parts: Iterable[Texts], *, new: bool) -> list[str]:
+        tokenizer = self.tokenizer
+        notes = _counted(parts, {f"are cut at {tokenizer.length} tokens; see model.max_length": tokenizer.count_cut})
+        if not (new or self.prompt_was_set) and set(tokenizer.prompts.values()) - {tokenizer.prompt}:
+            named = ", ".join(f"{name} {text[:60]!r}" for name, text in list(tokenizer.prompts.items())[:4])
+            used = repr(tokenizer.prompt[:60]) if tokenizer.prompt else "none"
+            notes.append(
+                f"the encoder has prompts ({named}), and texts get {used}; "
+                "see model.prompt and, for pairs, model.second_prompt"
+            )
+        return notes
+
+
+def _counted(parts: Iterable[Texts], counts: dict[str, Callable[[list[str]], int]]) -> list[str]:
+    """For each way to end the sentence, how many texts it is true of."""
+    found, total = dict.fromkeys(counts, 0), 0
     for batch in (batch for texts in parts for batch in texts.batches()):
-        cut, total = cut + convert.count_cut(batch), total + len(batch)
-        unknown += convert.count_unknown(batch) if by_words and new else 0
-    endings = {
-        f"are cut at {convert.length} {'words' if by_words else 'tokens'}; see model.max_length": cut,
-        "have no word that training saw, so their scores say nothing": unknown,
-    }
-    return [f"{count:,} of {total:,} texts {ending}" for ending, count in endings.items() if count]
+        total += len(batch)
+        for ending, count in counts.items():
+            found[ending] += count(batch)
+    return [f"{count:,} of {total:,} texts {ending}" for ending, count in found.items() if count]

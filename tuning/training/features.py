@@ -1,6 +1,5 @@
 """A frozen backbone runs once: what it makes of each row is kept, and runs train a linear head on that."""
 
-import hashlib
 import json
 import sys
 from collections.abc import Iterable
@@ -20,7 +19,10 @@ from msvr.algorithms.rows import Rows
 from msvr.datasets.text.texts import Texts
 
 from ..config import RunConfig
-from .inputs import SPLITS, Inputs, as_rows
+from ..storage.fingerprint import digest
+from .encoding import AsIs
+from .feed import SPLITS, as_rows
+from .inputs import Inputs
 from .networks import starting_network
 
 #: A worker is given so many rows at a time, and takes at most so many through the backbone at once.
@@ -59,7 +61,7 @@ class Features:
         if self._network is None:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(stream_seed(self.run.seed, "weights"))
-                self._network = starting_network(self.run.network, inputs, self.run.imports)
+                self._network = starting_network(self.run.network, inputs.feed, self.run.imports)
         return self._network
 
     def pieces(self, inputs: Inputs) -> list[Piece]:
@@ -108,7 +110,7 @@ class Features:
         if not self.splits and not inputs.defers_features:
             self.compute_here(inputs, device)
         x = self.splits[split] if self.splits else np.zeros((len(part.x), self.width), np.float32)
-        return as_rows(replace(part, x=x), {}, on_host=inputs.stays_on_host(device)).to(device)
+        return as_rows(replace(part, x=x), AsIs(), on_host=inputs.placement.stays_on_host(device)).to(device)
 
     def whole_model(self, inputs: Inputs, head: dict[str, Tensor]) -> dict[str, Tensor]:
         """The state dict of the whole network with this head, into which the centring and scaling are folded."""
@@ -117,6 +119,12 @@ class Features:
         folded = {"weight": weight, "bias": bias - weight @ torch.tensor(self.mean)}
         state = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
         return state | {f"{head_name(network)}.{name}".lstrip("."): tensor for name, tensor in folded.items()}
+
+    def head_of(self, inputs: Inputs, whole: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The reverse of `whole_model`."""
+        weight, bias = (whole[f"{head_name(self.network(inputs))}.{name}".lstrip(".")] for name in ("weight", "bias"))
+        unfolded = {"weight": weight * torch.tensor(self.scale), "bias": bias + weight @ torch.tensor(self.mean)}
+        return {f"layers.0.{name}": tensor for name, tensor in unfolded.items()}
 
     def state_dict(self) -> dict[str, Tensor]:
         return {name: torch.tensor(x) for name, x in {**self.splits, "mean": self.mean, "scale": self.scale}.items()}
@@ -128,21 +136,16 @@ class Features:
 
 def features_of(run: RunConfig, inputs: Inputs) -> Features:
     """They are shared by all runs of one model, whatever their seeds."""
-    assert inputs.dataset
     model = run.network.model_dump(mode="json")
     if (key := json.dumps(model, sort_keys=True)) not in inputs.features:
-        files = [inputs.origin(run.network), model["weights"] and inputs.published(model["weights"])]
         # By content and not by path, so that a study that has moved finds them.
         about = [
             model | {"weights": None, "id": None},
             run.seed,
-            inputs.dataset.fingerprint,
-            inputs.encoding(run.network),
+            inputs.fingerprint([run.network]).stored(),
+            inputs.feed.encoding(run.network).stored(),
         ]
-        digest = hashlib.sha256(json.dumps(about, sort_keys=True).encode())
-        for content in (content for file in files if file for content in file.weights.values()):
-            digest.update(content)
-        features = Features(run, f"features/{digest.hexdigest()[:16]}.pt")
+        features = Features(run, f"features/{digest([json.dumps(about, sort_keys=True).encode()])[:16]}.pt")
         features.width = linear_head(features.network(inputs)).in_features
         inputs.features[key] = features
     found: Features = inputs.features[key]

@@ -13,9 +13,11 @@ from msvr.algorithms.models.pretrained import freeze, load_weights
 from msvr.algorithms.problem import evaluating
 
 from ..config import Model
-from . import hugging_face, user_code
-from .encoding import Encoding, has_standard_stem
-from .inputs import Inputs, count_outputs
+from . import user_code
+from .encoding import AsIs, Encoding, ForEncoder
+from .feed import Feed
+from .input_kinds import has_standard_stem
+from .inputs import count_outputs
 from .published import Published
 
 
@@ -23,15 +25,15 @@ def make_network(
     model: Model, encoding: Encoding, outputs: int, imports: Path | None, encoder: Published | None
 ) -> nn.Module:
     """`encoder` has the files of the model `pretrained`."""
-    options, shape = {key: value for key, value in model.options.items() if key not in COMMON}, tuple(encoding["shape"])
-    if model.name == "pretrained":
+    options, shape = {key: value for key, value in model.options.items() if key not in COMMON}, tuple(encoding.shape)
+    if isinstance(encoding, ForEncoder):
         assert encoder
-        return hugging_face.make_encoder(encoder, outputs, text=encoding["kind"] == "tokens")
+        return encoding.network(encoder, outputs)
     if model.name not in MODELS:
         network: nn.Module = user_code.call(model.name, imports, nn.Module, shape, outputs, **options)
         if any(map(nn.parameter.is_lazy, network.parameters())):
             with evaluating(network):
-                network(torch.ones(2, 2, dtype=torch.long) if encoding["kind"] == "words" else torch.zeros(2, *shape))
+                network(encoding.example())
         return network
     module, function = MODELS[model.name].home.split(":")
     make: Callable[..., nn.Module] = getattr(import_module(f"msvr.algorithms.models.{module}"), function)
@@ -45,32 +47,30 @@ def with_stem_of(model: Model, weights: dict[str, torch.Tensor]) -> Model:
     return model
 
 
-def starting_network(model: Model, inputs: Inputs, imports: Path | None, outputs: int | None = None) -> nn.Module:
+def starting_network(model: Model, feed: Feed, imports: Path | None, outputs: int | None = None) -> nn.Module:
     """The network for this data, with its starting weights loaded and its frozen parts frozen."""
-    assert inputs.dataset
-    outputs = count_outputs(inputs.dataset) if outputs is None else outputs
+    outputs = count_outputs(feed.dataset) if outputs is None else outputs
     options = model.options
-    weights = inputs.published(options["weights"]).state_dict() if options["weights"] else {}
+    weights = saved.state_dict() if (saved := feed.files.weights(model)) else {}
     shaped = with_stem_of(model, weights) if weights else model
-    network = make_network(shaped, inputs.encoding(model), outputs, imports, inputs.origin(model))
+    network = make_network(shaped, feed.encoding(model), outputs, imports, feed.files.encoder(model))
     if weights and (fresh := load_weights(network, weights)) and not options["head_only"]:
-        inputs.note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
-    _note_doubts(model, inputs, fresh_head=bool(weights and fresh))
+        feed.note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
+    _note_doubts(model, feed, fresh_head=bool(weights and fresh))
     if options["head_only"]:
         freeze_backbone(network)
     freeze(network, options["freeze"])
     return network
 
 
-def _note_doubts(model: Model, inputs: Inputs, *, fresh_head: bool) -> None:
-    assert inputs.dataset
-    origin = inputs.origin(model)
+def _note_doubts(model: Model, feed: Feed, *, fresh_head: bool) -> None:
+    origin = feed.files.origin(model)
     if origin is None:
         if model.options["head_only"] and model.name in MODELS:
-            inputs.note("model.head_only freezes a backbone that is still random; see model.weights")
+            feed.note("model.head_only freezes a backbone that is still random; see model.weights")
         return
-    if not fresh_head and origin.described("model.json").get("tasks") not in (None, inputs.dataset.tasks):
-        inputs.note("the last layer of model.weights was trained for other tasks, and is kept as the start")
-    if inputs.encoding(model)["kind"] == "as is" and (stated := origin.described("config.json").get("pretrained_cfg")):
+    if not fresh_head and origin.described("model.json").get("tasks") not in (None, feed.dataset.tasks):
+        feed.note("the last layer of model.weights was trained for other tasks, and is kept as the start")
+    if isinstance(feed.encoding(model), AsIs) and (stated := origin.described("config.json").get("pretrained_cfg")):
         wanted = ", ".join(f"{key} {stated.get(key)}" for key in ("input_size", "mean", "std"))
-        inputs.note(f"your tensors reach the model as they are; its weights were trained at {wanted}")
+        feed.note(f"your tensors reach the model as they are; its weights were trained at {wanted}")

@@ -1,7 +1,5 @@
 """The kept model: writing it, scoring it on the test split, and loading it."""
 
-import json
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,13 @@ from ..storage import locations, record
 from ..storage.folder import Folder
 from ..storage.tensors import from_bytes, to_bytes
 from . import outputs, towers, user_code
+from .encoding import stored_encoding
 from .features import features_of, runs_once
+from .feed import Feed
 from .inputs import Inputs, count_outputs
 from .networks import make_network, with_stem_of
 from .problems import gives_class_odds, kept_module, make_problem
-from .published import Published
+from .stored_model import WEIGHTS, StoredModel, publish, read_model
 from .testing import assess_test
 
 
@@ -36,43 +36,37 @@ def keep_model(
     A study gives `held_out` only when it ends, since that takes a pass over the rows.
     """
     card: dict[str, Any] = {"format": record.FORMAT, "config": run.model_dump(mode="json", exclude_unset=True)}
+    files: dict[str, bytes] = {}
     if run.paired and inputs.dataset:
         models, shared, width = towers.plan(run, inputs)
         sides = zip(models, inputs.sides, ("encoder", "encoder" if shared else "second-encoder"), strict=True)
         card["config"]["model"] = towers.first_model(run, inputs).model_dump(mode="json")
         card |= {"outputs": width, "tasks": [], "preprocessing": inputs.dataset.preprocessing, "shared": shared}
-        card["sides"] = [{"model": side[0].model_dump(mode="json"), **_input_card(folder, *side)} for side in sides]
+        card["sides"] = [{"model": side[0].model_dump(mode="json"), **_feed_card(*side, files)} for side in sides]
     elif run.supervised and (dataset := inputs.dataset):
         card["config"]["model"] = run.network.model_dump(mode="json")  # the default depends on data that may be gone
-        card |= _input_card(folder, run.network, inputs, "encoder")
+        card |= _feed_card(run.network, inputs.feed, "encoder", files)
         card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks}
         card["class_odds"] = gives_class_odds(run, dataset)
         if runs_once(run, inputs):
             weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
-    folder.remove(outputs.NAME)  # it may be an earlier winner's
-    folder.write("model.pt", weights)
+    files[WEIGHTS] = weights
     if held_out:
-        card["calibration"] = held_out.calibration
-        folder.write(outputs.NAME, record.table_bytes(held_out.table))
-    folder.write("model.json", json.dumps(card | {"checksum": _checksum(card)}))
+        card["calibration"], files[outputs.NAME] = held_out.calibration, record.table_bytes(held_out.table)
+    folder.remove(outputs.NAME)  # it may be an earlier winner's
+    publish(folder, card, files)
 
 
-def _checksum(card: dict[str, Any]) -> int:
-    """Of all that turns rows into scores. The config may be edited, as when a module has moved."""
-    return zlib.crc32(json.dumps({k: v for k, v in card.items() if k not in ("format", "config", "checksum")}).encode())
-
-
-def _input_card(folder: Folder, model: Model, inputs: Inputs, place: str) -> dict[str, Any]:
-    """How new rows reach a network. An encoder's files are written to the sub-folder `place`."""
-    assert inputs.dataset
-    encoding, origin = inputs.encoding(model), inputs.origin(model)
-    card = {"input_shape": encoding["shape"], "mean": encoding.get("mean"), "std": encoding.get("std")}
-    card |= {"preprocessing": inputs.dataset.preprocessing, "encoding": encoding}
+def _feed_card(model: Model, feed: Feed, place: str, files: dict[str, bytes]) -> dict[str, Any]:
+    """How new rows reach a network. An encoder's descriptions are added to `files`, in the sub-folder `place`."""
+    encoding, origin = feed.encoding(model), feed.files.origin(model)
+    card: dict[str, Any] = {"input_shape": encoding.shape, "mean": encoding.mean, "std": encoding.std}
+    card |= {"preprocessing": feed.dataset.preprocessing, "encoding": encoding.stored()}
     card["revision"] = origin.revision if origin else None
-    if origin and model.name == "pretrained":
-        card |= {"encoder": list(origin.descriptions), "encoder_folder": place}
-        for name, content in origin.descriptions.items():
-            folder.write(f"{place}/{name}", content)
+    if encoder := feed.files.encoder(model):
+        card |= {"encoder": list(encoder.descriptions), "encoder_folder": place}
+        card["format_2_reading"] = encoder.format_2_reading
+        files |= {f"{place}/{name}": content for name, content in encoder.descriptions.items()}
     return card
 
 
@@ -84,40 +78,6 @@ def trained_problem(run: RunConfig, inputs: Inputs, weights: bytes) -> Problem:
 
 def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> Assessment | None:
     return assess_test(trained_problem(run, inputs, weights), inputs)
-
-
-def read_card(location: str | Path) -> dict[str, Any]:
-    """The content of model.json."""
-    try:
-        card: dict[str, Any] = json.loads(_read(location, "model.json"))
-        record.check_format(card["format"], "model.json")
-        if card["format"] != 1 and (card["checksum"] != _checksum(card) or "config" not in card):
-            raise KeyError("checksum")
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        raise InputError(
-            f"model.json in {locations.shown(location)} is damaged; the command that wrote it writes it again"
-        ) from None
-    as_is = {"kind": "as is", "shape": card.get("input_shape"), "mean": card.get("mean"), "std": card.get("std")}
-    return {"encoding": as_is} | card
-
-
-def read_encoder(location: str | Path, card: dict[str, Any]) -> Published | None:
-    """The config and the tokenizer of the model `pretrained`, which lie beside its weights."""
-    if "encoder" not in card:
-        return None
-    place = "second-encoder" if card.get("encoder_folder") == "second-encoder" else "encoder"
-    files = {name: locations.read(location, f"{place}/{name}") for name in card["encoder"] if ".." not in name}
-    if missing := [name for name, content in files.items() if content is None]:
-        raise InputError(f"{locations.shown(location)} lacks {place}/{missing[0]}; keep that folder with the model")
-    return Published(f"the encoder in {locations.shown(location)}", {}, {k: v or b"" for k, v in files.items()})
-
-
-def _read(location: str | Path, name: str) -> bytes:
-    if (content := locations.read(location, name)) is None:
-        raise InputError(
-            f"{locations.shown(location)} holds no model; give the folder of a study or run that has a result"
-        )
-    return content
 
 
 def _with_code_found(
@@ -138,15 +98,15 @@ def _with_code_found(
     return run.model_copy(update={"imports": found or run.imports})
 
 
-def _towers(location: str | Path, card: dict[str, Any], run: RunConfig, state: Any) -> nn.Module:
-    networks = []
+def _towers(stored: StoredModel, run: RunConfig) -> nn.Module:
+    card, networks = stored.card, []
     for place, side in enumerate(card["sides"][: 1 if card["shared"] else 2]):
         model = Model.model_validate(side["model"])
         if side["model"]["name"] == card["config"]["model"]["name"]:  # the caller may have named its code anew
             model = model.model_copy(update={"name": run.network.name})
-        own = {name: tensor for name, tensor in state.items() if name.startswith(f"towers.{place}.")}
-        encoder = read_encoder(location, side)
-        networks.append(make_network(with_stem_of(model, own), side["encoding"], card["outputs"], run.imports, encoder))
+        own = {name: tensor for name, tensor in stored.state.items() if name.startswith(f"towers.{place}.")}
+        encoding, encoder = stored_encoding(side), stored.encoders[place]
+        networks.append(make_network(with_stem_of(model, own), encoding, card["outputs"], run.imports, encoder))
     return towers.joined(networks, card["outputs"])
 
 
@@ -157,15 +117,18 @@ def load_model(location: str | Path, *, model: Any = None, imports: str | Path |
     A network takes rows that are already encoded and scaled; `predict` does that for a file. If your own code has
     moved, `imports` is its folder, and `model` the function or its "module:function".
     """
-    card, weights = read_card(location), _read(location, "model.pt")
-    run = _with_code_found(card["config"], location, model, imports)
-    state = from_bytes(weights, f"model.pt in {locations.shown(location)}")
+    return build_model(read_model(location), model=model, imports=imports)
+
+
+def build_model(stored: StoredModel, *, model: Any = None, imports: str | Path | None = None) -> nn.Module:
+    card, state = stored.card, stored.state
+    run = _with_code_found(card["config"], stored.location, model, imports)
     with torch.random.fork_rng(devices=[]):
         if run.paired:
-            module: nn.Module = _towers(location, card, run, state)
+            module: nn.Module = _towers(stored, run)
         elif run.supervised:
             network = with_stem_of(run.network, state_dict_in(state) or {})
-            module = make_network(network, card["encoding"], card["outputs"], run.imports, read_encoder(location, card))
+            module = make_network(network, stored_encoding(card), card["outputs"], run.imports, stored.encoders[0])
         else:
             module = make_problem(run, Inputs(run), torch.device("cpu"))
     try:

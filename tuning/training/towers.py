@@ -5,18 +5,18 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from msvr.algorithms.models import MODELS, PAIRED
+from msvr.algorithms.models import PAIRED
 from msvr.algorithms.models.encoder import Encoder
 from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.rows import Pairs
 
 from ..config import Job, Model
 from ..errors import InputError
+from .feed import Feed
 from .inputs import Inputs
 from .networks import starting_network
 
 EMBEDDING_SIZE = 64
-DEFAULT_TOWERS = {"text": "bag-of-words", "image files": "cnn"}
 
 
 class Plan(NamedTuple):
@@ -27,8 +27,8 @@ class Plan(NamedTuple):
     outputs: int
 
 
-def _default(side: Inputs) -> Model:
-    return Model(name=DEFAULT_TOWERS.get(side.kind[0], "mlp"))
+def _default(side: Feed) -> Model:
+    return Model(name=side.kind.default_model)
 
 
 def first_model(job: Job, inputs: Inputs) -> Model:
@@ -36,27 +36,36 @@ def first_model(job: Job, inputs: Inputs) -> Model:
     return job.model or _default(inputs.sides[0])
 
 
-def _takes(model: Model, side: Inputs) -> bool:
-    is_text = side.kind[0] == "text"
-    if model.name == "pretrained":
-        origin = side.origin(model)
-        return origin is not None and is_text != ("preprocessor_config.json" in origin.descriptions)
-    return model.name not in MODELS or is_text == (model.name == "bag-of-words")
+def _takes(model: Model, side: Feed) -> bool:
+    return side.kind.suits(model, side.files.encoder(model))
+
+
+def _with_own_prompts(model: Model) -> list[Model]:
+    """The model of each side, of which the second has `second_prompt` as its `prompt`."""
+    if model.name != "pretrained" or (second := model.options["second_prompt"]) is None:
+        return [model, model]
+    first = model.model_copy(update={"second_prompt": None})
+    return [first, first.model_copy(update={"prompt": second})]
 
 
 def plan(job: Job, inputs: Inputs) -> Plan:
     """A side that `model` cannot take, and that `model.second` does not cover, gets the default for its kind."""
     given, (a, b) = first_model(job, inputs), inputs.sides
     model = Model.model_validate(given.model_dump(exclude=set(PAIRED)))
-    models = [model, job.second_model or model]
+    models = [model, job.second_model] if job.second_model else _with_own_prompts(model)
     if not job.second_model and _takes(model, a) != _takes(model, b):
-        models = [model if _takes(model, side) else _default(side) for side in (a, b)]
+        models = [own if _takes(own, side) else _default(side) for own, side in zip(models, (a, b), strict=True)]
     alike = a.kind == b.kind and not job.second_model
     if given.options.get("shared") and not alike:
         raise InputError("model.shared needs two sides of one kind and shape")
     shared = given.options.get("shared", alike)
     as_published = alike and model.name == "pretrained" and not model.options["head_only"]
     return Plan(models, shared, given.options.get("embedding_size", 0 if as_published else EMBEDDING_SIZE))
+
+
+def models_of(job: Job, inputs: Inputs) -> list[Model]:
+    """The model of each network that the job trains: two for pairs, and none for a problem that brings its own."""
+    return plan(job, inputs).models if job.paired else [job.network] if job.supervised else []
 
 
 def joined(networks: list[nn.Module], outputs: int) -> Towers:

@@ -1,0 +1,85 @@
+"""What one network is fed: the data's inputs, or one side of pairs."""
+
+import json
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from msvr.algorithms.batches.sources import HostArray
+from msvr.algorithms.rows import Rows
+from msvr.datasets.dataset import Dataset, Split
+
+from ..config import Model
+from .encoding import Converter, Encoding
+from .input_kinds import InputKind, kind_of
+from .model_files import ModelFiles
+from .placement import Placement
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass
+class Feed:
+    """For each model it works out an encoding, once, and keeps the rows in it."""
+
+    dataset: Dataset
+    #: The rows that a vocabulary or an image's statistics come from.
+    basis: Dataset
+    #: `data.size`
+    size: int | None
+    files: ModelFiles
+    placement: Placement
+    note: Callable[[str], None]
+    _encodings: dict[str, Encoding] = field(default_factory=dict)
+    _converters: dict[str, Converter] = field(default_factory=dict)
+    _rows: dict[tuple[str, str, torch.device], Rows] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": {}, "_converters": {}}
+
+    @property
+    def kind(self) -> InputKind:
+        return kind_of(self.dataset.preprocessing)
+
+    def encoding(self, model: Model) -> Encoding:
+        if (key := _key(model)) not in self._encodings:
+            encoding = self.kind.encoding(model, self.basis, self.files.origin(model), self.size)
+            self._converters[key] = encoding.converter(self.files.encoder(model))
+            side = self.dataset.preprocessing.get("name")
+            for note in self._converters[key].notes([getattr(self.dataset, split).x for split in SPLITS], new=False):
+                self.note(f"{side!r}: {note}" if side else note)
+            self._encodings[key] = encoding
+        return self._encodings[key]
+
+    def rows(self, split: str, device: torch.device, model: Model) -> Rows:
+        """A split as the model needs it. It stays on the device for the runs to come."""
+        key, encoding = _key(model), self.encoding(model)
+        if key not in self._converters:
+            self._converters[key] = encoding.converter(self.files.encoder(model))
+        if (key, split, device) not in self._rows:
+            part = getattr(self.dataset, split)
+            converted = replace(part, x=self._converters[key](part.x))
+            self._rows[key, split, device] = as_rows(converted, encoding, on_host=self.placement.stays_on_host(device))
+        return self._rows[key, split, device].to(device)
+
+
+def _key(model: Model) -> str:
+    """Equal for models that take the same inputs."""
+    options = ("id", "weights", "max_length", "words", "prompt", "second_prompt")
+    return json.dumps([model.name, *map(model.options.get, options)])
+
+
+def as_rows(split: Split, encoding: Encoding, *, on_host: bool = False) -> Rows:
+    with warnings.catch_warnings():  # Ray's arrays are read-only, and nothing writes to them
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        parts: dict[str, Any] = {
+            name: torch.from_numpy(part) if isinstance(part := getattr(split, name), np.ndarray) else part
+            for name in ("x", "y", "time", "event", "group", "labelled")
+        }
+    if on_host and isinstance(parts["x"], torch.Tensor):
+        parts["x"] = HostArray(parts["x"])
+    return Rows(**parts, mean=encoding.mean, std=encoding.std)

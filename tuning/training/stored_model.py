@@ -1,0 +1,108 @@
+"""A model's files in a folder. model.json has a digest of each of the others, so that they are never mixed."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..storage import locations, record
+from ..storage.fingerprint import digest
+from ..storage.folder import Folder
+from ..storage.tensors import from_bytes
+from .published import Published, stays_inside
+
+CARD, WEIGHTS = "model.json", "model.pt"
+
+
+def publish(folder: Folder, card: dict[str, Any], files: dict[str, bytes]) -> None:
+    """A full disk leaves the old model. A kill leaves the old one, the new one, or files that `read_model` refuses.
+
+    model.json takes its place first, since that of an earlier format has no digests to tell new weights by.
+    """
+    card = card | {"digests": {name: digest([content]) for name, content in files.items()}}
+    folder.write_together({CARD: json.dumps(card | {"checksum": _checksum(card)}).encode(), **files})
+
+
+def _checksum(card: dict[str, Any]) -> int:
+    """Of all that turns rows into scores. The config may be edited, as when a module has moved."""
+    return zlib.crc32(json.dumps({k: v for k, v in card.items() if k not in ("format", "config", "checksum")}).encode())
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """Files that belong together, each read once."""
+
+    location: str | Path
+    #: The content of model.json.
+    card: dict[str, Any]
+    #: The content of model.pt.
+    state: Any
+    #: For each of `feeds`, the config and tokenizer of the model `pretrained`.
+    encoders: list[Published | None]
+
+    @property
+    def feeds(self) -> list[dict[str, Any]]:
+        """The parts of the card that say how rows reach a network: one, or one for each side of pairs."""
+        return list(self.card.get("sides", [self.card]))
+
+
+def read_model(location: str | Path) -> StoredModel:
+    card, weights = read_card(location), _read(location, WEIGHTS)
+    state = from_bytes(weights, f"{WEIGHTS} in {locations.shown(location)}")
+    _verified(location, card, WEIGHTS, weights)
+    return StoredModel(location, card, state, read_encoders(location, card))
+
+
+def read_card(location: str | Path) -> dict[str, Any]:
+    try:
+        card: dict[str, Any] = json.loads(_read(location, CARD))
+        record.check_format(card["format"], CARD)
+        if card["format"] != 1 and (card["checksum"] != _checksum(card) or "config" not in card):
+            raise KeyError("checksum")
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        raise InputError(
+            f"{CARD} in {locations.shown(location)} is damaged; the command that wrote it writes it again"
+        ) from None
+    return card
+
+
+def read_encoders(location: str | Path, card: dict[str, Any]) -> list[Published | None]:
+    return [_read_encoder(location, card, feed) if "encoder" in feed else None for feed in card.get("sides", [card])]
+
+
+def _read_encoder(location: str | Path, card: dict[str, Any], feed: dict[str, Any]) -> Published:
+    place, files = "second-encoder" if feed.get("encoder_folder") == "second-encoder" else "encoder", {}
+    for name in filter(stays_inside, feed["encoder"]):
+        if (content := locations.read(location, f"{place}/{name}")) is None:
+            raise InputError(f"{locations.shown(location)} lacks {place}/{name}; keep that folder with the model")
+        files[name] = _verified(location, card, f"{place}/{name}", content)
+    name = f"the encoder in {locations.shown(location)}"
+    return Published(name, {}, files, format_2_reading=feed.get("format_2_reading", True))
+
+
+def _read(location: str | Path, name: str) -> bytes:
+    if (content := locations.read(location, name)) is None:
+        raise InputError(
+            f"{locations.shown(location)} holds no model; give the folder of a study or run that has a result"
+        )
+    return content
+
+
+def _verified(location: str | Path, card: dict[str, Any], name: str, content: bytes) -> bytes:
+    if "digests" in card and card["digests"].get(name) != digest([content]):
+        raise InputError(
+            f"{name} in {locations.shown(location)} does not belong to its {CARD}; "
+            "if a study is writing there, try again, and otherwise run the command that wrote it again"
+        )
+    return content
+
+
+def encoder_has_changed(location: str | Path, now: list[Published]) -> bool:
+    """Whether a stored model's encoder has other descriptions than all of these. Format 2 has no other record."""
+    try:
+        stored = read_encoders(location, read_card(location))
+    except InputError:  # there is no model, or it is damaged
+        return False
+    return not all(any(old.descriptions.items() <= new.descriptions.items() for new in now) for old in stored if old)
