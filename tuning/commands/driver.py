@@ -39,7 +39,7 @@ def drive(
 ) -> dict[str, Any]:
     listeners, out = Callbacks(callbacks), job_files.results_place(out)
     study = with_numbers(manifest.with_edition_of(job_files.with_lasting_inputs(study), out))
-    inputs = Inputs(study)
+    inputs = Inputs(study, format_2_reading=manifest.has_format_2_reading(out))
     study, table = saved_table.detached(study, out)
     inputs.defers_features = True
     space = Space(study, inputs)

@@ -10,7 +10,7 @@ from ..config import Metric, Objective, Study, as_list
 from ..errors import InputError
 from ..training.inputs import Inputs
 from ..training.problems import has_one_class_a_row
-from ..training.saved_model import read_card
+from ..training.stored_model import read_card
 from ..training.towers import first_model
 from . import defaults
 

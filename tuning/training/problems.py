@@ -13,7 +13,7 @@ from msvr.algorithms.engine.draws import stream_seed
 from msvr.algorithms.errors import SettingError
 from msvr.algorithms.models.dense import linear
 from msvr.algorithms.models.heads import with_class_odds
-from msvr.algorithms.models.images import Augment, image_shape
+from msvr.algorithms.models.images import Augment
 from msvr.algorithms.models.towers import EachSide
 from msvr.algorithms.objectives import OBJECTIVES, objective_named, objective_options
 from msvr.algorithms.objectives.planted import Planted
@@ -30,7 +30,8 @@ from . import towers, user_code
 from .devices import pick_device
 from .encoding import Encoding
 from .features import features_of, runs_once
-from .inputs import SPLITS, Inputs, count_outputs
+from .feed import SPLITS
+from .inputs import Inputs, count_outputs
 from .networks import starting_network
 
 #: For a problem whose model is only a head on kept features: from the head's state dict to the whole network's.
@@ -85,13 +86,13 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         network = towers.starting_towers(run, inputs)
         rows = {split: towers.pair_rows(run, inputs, split, device) for split in SPLITS}
     elif runs_once(run, inputs):
-        parts, features = [(run.network, inputs)], features_of(run, inputs)
+        parts, features = [(run.network, inputs.feed)], features_of(run, inputs)
         network = linear((features.width,), count_outputs(dataset))
         for parameter in network.parameters():  # with more features than rows, a random start is never unlearnt
             nn.init.zeros_(parameter)
         rows = {split: features.rows(inputs, split, device) for split in SPLITS}
     else:
-        parts, network = [(run.network, inputs)], starting_network(run.network, inputs, run.imports)
+        parts, network = [(run.network, inputs.feed)], starting_network(run.network, inputs.feed, run.imports)
         rows = {split: inputs.rows(split, device, run.network) for split in SPLITS}
     augments = [_augment(model, part.encoding(model)) for model, part in parts]
     judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
@@ -117,7 +118,7 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         _with_backbone[problem] = partial(features.whole_model, inputs)
     if parts[0][0].options["head_only"] and not run.paired:
         problem.pretrained = "head"
-    elif any(model.name == "pretrained" or "published" in part.encoding(model) for model, part in parts):
+    elif any(part.encoding(model).published for model, part in parts):
         problem.pretrained = "whole"
     return problem.to(next(network.parameters()).dtype)
 
@@ -159,8 +160,7 @@ def gives_class_odds(run: RunConfig, dataset: Dataset) -> bool:
 def _augment(model: Model, encoding: Encoding) -> nn.Module | None:
     if not model.options["augment"]:
         return None
-    if encoding["kind"] != "pixels":
-        image_shape(encoding["shape"], "model.augment")
+    encoding.check_is_image("model.augment")
     return Augment()
 
 
