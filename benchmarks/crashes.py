@@ -5,6 +5,9 @@ twice, the count of trials must be the budget's, every file must open, and no pr
 
 Other faults cut a stored file of a small study, or flip a byte of it. The study must then end with its result, or
 refuse and delete nothing.
+
+Last, `train` and `tune` are killed, and meet a full disk, at each of their writes in turn. The folder must then give
+the old model, the new one or a refusal, and the same command must end with the new one. `--writes` runs only this.
 """
 
 import argparse
@@ -14,9 +17,10 @@ import sys
 import tempfile
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
@@ -32,6 +36,7 @@ from msvr.tuning.backends import cluster
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import damage
 import faults
+import writes
 from lab import Lab
 from processes import Process
 
@@ -90,23 +95,35 @@ class ForkingLab(Lab):
         return self.processes[-1]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("numbers", type=int, nargs="*", default=range(106), help="the faults to run; default: 0 to 105")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+def at_each_write() -> bool:
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for command, fault in product(writes.COMMANDS, writes.FAULTS):
+            target = writes.Target(Path(tempfile.mkdtemp(dir=scratch)), command)
+            left: Counter[str] = Counter()
+            for number in range(len(target.writes)):
+                try:
+                    left[target.hit(number, fault)] += 1
+                except Exception:
+                    left["wrong"] += 1
+                    print(f"{command}: {fault} at {target.writes[number]}: {traceback.format_exc()}", file=sys.stderr)
+            rows.append((command, fault, *map(str, (left.total(), *(left[key] for key in writes.OUTCOMES)))))
+    print_table(("command", "fault", "writes", *writes.OUTCOMES), rows)
+    return all(row[-1] == "0" for row in rows)
+
+
+def seeded_faults(numbers: Iterable[int], seed: int) -> bool:
     tried: Counter[str] = Counter()
     passed: Counter[str] = Counter()
     with ForkingLab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
-        torch.set_num_threads(1)  # a fork of a process with threads can hang
         lab.head(cpus=1)
         os.environ.update(lab.env)  # before Ray is imported
         cluster.prepare_environment()
         for name in ("commands.driver", "backends.ray_tune", "commands.results", "report.page"):
             import_module(f"msvr.tuning.{name}")
         subject, stored = None, damage.Stored(lab.root)
-        for number in options.numbers:
-            name, random = KINDS[number % len(KINDS)], Random(f"{options.seed} {number}")
+        for number in numbers:
+            name, random = KINDS[number % len(KINDS)], Random(f"{seed} {number}")
             subject = subject or faults.Subject(lab, lab.root / str(number), out=disk / str(number))
             subject.recovers_on_ray = True
             tried[name] += 1
@@ -120,7 +137,18 @@ def main() -> None:
                 subject = None
             lab.end(keep=1)
     print_table(("fault", "runs", "passed"), ((name, str(tried[name]), str(passed[name])) for name in tried))
-    sys.exit(passed != tried)
+    return passed == tried
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", type=int, nargs="*", default=[], help="the faults to run; default: 0 to 105")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--writes", action="store_true", help="only the faults at each write; needs no Ray or root")
+    options = parser.parse_args()
+    torch.set_num_threads(1)  # a fork of a process with threads can hang
+    passed = options.writes or seeded_faults(options.numbers or range(106), options.seed)
+    sys.exit(not ((options.numbers or at_each_write()) and passed))
 
 
 if __name__ == "__main__":
