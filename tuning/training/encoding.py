@@ -1,6 +1,6 @@
 """How a model needs its inputs. That is worked out once, by input_kinds.py, and kept in model.json."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
@@ -237,7 +237,7 @@ class _TokenConverter(Converter):
         return notes
 
 
-def _counted(parts: Iterable[Texts], counts: dict[str, Callable[[list[str]], int]]) -> list[str]:
+def _counted(parts: Iterable[Texts], counts: Mapping[str, Callable[[list[str]], int]]) -> list[str]:
     """For each way to end the sentence, how many texts it is true of."""
     found, total = dict.fromkeys(counts, 0), 0
     for batch in (batch for texts in parts for batch in texts.batches()):

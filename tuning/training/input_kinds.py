@@ -18,7 +18,7 @@ from .published import Published
 #: So many training images give the statistics of their channels.
 SAMPLE = 256
 #: What torchvision's ImageNet weights were trained on.
-IMAGENET = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+IMAGENET: dict[str, Any] = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
 @dataclass(frozen=True)
