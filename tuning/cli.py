@@ -270,7 +270,7 @@ def _run_command() -> None:
     except SystemExit as ending:
         if not ending.code:
             with suppress(BrokenPipeError):
-                sys.stdout.flush()  # a full disk may show only now
+                print(end="", flush=True)  # a full disk may show only now
         raise
 
 
