@@ -136,7 +136,7 @@ class Features:
 
 def features_of(run: RunConfig, inputs: Inputs) -> Features:
     """They are shared by all runs of one model, whatever their seeds."""
-    model = run.network.model_dump(mode="json")
+    model = run.network.model_dump(mode="json", exclude={"class_odds"})  # that only acts on the head's outputs
     if (key := json.dumps(model, sort_keys=True)) not in inputs.features:
         # By content and not by path, so that a study that has moved finds them.
         about = [
