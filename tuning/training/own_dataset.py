@@ -223,6 +223,6 @@ def load_own_dataset(config: DataConfig, imports: Path | None) -> Dataset:
     if items.unused:
         notes.append(f"{items.name}: only train, val and test are read, not {listing(items.unused)}")
     recipe |= {"named": True, "columns": [], "dialect": {}}
-    parts = [source.take(rows) for rows in splits]
+    parts: list[Any] = [source.take(rows) for rows in splits]
     parts, recipe, more = surveyed(parts, recipe) if isinstance(source, Images) else (parts, recipe, [])
     return assemble(parts, outcomes, splits, recipe, notes + more)
