@@ -27,7 +27,7 @@ LAYERS = {
         ("scoring", "solver"),
         ("objectives", "metrics", "monitor"),
         ("losses", "checks"),
-        ("tuned",),
+        ("tuned", "frameworks"),
         ("optim",),
     ],
     "tuning": [
