@@ -45,11 +45,13 @@ def cause(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """torch is not imported for this, and its CPU allocator raises a plain RuntimeError."""
-    signs = ("can't allocate memory", "CUDA error: out of memory", "CUDA out of memory", "_STATUS_ALLOC_FAILED")
+    of_torch = ("can't allocate memory", "CUDA error: out of memory", "CUDA out of memory", "_STATUS_ALLOC_FAILED")
+    of_nccl = ("'out of memory'", "Failed to CUDA calloc", "Failed to CUDA malloc", "Failed to CUDA host alloc")
     named = type(error).__name__ == "OutOfMemoryError"
-    return named or isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+    return named or isinstance(error, MemoryError) or any(sign in str(error) for sign in (*of_torch, *of_nccl))
 
 
 def spoils_process(error: BaseException) -> bool:
     """Whether later work in this process may fail for it: memory may have leaked, or CUDA's context be broken."""
-    return is_out_of_memory(error) or type(error).__name__ == "AcceleratorError" or "CUDA error" in str(error)
+    of_gpu = type(error).__name__ == "AcceleratorError" or "CUDA error" in str(error) or "NCCL" in str(error)
+    return of_gpu or is_out_of_memory(error)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parameter import is_lazy
 
 from ..errors import SettingError
 from .sources import ModelInput, Share, count_rows, each_tensor, loaded
@@ -77,11 +78,15 @@ class _Passes:
     ) -> None:
         self.division, self.call, self.x, self.total, self.dim = division, call, x, total, dim
         self.device = next(model.parameters()).device
-        self.norms = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training and m.track_running_stats]
+        training = [module for module in model.modules() if isinstance(module, _BatchNorm) and module.training]
+        self.norms = [norm for norm in training if norm.track_running_stats]
+        #: SyncBatchNorm waits for all processes in every pass, so each must make the same passes.
+        self.in_step = division.processes > 1 and any(isinstance(norm, nn.SyncBatchNorm) for norm in training)
         rows = count_rows(x)
-        count = -(-rows // (division.micro_batch or rows))
-        if any(isinstance(module, _BatchNorm) and module.training for module in model.modules()):
-            count = max(1, min(count, rows // 2))  # it cannot normalise one row
+        fewest, most = (total // division.processes, -(-total // division.processes)) if self.in_step else (rows, rows)
+        count = -(-most // (division.micro_batch or most))
+        if training:
+            count = max(1, min(count, fewest // 2))  # it cannot normalise one row
         self.parts = [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
         self.autocast = torch.get_autocast_dtype(self.device.type), torch.is_autocast_enabled(self.device.type)
         self.seed = int(torch.randint(2**62, ())) + division.own(total).start
@@ -123,11 +128,12 @@ class _Passes:
     def backward(self, slope: Tensor, trained: Sequence[Tensor]) -> list[Tensor]:
         division, totals = self.division, [torch.zeros_like(p) for p in trained]
         first, last = division.edges(self.total)[division.rank : division.rank + 2]
-        for part in self.parts if first < last else ():
+        for part in self.parts if first < last or self.in_step else ():
             with torch.enable_grad(), still_statistics(self.norms):
                 outputs = self._run(part) if self.graph is None else self.graph
             if outputs.requires_grad:
-                own = slope.narrow(self.dim, first + part.start, part.stop - part.start)
+                rows = part.stop - part.start
+                own = slope.narrow(self.dim, first + part.start, rows) if first < last else torch.zeros_like(outputs)
                 for total, gradient in zip(
                     totals, torch.autograd.grad(outputs, trained, own, materialize_grads=True), strict=True
                 ):
@@ -163,18 +169,37 @@ def _answering() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if "out of memory" in str(error):
+        refuse_small_shared_memory(error)
+        text = " ".join(str(error).split())
+        if any(sign in text for sign in ("out of memory", "Failed to CUDA")):  # NCCL's "Failed to CUDA calloc"
             raise
-        raise LostProcess(f"another process has died or hangs ({str(error).splitlines()[0][:200]})") from error
+        gist = text if len(text) <= 400 else f"{text[:200]} … {text[-200:]}"  # NCCL names the cause last
+        raise LostProcess(f"another process has died or hangs ({gist})") from error
+
+
+def refuse_small_shared_memory(error: RuntimeError) -> None:
+    """If that is why NCCL failed. Starting the processes again would not help."""
+    if "/dev/shm" in str(error):
+        raise SettingError(
+            f"NCCL has too little shared memory ({str(error).strip().splitlines()[-1][:200]}); "
+            "enlarge /dev/shm, as with docker run --shm-size=1g, or set NCCL_SHM_DISABLE=1"
+        ) from error
 
 
 @contextmanager
 def still_statistics(norms: Sequence[_BatchNorm]) -> Iterator[None]:
-    """BatchNorm goes on using the batch's statistics, but its running ones do not move."""
-    for norm in norms:
-        norm.track_running_stats = False
+    """Afterwards BatchNorm's running statistics are as they were.
+
+    Turning `track_running_stats` off would be less work, but SyncBatchNorm then skips a cast that autocast needs.
+    """
+    lazy = [norm for norm in norms if is_lazy(norm.running_mean)]
+    saved = [(buffer, buffer.clone()) for norm in norms if norm not in lazy for buffer in norm.buffers(recurse=False)]
     try:
         yield
     finally:
-        for norm in norms:
-            norm.track_running_stats = True
+        for buffer, value in saved:
+            buffer.data.copy_(value)  # a graph may hold it, and must see no change
+        for norm in lazy:
+            if not is_lazy(norm.running_mean):
+                for name, buffer in norm.named_buffers(recurse=False):
+                    buffer.data.fill_(name == "running_var")  # as it begins

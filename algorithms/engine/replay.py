@@ -1,7 +1,7 @@
 """Runs a user's closure a second time within a step, so that it leaves no trace and repeats its random draws."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ..batches.copies import map_tensors
+from ..batches.division import still_statistics
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def rehearsal(parameters: Sequence[Tensor]) -> Iterator[None]:
     An optimiser is not told of the model, so its modules are met through a hook on every call.
     """
     met: set[nn.Module] = set()
-    stilled: list[_BatchNorm] = []
+    afterwards = ExitStack()
 
     @torch.compiler.disable  # a compiled model must not trace the hook
     def meet(module: nn.Module, arguments: tuple[Any, ...]) -> Any:
@@ -44,16 +45,19 @@ def rehearsal(parameters: Sequence[Tensor]) -> Iterator[None]:
             return None
         parts = set(module.modules()) - met
         met.update(parts)
+        if norms := [part for part in parts if isinstance(part, _BatchNorm) and part.training]:
+            afterwards.enter_context(still_statistics(norms))
         for part in parts:
-            if isinstance(part, _BatchNorm) and part.training and part.track_running_stats:
-                part.track_running_stats = False
-                stilled.append(part)
+            # FSDP2 keeps the weights that it has gathered until a backward pass, and they may be another point's.
+            if reshard := getattr(type(part), "reshard", None):
+                reshard(part)
+                afterwards.callback(reshard, part)
         return map_tensors(lambda x: x if x.requires_grad else x.clone(), arguments)
 
     gpus = {parameter.device for parameter in parameters if parameter.is_cuda}
-    try:
-        with register_module_forward_pre_hook(meet), torch.random.fork_rng(gpus, device_type="cuda"):
-            yield
-    finally:
-        for norm in stilled:
-            norm.track_running_stats = True
+    with afterwards, register_module_forward_pre_hook(meet), torch.random.fork_rng(gpus, device_type="cuda"):
+        # cuDNN's LSTM and GRU draw a new seed for their dropout only after the generator's state has been set.
+        # Leaving `fork_rng` sets it for the call that follows, so this call needs the same.
+        for gpu in gpus:
+            torch.cuda.set_rng_state(torch.cuda.get_rng_state(gpu), gpu)
+        yield

@@ -17,7 +17,7 @@ from ..training.worker import Order, Outcome, Worker
 
 
 def assigned_device() -> torch.device:
-    """The GPU that Ray gave this process, which is the only one that it sees; or else the CPU."""
+    """The GPU that Ray gave this process, or else the CPU. It sees no other, unless it is a `TeamProcess`."""
     return pick_device("auto" if ray.is_initialized() and ray.get_gpu_ids() else "cpu")
 
 
@@ -37,9 +37,12 @@ class Process:
         inputs.check_readable()
         self._inputs, self._orders = inputs, 0
 
+    def device(self) -> torch.device:
+        return assigned_device()
+
     def take(self, order: Order) -> None:
         node, gpus = ray.get_runtime_context().get_node_id()[:12], ",".join(map(str, ray.get_gpu_ids()))
-        self._worker = Worker(order, self._inputs, assigned_device(), node, gpus, self.rank)
+        self._worker = Worker(order, self._inputs, self.device(), node, gpus, self.rank)
         self._orders += 1
 
     def keep(self, members: list[int]) -> None:

@@ -1,11 +1,13 @@
 """The processes of one trial: Ray actors in the bundles of its placement group, joined by `torch.distributed`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray.exceptions import OutOfMemoryError, RayError
 from ray.util import get_current_placement_group, get_node_ip_address
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
@@ -19,7 +21,34 @@ from ..training.worker import Order, Outcome
 from .ray_process import Process, assigned_device
 
 
+def visible_gpus(places: Sequence[tuple[str, list[str]]]) -> list[list[str]]:
+    """From each process's node and GPUs: for each, all the team's GPUs on its node."""
+    return [sorted({gpu for other, gpus in places if other == node for gpu in gpus}) for node, _ in places]
+
+
 class TeamProcess(Process):
+    def __init__(self) -> None:
+        """The rest waits for `begin`. The user's code may start CUDA, which then fixes the GPUs that it sees."""
+        self._gpu_index = 0
+
+    def place(self) -> tuple[str, list[str]]:
+        return ray.get_runtime_context().get_node_id(), [str(gpu) for gpu in ray.get_gpu_ids()]
+
+    def see(self, gpus: list[str]) -> None:
+        """Ray shows an actor its own GPU alone, but NCCL links GPUs directly only if it sees both."""
+        if gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+            self._gpu_index = gpus.index(str(ray.get_gpu_ids()[0]))
+            if self.device().type == "cuda":
+                torch.cuda.set_device(self._gpu_index)
+
+    def device(self) -> torch.device:
+        device = assigned_device()
+        return torch.device("cuda", self._gpu_index) if device.type == "cuda" else device
+
+    def begin(self, inputs: Inputs, code: Mapping[str, Any], folder: Path) -> None:
+        super().__init__(inputs, code, folder)
+
     def open_store(self, minutes: float) -> tuple[str, int]:
         """Where the processes find each other."""
         host = get_node_ip_address()
@@ -29,7 +58,7 @@ class TeamProcess(Process):
     def join(self, address: tuple[str, int], rank: int, resources: Resources) -> None:
         store = self.store if rank == 0 else TCPStore(*address, timeout=timedelta(minutes=resources.wait_minutes))
         place = {"store": store, "rank": rank, "world_size": resources.processes}
-        process_group.join(assigned_device(), resources.wait_minutes, **place)
+        process_group.join(self.device(), resources.wait_minutes, **place)
         self.rank = rank
 
 
@@ -48,7 +77,12 @@ class Team:
             remote: Any = ray.remote(**needs, scheduling_strategy=PlacementGroupSchedulingStrategy(group, index))(
                 TeamProcess
             )
-            self.processes.append(remote.remote(shared, code, folder / str(index)))
+            self.processes.append(remote.remote())
+        places = ray.get([process.place.remote() for process in self.processes], timeout=self._seconds)
+        seen = [process.see.remote(gpus) for process, gpus in zip(self.processes, visible_gpus(places), strict=True)]
+        ray.get(seen, timeout=self._seconds)
+        begun = [process.begin.remote(shared, code, folder / str(rank)) for rank, process in enumerate(self.processes)]
+        ray.get(begun, timeout=self._seconds)
         address = ray.get(self.processes[0].open_store.remote(resources.wait_minutes), timeout=self._seconds)
         joined = [process.join.remote(address, rank, resources) for rank, process in enumerate(self.processes)]
         ray.get(joined, timeout=self._seconds)
