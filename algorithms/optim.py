@@ -15,6 +15,9 @@ from . import tuned
 from .checks.parts import refuse_faulty_parts
 from .engine.replay import rehearsal, weights_replaced
 from .errors import SettingError, unknown
+from .frameworks import asks_for_blank_state, refuse_skipped_closures, total_norm
+from .losses.arguments import plain
+from .losses.placement import follow_parameters
 from .losses.tracked import TrackedLoss
 from .losses.tracking import Tracking
 from .options import Bounds
@@ -62,20 +65,24 @@ class MSVR(Optimizer):
     ) -> None:
         if not isinstance(loss, TrackedLoss | None):
             raise SettingError(f"MSVR takes one of msvr.algorithms.losses, or no loss, not {type(loss).__name__}")
-        rates = {"lr": float(lr), "alpha": alpha, "weight_decay": weight_decay}
+        rates = plain({"lr": float(lr), "alpha": alpha, "weight_decay": weight_decay})
         self.settings = _settings(loss, method=method, update=update, rule=rule, **rates, **further)
         self.method, self.updater = self.settings.parts, self.settings.updater
-        self.schedule = _schedule(self.settings, loss.objective.num_blocks if loss else 1, steps)
-        # Schedulers such as OneCycleLR set `momentum`, which then stands for 1 − alpha.
-        super().__init__(params, rates | {"momentum": None})
-        self.t, self.loss, self.tracking = 0, loss, None
+        self.schedule = _schedule(self.settings, loss.objective.num_blocks if loss else 1, plain(steps))
+        # `_alpha` fills `momentum`, and `state_dict` fills `msvr`.
+        super().__init__(params, rates | {"momentum": None, "msvr": None})
+        self.t, self.loss = 0, loss
+        self.tracking: Tracking | None = None
+        self._order_is_default = loss is not None and loss.order_is_default and further.get("order") is None
+        #: Whether the state only shows its form, for a checkpoint to be read into.
+        self._blank = False
         if loss:
             given = {id(p) for group in self.param_groups for p in group["params"]}
             if any(p.requires_grad and id(p) not in given for p in loss.parameters()):
                 raise SettingError(
                     f"{type(loss).__name__} has parameters to train; pass [*model.parameters(), *loss_fn.parameters()]"
                 )
-            self.tracking = loss.tracking = Tracking(loss.objective, self.settings)
+            self.tracking = loss.tracking = Tracking(loss.objective, self.settings, directed=True)
         self._set_beta()
 
     @classmethod
@@ -93,8 +100,8 @@ class MSVR(Optimizer):
         It follows the run's schedule over `optimizer.steps` steps of `optimizer.batch_size` rows. With other `steps`,
         or `changes` to the settings, the config's rule moves the rates. A warning names whatever it cannot honour.
         """
-        content = tuned.read_config(config)
-        settings = tuned.tuned_settings(content, changes)
+        content, steps = tuned.read_config(plain(config)), plain(steps)
+        settings = tuned.tuned_settings(content, plain(changes))
         _refuse_snapshots(settings)
         if lacking := list(tuned.unhonoured(content, settings, loss)):
             warnings.warn(f"MSVR cannot honour {'; nor '.join(lacking)}", stacklevel=2)
@@ -128,8 +135,13 @@ class MSVR(Optimizer):
             raise SettingError(f"MSVR has no {min(foreign)}; its momentum is set by alpha, which is 1 − betas[0]")
         Bounds(closed=True).check("lr", float(param_group.get("lr", 0)))
         for name in ("alpha", "weight_decay"):
-            check_setting(name, param_group.get(name, self.defaults[name]))
+            param_group[name] = plain(param_group.get(name, self.defaults[name]))
+            check_setting(name, param_group[name])
+        for name in param_group.keys() & {"lr", "momentum"}:
+            if not isinstance(param_group[name], Tensor):  # a scheduler changes a tensor in place
+                param_group[name] = plain(param_group[name])
         super().add_param_group(param_group)
+        _alpha(param_group)
 
     @torch.no_grad()
     def start(self, closure: Callable[[Any], Any], batches: Iterable[Any]) -> None:
@@ -137,6 +149,7 @@ class MSVR(Optimizer):
 
         `closure(batch)` calls the loss and `backward`. Without this, they begin at the first batches that they see.
         """
+        self._drop_blank_state()
         self.zero_grad()
         parameters = [p for group in self.param_groups for p in group["params"]]
         with rehearsal(parameters), torch.enable_grad():
@@ -155,11 +168,18 @@ class MSVR(Optimizer):
         """Returns what the closure returns at the present weights."""
         if self.loss and self.loss.tracking is not self.tracking:
             raise SettingError("a later MSVR has taken over this loss; give all parameters to one, in groups")
+        if closure:
+            refuse_skipped_closures()
+        elif asks_for_blank_state(self) and (self.tracking is None or self.tracking.unused):
+            self._make_blank_state()
+            return None
+        self._drop_blank_state()
         before: dict[Tensor, Tensor] = {}
         weights: dict[Tensor, Tensor] = {}
         if self.method.looks_back:
             before, weights = self._gradients_before(self._checked(closure))
         loss = self._call(closure, "now") if closure else None
+        follow_parameters(self)
         self._move(before)
         for parameter, value in weights.items():
             self.state[parameter]["w_before"] = value
@@ -167,6 +187,19 @@ class MSVR(Optimizer):
         self.t += 1
         self._set_beta()
         return loss
+
+    def _make_blank_state(self) -> None:
+        for group in self.param_groups:
+            for w in (p for p in group["params"] if p.grad is not None):
+                self._parts_of(w, group)
+                if self.method.looks_back:
+                    self.state[w]["w_before"] = w.detach().clone()
+        self._blank = True
+
+    def _drop_blank_state(self) -> None:
+        if self._blank:
+            self.state.clear()
+            self._blank = False
 
     def _checked(self, closure: Callable[[], Any] | None) -> Callable[[], Any]:
         method = self.settings.method
@@ -210,7 +243,7 @@ class MSVR(Optimizer):
         state = self.state[w]
         estimate = self.method.estimate(state).with_options(self.settings.method_options)
         update = self.updater(state).with_options(self.settings.update_options)
-        update.decay = group["weight_decay"] or None
+        update.decay = float(group["weight_decay"]) or None
         if "z" not in state:
             estimate.begin(w.grad.to_dense().clone())
             update.begin(w, update.decayed(w, estimate.z))
@@ -221,8 +254,7 @@ class MSVR(Optimizer):
         settings, moves = self.settings, []
         lr_now, alpha_now, _ = self.schedule.rates(self.t)
         for group in self.param_groups:
-            alpha = group["alpha"] if group["momentum"] is None else 1 - group["momentum"]
-            lr, alpha = float(group["lr"]) * lr_now / settings.lr, min(1.0, alpha * alpha_now / settings.alpha)
+            lr, alpha = float(group["lr"]) * lr_now / settings.lr, min(1.0, _alpha(group) * alpha_now / settings.alpha)
             for w in (p for p in group["params"] if p.grad is not None):
                 (estimate, update), target = self._parts_of(w, group), w.grad.to_dense()
                 change = target - before.get(w, target) if estimate.corrects else None
@@ -231,7 +263,7 @@ class MSVR(Optimizer):
 
         factor: Tensor | None = None
         if moves and (settings.clip or self.updater.normalises):
-            norm = torch.nn.utils.get_total_norm([d for _, _, d, _ in moves])
+            norm = total_norm([d for _, _, d, _ in moves])
             factor = clip_factor(settings.clip or torch.inf, norm)
             if self.updater.normalises:
                 factor /= norm * factor + DELTA
@@ -249,25 +281,45 @@ class MSVR(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Save the loss's `state_dict` beside it: that has the tracker."""
+        state, summary = super().state_dict(), self._identity() | {"t": self.t}
         tracking = self.tracking.state_dict() if self.tracking else None
-        return super().state_dict() | {"msvr": self._identity() | {"t": self.t, "tracking": tracking}}
+        # torch.distributed.checkpoint keeps only the states and the groups. It stores a tuple whole, whereas each
+        # tensor in a dict would need the same shape in the optimiser that loads it.
+        state["param_groups"][0]["msvr"] = (summary | {"tracking": tracking, "blank": self._blank},)
+        return state | {"msvr": summary}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        saved = state_dict.get("msvr", {})
-        for name, own in self._identity().items():
+        (saved,) = state_dict["param_groups"][0].get("msvr") or (state_dict.get("msvr", {}),)
+        order = saved.get("order") if self._order_is_default else self.settings.order
+        for name, own in (self._identity() | {"order": order}).items():
             if saved.get(name) != own:
                 raise SettingError(f"this state was saved with {name} {saved.get(name)!r}, not {own!r}")
         super().load_state_dict(state_dict)
-        self.t = saved["t"]
+        for group in self.param_groups:
+            group["msvr"] = None
+            _alpha(group)
+        self.t, self._blank = saved["t"], saved.get("blank", False)
+        if self.loss and order != self.settings.order:
+            self.settings = replace(self.settings, order=order)
+            self.tracking = self.loss.tracking = Tracking(self.loss.objective, self.settings, directed=True)
         if self.tracking and saved["tracking"]:
             self.tracking.load_state_dict(saved["tracking"])
         self._set_beta()
 
     def __getstate__(self) -> dict[str, Any]:
         """For `copy.deepcopy`. torch's own keeps only the groups and their state."""
-        return super().__getstate__() | {
-            name: getattr(self, name) for name in ("settings", "method", "updater", "schedule", "t", "loss", "tracking")
-        }
+        names = ("settings", "method", "updater", "schedule", "t", "loss", "tracking", "_order_is_default", "_blank")
+        return super().__getstate__() | {name: getattr(self, name) for name in names}
+
+
+def _alpha(group: dict[str, Any]) -> float:
+    """A group's α. Its `momentum` shows 1 − α to monitors, until a scheduler such as OneCycleLR sets that instead."""
+    if group["momentum"] not in (None, group.get("momentum_shown")):
+        group["momentum_shown"] = None
+        return 1 - float(group["momentum"])
+    alpha = float(group["alpha"])
+    group["momentum"] = group["momentum_shown"] = 1 - alpha
+    return alpha
 
 
 def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
@@ -276,7 +328,7 @@ def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
     defaults: dict[str, Any] = {"beta": loss.beta, "order": loss.order, "gamma_scale": loss.gamma_scale} if loss else {}
     if loss and given.get("gamma_scale") is None:
         defaults["gamma"] = loss.gamma
-    settings = Settings(**defaults | {name: value for name, value in given.items() if value is not None})
+    settings = Settings(**defaults | {name: value for name, value in plain(given).items() if value is not None})
     _refuse_snapshots(settings)
     refuse_faulty_parts(settings, by_parameter=True)
     return settings

@@ -1,6 +1,9 @@
 """Gives what users pass to a loss its shape and type, or says what is wrong with it."""
 
+import reprlib
 import warnings
+from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -11,22 +14,52 @@ from ..errors import SettingError
 from ..outputs import scores_in
 
 SQUASHING = ("SigmoidBackward0", "SoftmaxBackward0")
+#: torch can hardly compute with these.
+UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+
+
+def plain(value: Any) -> Any:
+    """A single value of NumPy or torch as Python's own, also within a dict. One that is being trained stays."""
+    if isinstance(value, Mapping):
+        return {name: plain(each) for name, each in value.items()}
+    single = getattr(value, "shape", None) in ((), (1,)) and not getattr(value, "requires_grad", False)
+    return value.item() if single else value
 
 
 def as_tensor(values: Any, device: torch.device | str = "cpu") -> Tensor:
     """From a tensor, an array, a list, or columns of a data frame."""
     if isinstance(values, Tensor):
-        return values.detach().to(device)
+        return values.detach().to(device, torch.long if values.dtype in UNSIGNED else None)
     if hasattr(values, "__array__"):
         array = values.__array__()
+        kind = array.dtype.kind
+        whole = kind in "iu" or (kind == "O" and all(isinstance(each, Integral) for each in array.flat))
         try:  # mixed columns and durations become numbers
-            return torch.asarray(array.copy() if array.dtype.kind in "biuf" else array.astype("float64"), device=device)
+            numbers = array.astype("bool" if kind == "b" else "int64" if whole else "float64")
+            return torch.asarray(numbers, device=device)
         except (TypeError, ValueError):
             raise SettingError(f"a loss needs numbers, not values such as {array.flat[0]!r}") from None
-    if len(values) and hasattr(values[0], "__array__"):
-        return torch.stack([as_tensor(item, device) for item in values])
-    tensor = torch.tensor(values, device=device)
+    values = _listed(values)
+    try:
+        tensor = torch.tensor(values, device=device)
+    except (TypeError, ValueError, RuntimeError):
+        raise SettingError(f"a loss needs numbers in rows of one length, not {reprlib.repr(values)}") from None
     return torch.tensor(values, dtype=torch.float64, device=device) if tensor.is_floating_point() else tensor
+
+
+def _listed(values: Any) -> Any:
+    """Python's own values, in lists, from any mix of lists, arrays and tensors."""
+    if isinstance(values, list | tuple):
+        return [_listed(each) for each in values]
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
+def as_key(value: Any) -> Any:
+    """An id that is equal to another if their values are. A tensor, as a key, is equal to itself alone."""
+    value = _listed(value)
+    if not isinstance(value, list):
+        return value
+    return as_key(value[0]) if len(value) == 1 else tuple(map(as_key, value))
 
 
 def training_labels(labels: Any) -> Tensor:
@@ -74,7 +107,7 @@ def batch_labels(labels: Any, h: Tensor) -> Tensor:
 def batch_column(name: str, values: Any, h: Tensor) -> Tensor:
     """A whole number for each row."""
     column = as_tensor(values, h.device).flatten()
-    if len(column) != len(h) or column.is_floating_point():
+    if len(column) != len(h) or (column.is_floating_point() and column.frac().any()):
         raise SettingError(f"{name} must be {len(h)} whole numbers, one a row, not {len(column)} of {column.dtype}")
     return column.long()
 

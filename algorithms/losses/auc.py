@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..objectives import objective_options
 from ..objectives.auc import AUC, TaskBatch
 from .arguments import batch_labels, batch_outputs, training_labels
 from .tracked import BlockValues, TrackedLoss, outcomes_only
@@ -18,11 +17,12 @@ class AUCLoss(TrackedLoss):
     >>> loss_fn(model(x), y).backward()
     """
 
+    objective_name = "auc"
     needs = "a positive and a negative row"
 
     def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.1, order: str = "before") -> None:
         y = training_labels(labels)
-        objective = AUC(nn.Identity(), outcomes_only(len(y), y), **objective_options("auc", {"margin": margin}))
+        objective = AUC(nn.Identity(), outcomes_only(len(y), y), **self._checked(margin=margin))
         super().__init__(objective, torch.arange(objective.tasks), 2, beta, order)
 
     def forward(self, output: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from ..errors import SettingError
 from ..objectives.contrastive import Contrastive, InfoNCE, PairBatch
 from ..options import Bounds
 from ..rows import Pairs
-from .arguments import batch_column, distinct_rows
+from .arguments import as_key, batch_column, distinct_rows, plain
 from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 
@@ -19,8 +19,8 @@ def _numbered(sides: Any) -> Tensor:
     numbers: dict[Any, int] = {}
     columns = []
     for place, side in enumerate(sides):
-        values = side.tolist() if hasattr(side, "tolist") else side
-        keys = (value if isinstance(value, str) else (place, value) for value in values)
+        values = map(as_key, side.tolist() if hasattr(side, "tolist") else side)
+        keys = (value if isinstance(value, str | bytes) else (place, value) for value in values)
         columns.append([numbers.setdefault(key, len(numbers)) for key in keys])
     return torch.tensor(columns).T
 
@@ -35,6 +35,8 @@ class ContrastiveLoss(TrackedLoss):
     each other's negatives. In eval mode the value is the usual loss within the batch, which ignores `sides`.
     """
 
+    objective_name = "contrastive"
+    exponential = True
     gamma = 0.03
     needs = "two pairs"
     objective: Contrastive
@@ -42,12 +44,13 @@ class ContrastiveLoss(TrackedLoss):
     def __init__(
         self, pairs: int, *, temperature: float = 0.05, sides: Any = None, beta: float = 0.9, order: str = "each"
     ) -> None:
+        pairs = plain(pairs)
         Bounds(2, closed=True, whole=True).check("the number of pairs", pairs)
         if sides is not None and [len(side) for side in sides] != [pairs, pairs]:
             raise SettingError(f"sides must be two lists, each with a value for all {pairs:,} pairs")
         numbers = None if sides is None else _numbered(sides)
         rows = Pairs(outcomes_only(pairs), outcomes_only(pairs), numbers)
-        objective = Contrastive(nn.Identity(), rows, temperature=temperature)
+        objective = Contrastive(nn.Identity(), rows, **self._checked(temperature=temperature))
         super().__init__(objective, torch.zeros(pairs, dtype=torch.long), 2, beta, order)
 
     def forward(self, a: Tensor, b: Tensor, index: Tensor | None = None) -> Tensor:

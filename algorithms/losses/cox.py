@@ -14,6 +14,8 @@ from .tracked import BlockValues, TrackedLoss, outcomes_only
 
 #: With a smaller share of censored rows, all rows are one class. Many batches would otherwise lack the other.
 FEW_CENSORED = 0.1
+#: In training, a higher score counts as this one. Sums of its exponential still fit in float64.
+HIGHEST_SCORE = 600
 
 
 class CoxLoss(TrackedLoss):
@@ -25,20 +27,22 @@ class CoxLoss(TrackedLoss):
     For a validation value, build a second one from the validation rows, in eval mode.
     """
 
+    objective_name = "cox"
+    exponential = True
     gamma_scale = 0.01
     needs = "two events and a censored row"
 
     objective: Cox
     common: Tensor  # (rows,): whether a row is of the events' class
 
-    def __init__(self, time: Any, event: Any, *, beta: float = 0.5, order: str = "before") -> None:
+    def __init__(self, time: Any, event: Any, *, beta: float = 0.5, order: str | None = None) -> None:
         time, event = as_tensor(time), as_tensor(event)
         if time.isnan().any() or not ((event == 0) | (event == 1)).all():
             raise SettingError("CoxLoss(time, event) needs a time for every row, and events of 0 or 1")
         rows = outcomes_only(len(time), time=time, event=event)
         objective = Cox(nn.Identity(), rows)
         super().__init__(objective, torch.zeros_like(objective.row), 2, beta, order)
-        self.register_buffer("common", rows.event | ((~rows.event).double().mean() < FEW_CENSORED), persistent=False)
+        self._keep(common=rows.event | ((~rows.event).double().mean() < FEW_CENSORED))
         self._sizes = int(self.common.sum()), int((~self.common).sum())
 
     def forward(self, output: Tensor, index: Tensor) -> Tensor:
@@ -60,6 +64,8 @@ class CoxLoss(TrackedLoss):
         stands_for = output.new_full(index.shape, all_censored / max(1, censored), dtype=torch.float64)
         stands_for.masked_fill_(common, (all_common - 1) / max(1, others))
         weight = (stands_for * (time >= time[own, None])).scatter_(1, own[:, None], 1) / cox.at_risk[blocks, None]
+        if output.max() > HIGHEST_SCORE:
+            output = output.detach().clamp(max=HIGHEST_SCORE) + (output - output.detach())
         h = torch.cat([output[own], output.T.expand(len(own), -1)], 1).view(1, -1)
         return BlockValues(blocks, cox.from_outputs(blocks, Batch(h, common, weight), h))
 

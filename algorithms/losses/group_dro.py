@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import SettingError
-from ..objectives import objective_options
 from ..objectives.group_dro import GroupBatch, GroupDRO
 from .arguments import as_tensor, batch_column
 from .tracked import BlockValues, TrackedLoss, outcomes_only
@@ -22,6 +21,8 @@ class GroupDROLoss(TrackedLoss):
     >>> loss_fn = GroupDROLoss(train_groups)
     >>> loss_fn(cross_entropy(model(x), y, reduction="none"), group).backward()
     """
+
+    objective_name = "group-dro"
 
     objective: GroupDRO
     groups: Tensor  # the user's numbers for them, sorted
@@ -38,11 +39,11 @@ class GroupDROLoss(TrackedLoss):
     ) -> None:
         given = as_tensor(groups)
         names, group = batch_column("groups", given, given).unique(return_inverse=True)
-        options = {"divergence": divergence, "temperature": temperature, "quantile": quantile}
+        options = self._checked(divergence=divergence, temperature=temperature, quantile=quantile)
         rows = outcomes_only(len(group), torch.zeros(len(group)), group=group)  # the labels are the user's affair
-        objective = GroupDRO(nn.Identity(), rows, **objective_options("group-dro", options))
+        objective = GroupDRO(nn.Identity(), rows, **options)
         super().__init__(objective, torch.arange(len(names)), 2, beta, order)
-        self.register_buffer("groups", names, persistent=False)
+        self._keep(groups=names)
 
     def forward(self, losses: Tensor, group: Tensor) -> Tensor:
         """Several losses for one row, as for several labels, are averaged."""

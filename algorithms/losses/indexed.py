@@ -23,13 +23,14 @@ class Indexed(Dataset[Any]):
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Any:
-        return _with_index(self.dataset[index], int(index))
+        return _with_index(self.dataset[int(index)], int(index))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """A loader asks for a whole batch, which some datasets fetch faster."""
+        indices = [int(index) for index in indices]
         fetch = getattr(self.dataset, "__getitems__", None)
         items = fetch(indices) if fetch else [self.dataset[index] for index in indices]
-        return [_with_index(item, int(index)) for item, index in zip(items, indices, strict=True)]
+        return [_with_index(item, index) for item, index in zip(items, indices, strict=True)]
 
 
 def _with_index(item: Any, index: int) -> Any:

@@ -20,14 +20,22 @@ def joined(output: Tensor, *columns: Tensor) -> list[Tensor]:
     distributed.all_gather(lengths, output.new_full((1,), len(output), dtype=torch.long))
     sizes, widths = torch.cat(lengths).tolist(), [tensor.shape[1:].numel() for tensor in tensors]
 
-    # float64 holds labels and positions exactly, so all travel as one table.
-    table = torch.cat([t.detach().reshape(len(t), width).double() for t, width in zip(tensors, widths, strict=True)], 1)
+    table = torch.cat([_as_bits(t).reshape(len(t), width) for t, width in zip(tensors, widths, strict=True)], 1)
     table = pad(table, (0, 0, 0, max(sizes) - len(output)))
     tables = [torch.empty_like(table) for _ in range(count)]
     distributed.all_gather(tables, table)
     parts = torch.cat([each[:size] for each, size in zip(tables, sizes, strict=True)]).split(widths, 1)
-    everyone, *rest = (part.to(t.dtype).reshape(-1, *t.shape[1:]) for part, t in zip(parts, tensors, strict=True))
+    everyone, *rest = (_from_bits(part, like) for part, like in zip(parts, tensors, strict=True))
 
     pieces = list(everyone.split(sizes))
     pieces[rank] = pieces[rank] + count * (output - output.detach())
     return [torch.cat(pieces), *rest]
+
+
+def _as_bits(tensor: Tensor) -> Tensor:
+    """As int64, so that outputs, labels and ids of any size travel exactly, in one table."""
+    return tensor.detach().double().view(torch.long) if tensor.is_floating_point() else tensor.long()
+
+
+def _from_bits(bits: Tensor, like: Tensor) -> Tensor:
+    return (bits.view(torch.float64) if like.is_floating_point() else bits).to(like.dtype).reshape(-1, *like.shape[1:])

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import SettingError
-from ..objectives import objective_options
 from ..objectives.ranking import AveragePrecision, PartialAUC, Ranking
 from ..objectives.supervised import Batch
 from ..rows import Rows
@@ -21,14 +20,16 @@ class RankingLoss(TrackedLoss):
     objective: Ranking
     block_keys: Tensor  # (m,): task · rows + row, which is sorted
 
-    def __init__(self, kind: type[Ranking], labels: Any, width: int, beta: float, order: str, **options: Any) -> None:
+    def __init__(
+        self, kind: type[Ranking], labels: Any, width: int, beta: float, order: str | None, **options: Any
+    ) -> None:
         y = training_labels(labels)
-        objective = kind(nn.Identity(), outcomes_only(len(y), y), **options)
+        objective = kind(nn.Identity(), outcomes_only(len(y), y), **self._checked(**options))
         super().__init__(objective, objective.labels.task, width, beta, order)
-        self._options, labels = options, objective.labels
+        labels = objective.labels
         #: Each task's negatives and positives.
         self.class_sizes = list(zip(labels.negatives.tolist(), labels.positives.tolist(), strict=True))
-        self.register_buffer("block_keys", labels.task * len(y) + labels.row, persistent=False)
+        self._keep(block_keys=labels.task * len(y) + labels.row)
 
     def forward(self, output: Tensor, y: Tensor, index: Tensor | None = None) -> Tensor:
         """`index` has each row's position among the training labels. Validation needs none."""
@@ -72,7 +73,7 @@ class RankingLoss(TrackedLoss):
         if not usable.any():
             return None
         rows = Rows(output[:, usable], columns[0][:, usable])
-        return type(self.objective)(nn.Identity(), rows, **self._options).exact_objective()
+        return type(self.objective)(nn.Identity(), rows, **self._options()).exact_objective()
 
 
 class APLoss(RankingLoss):
@@ -82,23 +83,25 @@ class APLoss(RankingLoss):
     >>> loss_fn(model(x), y, index).backward()
     """
 
+    objective_name = "ap"
     gamma_scale = 0.01
     least_positives = 2
     needs = "two positive rows and a negative one"
 
     def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.5, order: str = "before") -> None:
-        super().__init__(AveragePrecision, labels, 2, beta, order, **objective_options("ap", {"margin": margin}))
+        super().__init__(AveragePrecision, labels, 2, beta, order, margin=margin)
 
 
 class PartialAUCLoss(RankingLoss):
     """Maximises the AUC at low false-positive rates. The lower the `temperature`, the fewer negatives count."""
 
+    objective_name = "pauc"
+    exponential = True
     gamma_scale = 0.01
     least_positives = 1
     needs = "a positive and a negative row"
 
     def __init__(
-        self, labels: Any, *, margin: float = 1.0, temperature: float = 1.0, beta: float = 0.5, order: str = "before"
+        self, labels: Any, *, margin: float = 1.0, temperature: float = 1.0, beta: float = 0.5, order: str | None = None
     ) -> None:
-        options = objective_options("pauc", {"margin": margin, "temperature": temperature})
-        super().__init__(PartialAUC, labels, 1, beta, order, **options)
+        super().__init__(PartialAUC, labels, 1, beta, order, margin=margin, temperature=temperature)

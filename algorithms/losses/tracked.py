@@ -1,22 +1,24 @@
-"""What all the losses have in common: a tracker in their `state_dict`, and a gradient that is G."""
+"""What a call of any loss does: it moves the tracker, and gives a value whose gradient is G."""
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..objectives.supervised import Supervised
+from ..parts.visit import Visit
 from ..problem import mean_outer
 from ..rows import Rows
-from ..settings import Settings
+from .placement import move
 from .processes import joined, process_count
-from .tracking import Tracking
+from .state import StatefulLoss
 
 #: A warning comes if so many batches have passed and none could be used.
 PATIENCE = 100
+#: A tracker that lies further below its batch's g is out of date. The gradient is then weighted as if it lay here.
+LARGEST_WEIGHT = 1e6
 
 
 class BlockValues(NamedTuple):
@@ -34,7 +36,7 @@ def outcomes_only(count: int, y: Tensor | None = None, **outcomes: Any) -> Rows:
     return Rows(torch.empty(count, 0), y, **outcomes)
 
 
-class TrackedLoss(nn.Module):
+class TrackedLoss(StatefulLoss):
     """In training, each call moves the tracker and returns an estimate of F whose gradient is G.
 
     In eval mode or without gradients it returns F on the batch alone, and no state moves.
@@ -46,38 +48,10 @@ class TrackedLoss(nn.Module):
     gamma: ClassVar[float | None] = None
     #: What a batch must hold to be of use.
     needs: ClassVar[str] = "a row"
+    #: Whether g is a mean of exponentials and f its logarithm, so that a block's weight g/u needs a bound.
+    exponential: ClassVar[bool] = False
     #: The parameters whose step size `backbone_lr_scale` multiplies, if the loss knows the model.
     backbone: Sequence[nn.Parameter] = ()
-
-    u: Tensor  # (1, m, p)
-    visited: Tensor  # (1, m, 1)
-    value: Tensor  # the latest estimate of F
-    batches: Tensor  # how many there have been
-    seen: Tensor  # (kinds,): how many of them held a block of each kind
-    kind: Tensor  # (m,)
-    portion: Tensor  # (kinds,): each kind's share of the blocks
-
-    def __init__(self, objective: Supervised, kind: Tensor, width: int, beta: float, order: str) -> None:
-        """`kind` groups the blocks that are equally likely to be in a batch, as are a task's. `width` is p."""
-        super().__init__()
-        self.objective, self.beta, self.order = objective, beta, order
-        m, sizes = objective.num_blocks, kind.bincount()
-        self.register_buffer("u", torch.zeros(1, m, width, dtype=torch.float64))
-        self.register_buffer("visited", torch.zeros(1, m, 1, dtype=torch.bool))
-        self.register_buffer("value", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("batches", torch.zeros((), dtype=torch.long))
-        self.register_buffer("seen", torch.zeros_like(sizes))
-        self.register_buffer("kind", kind, persistent=False)
-        self.register_buffer("portion", sizes.double() / m, persistent=False)
-        self.tracking = Tracking(objective, Settings(method="sox", beta=beta, order=order))
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """A cast of the module leaves the tracker in float64, where its exponentials fit."""
-        before = dict(self.named_buffers(recurse=False))
-        super()._apply(fn, recurse)
-        for name, buffer in before.items():
-            setattr(self, name, buffer.to(getattr(self, name).device))
-        return self
 
     @property
     def tracks(self) -> bool:
@@ -96,7 +70,7 @@ class TrackedLoss(nn.Module):
         """What `forward` returns, once it has given its arguments their shapes."""
         tracks = self.tracks
         if self.u.device != output.device:
-            self.to(output.device)
+            move(self, output.device)
         output = output.to(torch.promote_types(output.dtype, torch.float32))
         if tracks and process_count() > 1:
             output, *rest = joined(output, *columns)
@@ -112,9 +86,10 @@ class TrackedLoss(nn.Module):
         visit = tracking.visit(blocks, self.u, self.visited, self._shares)
         if found is None or visit is None:
             return None
-        g, value = found.g.detach().double()[None], 0.0
+        g = found.g.detach().double()[None]
+        value: Tensor | float
         if tracking.at_weights_before:
-            slope = visit.at_weights_before(g)
+            slope, value = visit.at_weights_before(g), self._value_before(visit, g)
         else:
             slope = visit.at_weights_now(g)
             value = float(self.objective.outer(found.blocks, visit.rows[0]).mean())
@@ -122,9 +97,17 @@ class TrackedLoss(nn.Module):
                 return found.g.sum() * math.nan
             tracking.finish(visit)
             self.value.fill_(value)
+        if self.exponential:
+            slope = slope.minimum(LARGEST_WEIGHT * visit.share / g.abs())
         loss = (found.g * slope[0].to(found.g.dtype)).sum()
         loss.detach().fill_(value)  # a sum's gradient does not depend on its value
         return loss
+
+    def _value_before(self, visit: Visit, g: Tensor) -> Tensor:
+        """F as a plain average would track it. Lightning logs the closure's first call too, so it needs a value."""
+        rows = visit.u.lerp(g, visit.rates.beta)
+        rows = rows if visit.visited is None else rows.where(visit.visited, g)
+        return self.objective.outer(visit.blocks, self.objective.project(visit.blocks, rows[0])).mean()
 
     def _shares(self, blocks: Tensor | None) -> Tensor | float | None:
         """Count a batch, and give each block its weight in G: (blocks, 1).

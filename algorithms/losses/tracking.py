@@ -22,7 +22,9 @@ SCALED = 1024
 class Tracking:
     """The loss owns the tracker's rows. What else a method's tracker keeps is here, and saved by the optimiser."""
 
-    def __init__(self, objective: Problem, settings: Settings) -> None:
+    def __init__(self, objective: Problem, settings: Settings, *, directed: bool = False) -> None:
+        #: Whether the settings are those of an optimiser.
+        self.directed = directed
         self.settings, self.method, self.outer = settings, settings.parts, Outer(objective)
         self._anneals = settings.coupling.anneals
         #: β of the next step.
@@ -39,6 +41,11 @@ class Tracking:
     @property
     def at_weights_before(self) -> bool:
         return self._point == "before"
+
+    @property
+    def unused(self) -> bool:
+        """Whether the loss has not been called in training."""
+        return not self._calls
 
     @contextmanager
     def at(self, point: str) -> Iterator[None]:
