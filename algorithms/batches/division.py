@@ -192,7 +192,7 @@ def still_statistics(norms: Sequence[_BatchNorm]) -> Iterator[None]:
 
     Turning `track_running_stats` off would be less work, but SyncBatchNorm then skips a cast that autocast needs.
     """
-    lazy = [norm for norm in norms if is_lazy(norm.running_mean)]
+    lazy = [norm for norm in norms if any(map(is_lazy, norm.buffers()))]
     saved = [(buffer, buffer.clone()) for norm in norms if norm not in lazy for buffer in norm.buffers(recurse=False)]
     try:
         yield
@@ -200,6 +200,6 @@ def still_statistics(norms: Sequence[_BatchNorm]) -> Iterator[None]:
         for buffer, value in saved:
             buffer.data.copy_(value)  # a graph may hold it, and must see no change
         for norm in lazy:
-            if not is_lazy(norm.running_mean):
+            if not any(map(is_lazy, norm.buffers())):
                 for name, buffer in norm.named_buffers(recurse=False):
                     buffer.data.fill_(name == "running_var")  # as it begins

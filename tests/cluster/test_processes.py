@@ -37,7 +37,7 @@ def test_two_process_trials_fill_two_nodes_and_outlive_a_killed_process(lab, tmp
     subject.gate(1)
     driver = subject.start(more=4)
     subject.reach(driver, 4)  # the second node has one GPU, so one trial spans both
-    assert sorted({entry["pid"]: entry["gpu"] for entry in subject.log()}.values()) == ["0", "0", "1", "2"]
+    assert sorted({entry["pid"]: entry["gpu"] for entry in subject.log()}.values()) == ["0", "0,1", "0,1", "2"]
     os.kill(subject.log()[-1]["pid"], signal.SIGKILL)
     subject.gate(OPEN)
     assert "lost a worker" in driver.ends(0).stderr
