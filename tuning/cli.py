@@ -171,6 +171,8 @@ def export(
     ] = Format.yaml,
     top: Annotated[int | None, Option(min=1, metavar="K", help="Print a list of the best K.")] = None,
     method: Annotated[str | None, Option(help="Only trials of this method.")] = None,
+    objective: Annotated[str | None, Option(help="Only trials of this objective.")] = None,
+    trial: Annotated[int | None, Option(min=0, metavar="N", help="This trial, by its number in any table.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for --format sentence-transformers.")] = None,
     sets: Sets = None,
 ) -> None:
@@ -182,7 +184,9 @@ def export(
 
     if form in (Format.python, Format.loop) and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
-    if (form is Format.encoder) != (out is not None) or (out and (top or method or sets)):
+    if (form is Format.encoder) != (out is not None) or (
+        out and (top or method or objective or sets or trial is not None)
+    ):
         raise InputError("--format sentence-transformers saves the kept model; it needs --out, and takes no other flag")
     if out:
         from .commands.sentence_folder import export_encoder
@@ -192,9 +196,9 @@ def export(
     if form is Format.loop:
         from .commands.loops import export_loop
 
-        print(export_loop(results, method=method, overrides=sets or ()), end="")
+        print(export_loop(results, method=method, objective=objective, trial=trial, overrides=sets or ()), end="")
         return
-    configs = export(results, top=top or 1, method=method, overrides=sets or ())
+    configs = export(results, top=top or 1, method=method, objective=objective, trial=trial, overrides=sets or ())
     content = configs if top else configs[0]
     print(
         as_script(configs[0]) if form is Format.python else to_json(content) if form is Format.json else dump(content),

@@ -20,7 +20,7 @@ from ..outputs import class_log_odds, scores_in
 from ..problem import Problem, add_piece, evaluating, upload
 from ..rows import Pairs, Rows
 from ..scoring import METRICS, judges
-from ..scoring.held_out import Assessment, resampled_scores
+from ..scoring.held_out import Assessment, Rarest, rarest, resampled_scores
 from ..scoring.judges import Judge
 from ..scoring.metrics import OwnMetric
 from . import OBJECTIVES
@@ -223,6 +223,10 @@ class Supervised(Problem):
     def by_chance(self, split: str) -> float:
         """The metric of a model that knows nothing."""
         return self._judge.by_chance(self.tasks, self._split(split))
+
+    def rarest(self, split: str, subjects: Tensor | None = None) -> Rarest:
+        """What the split has fewest of, among the kinds of row that the metric needs."""
+        return rarest(self._judge.kinds_of_row(self._split(split)), subjects)
 
     def assess(self, split: str, subjects: Tensor | None = None) -> Assessment:
         """The score with its bootstrap. Rows with one number in `subjects` are resampled together."""

@@ -1,6 +1,6 @@
 """A model's score on held-out rows, each task's, and how much it owes to the luck of those rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -23,6 +23,24 @@ class Assessment(NamedTuple):
     resamples: list[float]
     #: For a metric that is a mean over tasks. NaN for a task with one class in these rows.
     tasks: list[float]
+
+
+class Rarest(NamedTuple):
+    """The fewest rows of any kind that a metric needs, such as 39 "positives"."""
+
+    number: int
+    kind: str
+
+
+def rarest(kinds: Iterable[tuple[str, Tensor]], subjects: Tensor | None = None) -> Rarest:
+    """Of a judge's `kinds_of_row`. Rows with one number in `subjects` count once."""
+    counts = (
+        Rarest(int(rows.sum()), kind)
+        if subjects is None
+        else Rarest(len(subjects[rows.cpu()].unique()), f"subjects with {kind}")
+        for kind, rows in kinds
+    )
+    return min(counts, default=Rarest(0, "rows of each class"))
 
 
 def resampled_scores(

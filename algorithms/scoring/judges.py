@@ -1,6 +1,6 @@
 """A judge applies one metric to a model's (..., tasks, rows) outputs and the outcomes of those rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -33,6 +33,25 @@ class Judge:
     def by_chance(self, tasks: int, rows: Rows) -> float:
         """The value of a model that knows nothing, and so gives every row the same outputs."""
         return float(self.value(torch.zeros(tasks, len(rows), device=rows.x.device), rows))
+
+    def kinds_of_row(self, rows: Rows) -> Iterator[tuple[str, Tensor]]:
+        """Each kind of row that the metric needs enough of: a name in the plural, and which rows are of it."""
+        if rows.y is not None:
+            yield from _classes(rows)
+        elif rows.event is not None:
+            yield "events", rows.event
+        else:
+            yield "rows", torch.ones(len(rows), dtype=torch.bool)
+
+
+def _classes(rows: Rows) -> Iterator[tuple[str, Tensor]]:
+    """Of the tasks that have both, since a metric leaves out the others."""
+    whose = " of one task" if rows.y.shape[1] > 1 else ""
+    negative = ~rows.y if rows.labelled is None else ~rows.y & rows.labelled
+    for positives, negatives in zip(rows.y.T, negative.T, strict=True):
+        if positives.any() and negatives.any():
+            yield f"positives{whose}", positives
+            yield f"negatives{whose}", negatives
 
 
 class RankingJudge(Judge):
@@ -72,6 +91,9 @@ class ConcordanceJudge(Judge):
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
         return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
 
+    def kinds_of_row(self, rows: Rows) -> Iterator[tuple[str, Tensor]]:
+        yield "events", rows.event
+
 
 class WorstGroupJudge(Judge):
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
@@ -81,6 +103,9 @@ class WorstGroupJudge(Judge):
     def by_chance(self, tasks: int, rows: Rows) -> float:
         """That of guessing. Always giving one answer can leave a group with no right one."""
         return 1 / tasks if self.exclusive else 0.5
+
+    def kinds_of_row(self, rows: Rows) -> Iterator[tuple[str, Tensor]]:
+        return (("rows of one group", rows.group == group) for group in rows.group.unique())
 
 
 class RetrievalJudge(Judge):
@@ -102,6 +127,9 @@ class RetrievalJudge(Judge):
 
     def by_chance(self, tasks: int, rows: Rows) -> float:
         return super().by_chance(2, rows)  # the embeddings' size makes no difference
+
+    def kinds_of_row(self, rows: Rows) -> Iterator[tuple[str, Tensor]]:
+        yield "queries", torch.ones(len(rows), dtype=torch.bool)
 
 
 class NDCGJudge(RetrievalJudge):

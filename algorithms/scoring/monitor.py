@@ -46,11 +46,11 @@ def measure(pack: Pack, *, validate: bool = True) -> list[Reading]:
     return [Reading(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
-def score(problem: Problem, split: str) -> float:
-    """The problem's metric at its own parameters."""
+def score(problem: Problem, split: str, *, validate: bool = True) -> float:
+    """The problem's metric at its own parameters. Without `validate`, or a metric of the problem's own, it is F."""
     with evaluating(problem), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        if overrides(problem, "evaluate"):
+        if validate and overrides(problem, "evaluate"):
             return float(_metric(problem, split))
         return float(_objective(problem, _watched_blocks(problem))[1])
 

@@ -14,6 +14,7 @@ from msvr.tuning.commands.tune import run_here
 from msvr.tuning.storage import record
 
 HOSTILE = '<script>window.hacked=1</script><img src="x" onerror="window.hacked=1"><b>&amp;'
+SINCE_FORMAT_3 = ("earned_by", "kept_warm_start", "own_value", "last_value", "collapsed", "tracked")
 RANDOM = {"sampler": "random", "pruner": "none"}
 
 
@@ -24,7 +25,16 @@ def hostile():
 
 
 @pytest.fixture(scope="session")
-def studies(tmp_path_factory):
+def rare(tmp_path_factory):
+    """The key `data` for a table in which a fifth of the rows are positive."""
+    path, rng = tmp_path_factory.mktemp("rare") / "rows.npz", np.random.default_rng(0)
+    x = rng.normal(size=(1000, 6)).astype("float32")
+    np.savez(path, x=x, y=x.sum(1) + rng.normal(size=1000) > 2.2)
+    return {"path": str(path)}
+
+
+@pytest.fixture(scope="session")
+def studies(tmp_path_factory, rare):
     """Runs a study of this name the first time that it is asked for."""
     root = tmp_path_factory.mktemp("studies")
     rng = np.random.default_rng(0)
@@ -63,6 +73,21 @@ def studies(tmp_path_factory):
             "search": {"sampler": "grid", "pruner": "none"},
             "budget": {"samples": 12_000, "evaluations": 2},
         },
+        # Trial 0 collapses once its warm start is over, and the others learn too slowly to catch up with that.
+        "warm": {
+            "data": rare,
+            "objective": "ap",
+            "model": "linear",
+            "methods": ["sox", "bsgd"],
+            "space": {"warm_start": [0, 0.5], "blocks_per_step": 8, "samples_per_block": 32, "weight_decay": 0},
+            "search": {
+                "pruner": "none",
+                "start": [
+                    {"method": "sox", "warm_start": 0.5, "lr": 0.1},
+                ],
+            },
+            "budget": few | {"samples": 4000},
+        },
         "clear": {
             "data": {"name": "digits"},
             "model": "linear",
@@ -99,7 +124,7 @@ def unstarted(studies, tmp_path):
 
 @pytest.fixture
 def made_up(unstarted):
-    """Writes a record of so many random trials. The gap depends on lr alone, and trials diverge above alpha 0.9."""
+    """Writes a record of random trials, in format 2. The gap depends on lr alone; trials diverge above alpha 0.9."""
 
     def write(size, methods=("sox", "msvr-v1", "msvr-v2", "msvr-v3"), error="out of memory"):
         rng, trials, steps = np.random.default_rng(0), [], []
@@ -122,6 +147,7 @@ def made_up(unstarted):
             )
         settings = dict.fromkeys(["lr", "alpha", "beta"], pa.float64()) | {"stages": pa.int64()}
         columns = record.TRIAL_HEAD | settings | record.TRIAL_TAIL
+        columns = {name: kind for name, kind in columns.items() if name not in SINCE_FORMAT_3}
         (unstarted / "trials.parquet").write_bytes(record.to_parquet(trials, columns))
         (unstarted / "steps.parquet").write_bytes(record.to_parquet(steps, record.STEPS))
         best = min((trial for trial in trials if trial["state"] == "complete"), key=lambda trial: trial["value"])

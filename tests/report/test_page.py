@@ -1,6 +1,7 @@
 """The page in a real browser."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -158,3 +159,40 @@ def test_the_folder_of_one_run_has_a_page(visit, studies, tmp_path):
     assert page.inner_text(".answer h2") == "One run: sox under the cosine rule"
     assert drawn(page)[:2] == ["validation auc", "training objective"]
     assert "One run" in visit(tmp_path / "run", studies("collapsed")).inner_text("main")
+
+
+def test_a_winner_that_is_a_warm_start_is_named_so_everywhere(visit, studies):
+    page, record = visit(studies("warm")), load(studies("warm"))
+    best, answer = record.summary["best_trial"], page.inner_text(".answer")
+    assert page.inner_text(".answer h2") == f"Winner: trial {best}, the cross-entropy model of its warm start"
+    assert f"The kept model is that of trial {best}, trained by cross-entropy in its warm start" in answer
+    assert "ended near chance" in answer
+    rows = [row.split("\t") for row in page.locator(".answer tbody tr").all_inner_texts()]
+    values = record.trials.groupby("method").own_value.max().to_dict() | {"cross-entropy warm start": record.summary["val"]}
+    assert {row[0]: float(row[2]) for row in rows} == pytest.approx(values, abs=1e-4)
+
+    marks = page.locator(".plot").first.evaluate("plot => plot.data.map(t => [t.marker.symbol, t.name, t.x[0]])")
+    steps = record.steps[record.steps.trial == best]
+    assert ["star", "cross-entropy warm start", steps.samples[steps.value.idxmax()]] in marks
+    assert ["diamond-open", "sox", steps.samples[steps.stage < 0].max()] in marks
+    assert "sox\tno" in page.locator(".table", has_text="Cost to reach").inner_text()
+
+
+def test_beta_and_a_trackers_error_are_drawn_only_for_a_method_that_has_them(visit, studies):
+    rates = visit(studies("warm")).locator("section", has_text="Rates over time")
+    for method, more in (("bsgd", []), ("sox", ["beta (β)", "tracker's error"]), ("bsgd", [])):
+        rates.get_by_role("button", name=f"{method}, trial").last.click()
+        expect(rates.locator("figcaption")).to_have_text(["lr (η)", "alpha (α)", *more])
+        expect(rates.locator(".plot").last.locator(".point").first).to_be_attached()
+
+
+def test_ticks_are_sparse_again_after_a_reset_and_the_theme_follows_the_reader(visit, studies):
+    page = visit(studies("plain"))
+    assert re.fullmatch(r"\d+%, from 16 of 16", page.locator(".bartext", has_text="16 of").first.text_content())
+    plot = page.locator("figure", has_text="stagewise rule").locator(".plot")
+    plot.evaluate("plot => Plotly.relayout(plot, {'xaxis.range[0]': -1.95, 'xaxis.range[1]': -1.75})")
+    plot.evaluate("plot => Plotly.relayout(plot, {'xaxis.range': [-3.1, -0.9]})")
+    expect(plot.locator(".xtick")).to_have_text(["0.001", "0.003", "0.01", "0.03", "0.1"])
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator(".card").first).to_have_css("background-color", "rgb(28, 34, 44)")
+    expect(plot.locator(".main-svg").first).to_have_css("background-color", "rgb(28, 34, 44)")

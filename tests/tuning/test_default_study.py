@@ -60,9 +60,10 @@ def test_the_baseline_races_and_the_result_says_whether_the_objective_paid(folde
     assert record.summary["best_trial"] in (finding["trial"], finding["baseline_trial"])
     low, high = finding["interval"]
     assert low < finding["test"] - finding["baseline_test"] < high
-    assert finding["paid"] == (True if low > 0 else False if high < 0 else None)
+    assert finding["paid"] is None  # both objectives learn this table equally well
+    assert finding["baseline_trials"] == len(plain)
     shown = msvr("tune", folder / "study.yaml", "--out", folder).stdout
-    assert finding["sentence"] in shown
+    assert finding["sentence"] in shown.replace("\n", " ")
     assert "95% interval" in shown
     assert load(folder).study == record.study
 

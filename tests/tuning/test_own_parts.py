@@ -78,7 +78,7 @@ def test_reading_a_result_imports_no_part(project):
     assert export("out")[0]["solver"]["method"] == "own_method:geometric"
     assert "own_method:geometric" in report(["out"]).read_text()
     assert len(predict("out", CHURN)) == 240
-    assert {folder.name[:-5] for folder in Path("out/tensorboard").iterdir()} == {"own_method.geometric"}
+    assert {folder.name.split("-")[-2] for folder in Path("out/tensorboard").iterdir()} == {"own_method.geometric"}
 
 
 def test_a_comparison_and_a_trainable_take_own_parts(project):

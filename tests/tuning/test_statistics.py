@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from msvr.tuning.search.statistics import interval, verdict
+from msvr.tuning.search.pruning import Halving
+from msvr.tuning.search.statistics import Luck, interval, verdict
 
 
 def test_the_interval_is_students():
@@ -56,3 +57,32 @@ def test_pairing_over_rows_keeps_the_stated_error_rate_where_seeds_alone_do_not(
     with_rows, seeds_alone = false_wins_on_rows(rows)
     assert 0.01 < with_rows <= 0.06
     assert seeds_alone > 0.4
+
+
+def test_a_comparisons_intervals_are_those_worked_out_apart():
+    """Seeds, rows and searches, as variances that add up, with the Welch–Satterthwaite degrees of freedom."""
+    random = np.random.default_rng(0)
+    scores = random.normal(size=(2, 5, 40)) + 3 * random.normal(size=(2, 1, 40)) + np.c_[[4, 0]][..., None]
+    resampled = scores @ random.multinomial(40, np.full(40, 1 / 40), 200).T / 40
+    results = {name: dict(enumerate(scores[k].mean(1).tolist())) for k, name in enumerate("ab")}
+    resamples = {name: dict(enumerate(resampled[k])) for k, name in enumerate("ab")}
+    first, second = verdict(results, "max", resamples, {"a": Luck(0.04, 2), "b": Luck(0.09, 3)}, rarest=12)["arms"]
+
+    def ends(by_seed, by_resample, searches=()):
+        parts = [(stats.sem(by_seed) ** 2, 4), (by_resample.mean(0).var(ddof=1) * 12 / 11, 11), *searches]
+        total = sum(variance for variance, _ in parts)
+        freedom = total**2 / sum(variance**2 / own for variance, own in parts)
+        return pytest.approx(stats.t.interval(0.95, freedom, by_seed.mean(), total**0.5))
+
+    assert (first["low"], first["high"]) == ends(scores[0].mean(1), resampled[0])
+    assert (second["low"], second["high"]) == ends(scores[1].mean(1), resampled[1])
+    gap = ends((scores[0] - scores[1]).mean(1), resampled[0] - resampled[1], [(0.04, 2), (0.09, 3)])
+    assert (second["difference"]["low"], second["difference"]["high"]) == gap
+
+
+def test_a_brisk_halving_keeps_a_third_and_another_a_half():
+    for brisk, kept in ((True, 4), (False, 6)):
+        halving = Halving(8, brisk=brisk)
+        for loss in range(12):
+            halving.report("constant", "sox", 2, loss)
+        assert [halving.prunes("constant", "sox", 2, loss) for loss in range(12)] == [False] * kept + [True] * (12 - kept)

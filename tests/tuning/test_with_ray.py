@@ -87,7 +87,7 @@ def test_train_on_the_export_gives_its_trials_value_again(study, tmp_path):
 def test_tensorboards_scalars_are_those_of_the_table(study):
     record = tuning.load(study[0])
     best = record.trials.iloc[record.summary["best_trial"]]
-    events = EventAccumulator(str(study[0] / f"tensorboard/{best.method}-{best.trial:04d}")).Reload()
+    events = EventAccumulator(str(study[0] / f"tensorboard/{best.objective}-{best.method}-{best.trial:04d}")).Reload()
     steps = record.steps[record.steps.trial == best.trial]
     for tag in ("value", "lr", "stage", "tracker_error"):
         assert [event.step for event in events.Scalars(tag)] == steps.samples.tolist()
@@ -126,9 +126,8 @@ def test_a_browser_shows_the_curves_and_every_searched_column(study, tensorboard
         query = page.locator("tf-hparams-query-pane")
         for column in {*searched, "model.kind", "state", "seed"} - {"reference"}:
             expect(query.locator(".hparam-checkbox").get_by_text(column, exact=True)).to_be_visible(timeout=60_000)
-        expect(query.locator(".metric-checkbox")).to_have_text([tuning.load(study[0]).summary["metric"]])
+        expect(query.locator(".metric-checkbox").first).to_have_text(tuning.load(study[0]).summary["metric"])
         expect(page.locator("tf-hparams-table-view")).to_contain_text("-0013")
-        query.locator(".hparam-checkbox").get_by_text("state", exact=True).click()
         expect(page.locator("tf-hparams-table-view")).to_contain_text("complete", timeout=60_000)
         page.screenshot(path=tmp_path / "hparams.png")
 

@@ -13,19 +13,32 @@ from ..config import functions, transfer
 from ..config.config_file import HUB
 from ..console import say
 from ..errors import InputError
-from ..storage import locations, record
+from ..storage import credit, locations, record
+from ..storage.credit import Row
 
 if TYPE_CHECKING:
     from ..config import RunConfig
 
 
 def export(
-    location: str | Path, *, top: int = 1, method: str | None = None, overrides: Iterable[str] = ()
+    location: str | Path,
+    *,
+    top: int = 1,
+    method: str | None = None,
+    objective: str | None = None,
+    trial: int | None = None,
+    overrides: Iterable[str] = (),
 ) -> list[dict[str, Any]]:
-    """The run configs of the best complete trials, the winner first. The study may still be running."""
+    """The run configs of the best complete trials, the winner first. The study may still be running.
+
+    With `method` or `objective`, they are the best of that name, by what each reached after its warm start.
+    `trial` is the number of any one trial that has ended.
+    """
+    if trial is not None and top > 1:
+        raise InputError("--trial names one trial; leave --top out")
     configs, overrides = [], list(overrides)
     moved = []
-    for config in islice(ranked_configs(location, method), top):
+    for config in islice(ranked_configs(location, method, objective, trial), top):
         content, run, changed = transfer.move(config, overrides)
         configs.append(content)
         moved += [run] * changed
@@ -45,41 +58,81 @@ def note_functions(run: "RunConfig") -> None:
             )
 
 
-def ranked_configs(location: str | Path, method: str | None) -> Iterator[dict[str, Any]]:
-    """The complete trials' run configs, the winner first."""
+def ranked_configs(
+    location: str | Path, method: str | None = None, objective: str | None = None, trial: int | None = None
+) -> Iterator[dict[str, Any]]:
+    """The run configs that `export` chooses from, the best first."""
     about = record.read_manifest(location)["record"]
-    mode = about["mode"]
     if method is not None:
         check_setting("method", method)
-    winner = record.summary_if_intact(location).get("best_trial")
-    trials = [
-        each for each in _trials(location, mode) if each["state"] == "complete" and method in (None, each["method"])
-    ]
-    if not trials:
-        raise InputError(f"{locations.shown(location)} has no complete trial{f' of {method}' if method else ''}")
-    trials.sort(key=lambda t: (t["trial"] != winner, -t["value"] if mode == "max" else t["value"], t["trial"]))
-    return (_pinned(json.loads(trial["config"]), about.get("revisions", {})) for trial in trials)
+    wanted = {key: name for key, name in {"objective": objective, "method": method}.items() if name is not None}
+    if trial is not None and wanted:
+        raise InputError(f"--trial names one trial; leave --{next(iter(wanted))} out")
+    trials = _trials(location, about["metric"], about["mode"])
+    chosen = _ranked(location, trials, wanted, about["mode"]) if trial is None else [_numbered(location, trials, trial)]
+    objectives = list(dict.fromkeys(each.get("objective") for each in chosen))
+    if method and len(objectives) > 1:
+        say(
+            f"note: {method} ran under {' and '.join(map(str, objectives))}, and its best trial is one of "
+            f"{objectives[0]}; --objective NAME chooses"
+        )
+    return (_pinned(_config(each), about.get("revisions", {})) for each in chosen)
 
 
-def _trials(location: str | Path, mode: str) -> list[dict[str, Any]]:
-    """From trials.parquet or, if that is lost, from the journal."""
+def _ranked(location: str | Path, trials: list[Row], wanted: dict[str, str], mode: str) -> list[Row]:
+    named = [each for each in trials if all(each.get(key) == name for key, name in wanted.items())]
+    if not (complete := [each for each in named if each["state"] == "complete"]):
+        which = f" of {' with '.join(wanted.values())}" if wanted else ""
+        way_out = f"; --trial N exports any that has ended, such as {named[0]['trial']}" if named else ""
+        if trials and not named:
+            ran = sorted({" with ".join(str(each.get(key) or "no objective") for key in wanted) for each in trials})
+            way_out = f"; it ran {', '.join(ran)}"
+        raise InputError(f"{locations.shown(location)} has no complete trial{which}{way_out}")
+    winner, sign = record.summary_if_intact(location).get("best_trial"), -1 if mode == "max" else 1
+
+    def rank(trial: Row) -> tuple[bool, float, int]:
+        value = trial["own_value" if wanted else "value"]
+        return trial["trial"] != winner or value != trial["value"], sign * value, trial["trial"]
+
+    return sorted(complete, key=rank)
+
+
+def _numbered(location: str | Path, trials: list[Row], number: int) -> Row:
+    numbers = [each["trial"] for each in trials]
+    if number not in numbers:
+        ended = f"those that have are numbered {min(numbers)} to {max(numbers)}" if numbers else "none has yet"
+        raise InputError(f"{locations.shown(location)} has no trial {number!r} that has ended; {ended}")
+    return trials[numbers.index(number)]
+
+
+def _config(trial: Row) -> dict[str, Any]:
+    """With a note if training it will not give what its name suggests."""
+    if trial["state"] != "complete":
+        say(f"note: trial {trial['trial']} is not complete, but {trial['state']}")
+    elif trial["kept_warm_start"]:
+        say(f"note: the model that trial {trial['trial']} keeps was trained {credit.trained_with(trial)}")
+    return dict(json.loads(trial["config"]))
+
+
+def _trials(location: str | Path, metric: str, mode: str) -> list[Row]:
+    """Those that have ended, from trials.parquet or, if that is lost, from the journal."""
     with suppress(record.Damaged, KeyError):
         table = record.read_table(location, "trials.parquet", record.TRIAL_HEAD | record.TRIAL_TAIL)
-        if rows := table.select(["trial", "state", "value", "method", "config"]).to_pylist():
-            return list(rows)
+        rows: list[Row] = table.to_pylist()
+        if rows and "own_value" not in table.column_names:
+            steps = record.read_table(location, "steps.parquet", record.STEPS).to_pylist()
+            rows = list(credit.with_columns(rows, steps, metric, mode))
+        if rows and all(row["own_value"] is not None for row in rows if row["state"] == "complete"):
+            return rows
     from ..search.journal import NAME, Journal  # Optuna is slow to import
 
     journal = Journal(Path(NAME), locations.read(location, NAME) or b"", mode)
     return [
-        {
-            "trial": t.number,
-            "state": t.state,
-            "value": t.value,
-            "method": t.point["method"],
-            "config": json.dumps(t.config),
-        }
+        t.point
+        | credit.columns(t)
+        | {"trial": t.number, "state": t.state, "value": t.value, "config": json.dumps(t.config)}
         for t in journal.trials
-        if not t.rerun
+        if not t.rerun and t.state != "running"
     ]
 
 

@@ -29,10 +29,17 @@ from .scripts import loss_of
 
 
 @exit_is_failure()
-def export_loop(location: str | Path, *, method: str | None = None, overrides: Iterable[str] = ()) -> str:
+def export_loop(
+    location: str | Path,
+    *,
+    method: str | None = None,
+    objective: str | None = None,
+    trial: int | None = None,
+    overrides: Iterable[str] = (),
+) -> str:
     """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
     overrides = list(overrides)
-    for place, found in enumerate(ranked_configs(location, method)):
+    for place, found in enumerate(ranked_configs(location, method, objective, trial)):
         config, run, _ = transfer.move(found, overrides)
         if not run.supervised:
             raise InputError("a loop needs a model on rows of data; use --format python for this study")
@@ -42,7 +49,7 @@ def export_loop(location: str | Path, *, method: str | None = None, overrides: I
                 say(f"note: a loop cannot run a -v3 method, so this is the best other trial, of {run.solver.method}")
             note_functions(run)
             return as_loop(config, run)
-    raise InputError("a loop cannot run a -v3 method, and no other trial is complete; use --format python")
+    raise InputError("a loop cannot run a -v3 method, and no other trial is left to choose; use --format python")
 
 
 def as_loop(config: dict[str, Any], run: RunConfig) -> str:

@@ -12,6 +12,7 @@ from rich.progress import Progress as Bar
 
 from ..console import say
 from ..search.state import SearchState
+from ..storage.credit import warm_name
 
 #: Seconds between updates of a bar, and between lines when standard error is not a terminal.
 BAR_INTERVAL, LINE_INTERVAL = 0.25, 10.0
@@ -60,9 +61,8 @@ class Progress:
         self._due = now + (BAR_INTERVAL if self._bar else LINE_INTERVAL)
         parts = [f"{self.search.counts.total()}/{self.trials} trials"]
         if best := self.search.winner():
-            parts.append(
-                f"best {self.search.space.metric} {best.value:.5g} (trial {best.number}, {best.point['method']})"
-            )
+            name = warm_name(best.warm_objective) if best.kept_warm_start else best.point["method"]
+            parts.append(f"best {self.search.space.metric} {best.value:.5g} (trial {best.number}, {name})")
         if fraction > self._origin[1]:
             left = min((now - self._origin[0]) * (1 - fraction) / (fraction - self._origin[1]), self.deadline - now)
             parts.append(f"about {timedelta(seconds=round(max(0, left)))} left")

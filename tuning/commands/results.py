@@ -1,5 +1,6 @@
 """What a finished study prints: each method's best trial, the winner, and what to do next."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from rich.table import Table
 
 from ..config.scales import enough_digits
 from ..console import printable
-from ..storage import locations, record
+from ..storage import credit, locations, record
 
 _SETTINGS = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "B1", "samples_per_block": "B2"}
 
@@ -19,33 +20,30 @@ def _cell(value: Any, digits: int = 3) -> str:
     return "-" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else printable(value)
 
 
-def _table(title: str, header: list[str], rows: list[list[str]]) -> Table:
-    table = Table(*header, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+def _table(title: str, header: list[str], rows: list[list[str]], remarks: list[str]) -> Table:
+    """A row's remark stands below the table, where a narrow terminal has room for it."""
+    notes = "\n".join(printable(remark) for remark in remarks if remark)
+    style: dict[str, Any] = {"box": box.SIMPLE_HEAD, "pad_edge": False, "padding": (0, 0, 0, 1), "caption_style": ""}
+    table = Table(*header, title=title, title_justify="left", caption=notes or None, caption_justify="left", **style)
     for row in rows:
         table.add_row(*row)
     return table
 
 
 def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, Any]) -> Table:
-    keys = ["objective", "method"] if len({trial.get("objective") for trial in trials}) > 1 else ["method"]
-    sign = -1 if summary["mode"] == "max" else 1
-    best: dict[tuple[str, ...], dict[str, Any]] = {}
-    for trial in sorted(trials, key=lambda t: (record.STATES.index(t["state"]), sign * (t["value"] or 0))):
-        best.setdefault(tuple(trial[key] for key in keys), trial)
-    digits = enough_digits((trial["value"] for trial in best.values()), 5)
-    rows = [
-        [
-            *name,
-            _cell(trial["value"], digits) if trial["state"] == "complete" else trial["state"],
-            *(_cell((trial | record.rates_that_ran(trial, steps)).get(key)) for key in ("trial", "rule", *_SETTINGS)),
-        ]
-        for name, trial in best.items()
-    ]
-    return _table(
-        "Best trial of each method, with the rates at which it began",
-        [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()],
-        rows,
-    )
+    several = len({trial.get("objective") for trial in trials}) > 1 or any(t["kept_warm_start"] for t in trials)
+    keys = ["objective", "method"] if several else ["method"]
+    best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), summary["mode"])
+    digits = enough_digits((row.value for row in best), 5)
+    rows = []
+    for row in best:
+        names = [row.trial["earned_by"], "warm start"] if row.warm else [_cell(row.trial[key]) for key in keys]
+        ran = row.shown | record.rates_that_ran(row.shown, steps)
+        value = row.fate if row.value is None else _cell(row.value, digits)
+        rows.append([*names, value, *(_cell(ran.get(key)) for key in ("trial", "rule", *_SETTINGS))])
+    header = [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()]
+    remarks = [row.remark for row in best if row.remark]
+    return _table("Best trial of each method, with the rates at which it began", header, rows, remarks)
 
 
 def _span(interval: dict[str, Any], digits: int = 5) -> str:
@@ -65,12 +63,32 @@ def _reruns(verdict: dict[str, Any], summary: dict[str, Any]) -> Table:
         for arm in verdict["arms"]
     ]
     title = f"On {len(verdict['seeds'])} fresh seeds: means with {verdict['level']:.0%} intervals"
-    title += ", which cover the test rows too" if verdict.get("over_rows") else ""
-    return _table(title, ["", printable(what), "leader minus this", "seeds"], rows)
+    remarks = [credit.luck_covered(verdict), *credit.warm_reruns(verdict)]
+    return _table(title, ["", printable(what), "leader minus this", "seeds"], rows, remarks)
+
+
+def _verdict(summary: dict[str, Any]) -> list[str]:
+    if reason := summary.get("no_verdict"):
+        return [f"No verdict: {reason}."]
+    return re.split(r"(?<=\.) (?=[A-Z`])", summary["baseline"]["sentence"]) if summary.get("baseline") else []
+
+
+def _next_steps(summary: dict[str, Any], location: str | Path) -> list[str]:
+    where, local = locations.shown(location), locations.local_path(location)
+    base = where if local else where.partition("?")[0]
+    lines = [
+        f"Report:  {base}/report.html",
+        f"Curves:  tensorboard --logdir {shlex.quote(f'{base}/tensorboard')}",
+        f"Config:  msvr export {shlex.quote(where)}    # or any row, with --trial N",
+    ]
+    if "://" not in base and summary.get("baseline"):
+        words = [f"{base}/study.yaml", *summary["baseline"]["compare_flags"], "--out", f"{base.rstrip('/')}-compare"]
+        lines.append(f"Settle:  msvr compare {shlex.join(words)}")
+    return lines
 
 
 def show(location: str | Path) -> None:
-    summary, where = record.read_summary(location), locations.shown(location)
+    summary = record.read_summary(location)
     trials = record.read_table(location, "trials.parquet", {}).to_pylist()
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
@@ -81,23 +99,23 @@ def show(location: str | Path) -> None:
     if verdict := summary.get("comparison") or summary.get("confirmation"):
         console.print(_reruns(verdict, summary))
         answer = f"{verdict['winner']} wins" if verdict["winner"] else f"no clear winner; {verdict['leader']} leads"
-        console.print(printable(f"Verdict: {answer}."))
+        console.print(printable(f"Verdict: {', but '.join([answer, *verdict.get('lacking', ())])}."))
     winner = next(trial for trial in trials if trial["trial"] == summary["best_trial"])
     counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
-    base = where if locations.local_path(location) else where.partition("?")[0]
+    name = credit.warm_name(winner["earned_by"]) if winner["kept_warm_start"] else winner["method"]
+    collapse = credit.collapse_sentence(trials, summary)
     ends = summary.get("test_interval")
     lines = [
-        f"{'Kept' if summary.get('comparison') else 'Winner'}: trial {winner['trial']} ({winner['method']}), "
+        f"{'Kept' if summary.get('comparison') else 'Winner'}: trial {winner['trial']} ({name}), "
         f"validation {summary['metric']} {_cell(summary['val'], 5)}, "
         f"test {summary['test_metric']} {_cell(summary['test'], 5)}"
         + (f" (95% interval {_cell(ends[0], 4)} to {_cell(ends[1], 4)})" if ends else ""),
-        *([summary["baseline"]["sentence"]] if summary.get("baseline") else []),
+        *_verdict(summary),
         f"Trials: {counts}, in {summary['seconds']:.0f} s"
         + ("" if summary["status"] == "finished" else "; out of time"),
+        *([f"Collapsed: {collapse}"] if collapse else []),
         *(f"Warning: {warning}" for warning in summary["warnings"]),
         "",
-        f"Report:  {base}/report.html",
-        f"Curves:  tensorboard --logdir {shlex.quote(f'{base}/tensorboard')}",
-        f"Config:  msvr export {shlex.quote(where)}",
+        *_next_steps(summary, location),
     ]
     console.print("\n".join(map(printable, lines)))

@@ -40,6 +40,8 @@ class Edition:
     most_stages_on_data: int = 6
     #: The choices of `batch_growth` under a stage-wise rule. With none, it is no setting of the study.
     batch_growth: tuple[float, ...] = ()
+    #: A comparison's verdict allows for the luck of each rival's search, and for few test rows of a class.
+    doubts_searches: bool = False
 
 
 _FIRST_METHODS = ("sox", "msvr-v1", "msvr-v2", "msvr-v3")
@@ -71,5 +73,6 @@ LATEST = replace(
     largest_lr=0.05,
     most_stages_on_data=4,
     batch_growth=(1.0, 2.0),
+    doubts_searches=True,
 )
 EDITIONS = {edition.number: edition for edition in (FIRST, SECOND, LATEST)}

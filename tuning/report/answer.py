@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..config import config_file
 from ..config.scales import enough_digits, scale_of
-from ..storage import record
+from ..storage import credit, record
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
 from .view import View
@@ -38,6 +38,12 @@ def answer(view: View) -> Answer:
     notes = [Note(sentence)] + ([Note(_UNFINISHED[status], "warning")] if status in _UNFINISHED else [])
     if baseline := summary.get("baseline"):
         notes.insert(0, Note(baseline["sentence"]))
+    elif winner and winner["kept_warm_start"]:
+        notes.insert(0, Note(f"The kept model was trained {credit.trained_with(winner)}."))
+    if reason := summary.get("no_verdict"):
+        notes.append(Note(f"No verdict: {reason}."))
+    if collapse := credit.collapse_sentence(view.rows, summary):
+        notes.append(Note(f"{collapse}.", "warning"))
     notes += [Note(f"Warning: {warning}.", "warning") for warning in summary.get("warnings", [])]
     tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
     tiles = tiles[view.single :]
@@ -61,14 +67,19 @@ def _configs(view: View, verdict: Json | None) -> list[tuple[str, str]]:
     titles = {kept: "The run's config, as in `run.yaml`" if view.single else "The kept config, as in `best.yaml`"}
     if verdict and verdict["arms"][0]["trial"] not in (kept, None):
         titles[verdict["arms"][0]["trial"]] = "The config of the leader on the test split"
-    trials = view.trials.set_index("trial")
+    trials = {trial["trial"]: trial for trial in view.rows}
     return [
         (
-            title if view.single else f"{title}: trial {trial} ({trials['group'][trial]})",
-            config_file.dump(json.loads(trials["config"][trial])),
+            title if view.single else f"{title}: trial {trial} ({_trained(view, trials[trial])})",
+            config_file.dump(json.loads(trials[trial]["config"])),
         )
         for trial, title in titles.items()
     ]
+
+
+def _trained(view: View, trial: Json) -> str:
+    warm = f"; the model is that of its {view.earner(trial)}" if trial["kept_warm_start"] else ""
+    return f"{trial['group']}{warm}"
 
 
 def _tasks(view: View) -> list[Part]:
@@ -76,8 +87,14 @@ def _tasks(view: View) -> list[Part]:
     ranked = sorted((value, name) for name, value in tasks.items() if value is not None)
     if len(tasks) < 2:
         return []
-    which = f"The weakest {MOST_TASKS} of {len(tasks):,} tasks" if len(ranked) > MOST_TASKS else "The tasks"
-    rows = [[name, score(value, 4)] for value, name in ranked[:MOST_TASKS]]
+    shown = ranked if len(ranked) <= MOST_TASKS else [task for task in ranked if task[0] < 1][:MOST_TASKS]
+    if not shown:
+        return (
+            [Note(f"All {len(ranked):,} tasks that have a test score have a perfect one.", "aside")] if ranked else []
+        )
+    which = "The tasks" if shown is ranked else f"The weakest {len(shown)} of {len(tasks):,} tasks"
+    which += ", and the rest are perfect" if shown is not ranked and len(shown) < MOST_TASKS else ""
+    rows = [[name, score(value, 4)] for value, name in shown]
     return [Table(f"{which}; summary.json has them all", ["task", f"test {view.summary['test_metric']}"], rows)]
 
 
@@ -90,9 +107,12 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
             "No trial is complete" + ("" if status == "finished" else " yet"),
             f"Of those that ended: {fates}.{advice}" if fates else "No trial has ended.",
         )
+    model = f"{winner['group']} under the {winner['rule']} rule"
+    if winner["kept_warm_start"]:
+        model = f"the {winner['earned_by']} model of its warm start"
     if view.single:
-        return f"One run: {winner['group']} under the {winner['rule']} rule", "`msvr predict` scores rows with it."
-    best = f"trial {winner['trial']}, {winner['group']} under the {winner['rule']} rule"
+        return f"One run: {model}", "`msvr predict` scores rows with it."
+    best = f"trial {winner['trial']}, {model}"
     if verdict is None:
         sequel = (
             "The verdict comes when every rerun on a fresh seed has ended."
@@ -107,14 +127,16 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
     close = ", ".join(arm["name"] for arm in rivals if not arm["clearly_behind"])
     seeds = count(len(verdict["seeds"]), "fresh seed")
     finding = (
-        f"On {seeds}, {leader} leads, but not clearly ahead of {close}; more seeds may separate them."
+        f"On {seeds}, {leader} leads, but not clearly ahead of {close}; more seeds or trials may separate them."
         if close
+        else f"On {seeds}, {leader} leads, but {'; and '.join(verdict['lacking'])}."
+        if verdict.get("lacking")
         else f"On {seeds}, {leader} is clearly ahead of every rival."
         if rivals
         else f"It was rerun on {seeds}."
     )
     if view.study["compare"]:
-        kept = f"The model kept is that of trial {winner['trial']} ({winner['group']}), the best by {view.label}."
+        kept = f"The model kept is that of trial {winner['trial']} ({view.earner(winner)}), the best by {view.label}."
         return f"{leader} wins" if verdict["winner"] else "No clear winner", f"{finding} {kept}"
     doubt = "" if verdict["winner"] else "Among the top trials there is no clear winner. "
     return (
@@ -157,8 +179,8 @@ def _reruns(view: View, verdict: Json) -> list[Part]:
     difference = "leader ÷ this" if view.log else "leader − this"
     header = ["", "verdict", f"{what} ({level})", difference, "seeds"]
     parts: list[Part] = [Panel({"": [figure]}), Table("", header, rows, words=2)]
-    covered = "the seeds and of the test rows" if verdict.get("over_rows") else "the seeds, and not that of the rows"
-    parts.append(Note(f"The intervals cover the luck of {covered}.", "aside"))
+    parts.append(Note(credit.luck_covered(verdict), "aside"))
+    parts += [Note(sentence, "warning") for sentence in credit.warm_reruns(verdict)]
     if any(arm["n"] < len(verdict["seeds"]) for arm in arms):
         lost = "Some reruns diverged or failed. The means leave them out, so a rival with more of them ranks lower."
         parts.append(Note(lost, "warning"))
@@ -166,25 +188,21 @@ def _reruns(view: View, verdict: Json) -> list[Part]:
 
 
 def _best_of_each(view: View) -> list[Part]:
-    rows, digits = [], enough_digits(view.trials.groupby("group")["value"].first(), 5)
-    for group in view.groups:
-        trials = view.trials[view.trials["group"] == group]
-        best = trials.iloc[0].to_dict()
-        value = score(best["value"], digits) if best["state"] == "complete" else best["state"]
-        ran = best | record.rates_that_ran(best, view.search_steps)
-        rows.append(
-            [
-                group,
-                best["rule"],
-                value,
-                str(best["trial"]),
-                *(number(ran.get(key), 3) for key in _RATES),
-                f"{len(trials):,}",
-            ]
-        )
+    rows, digits = [], enough_digits((row.value for row in view.standings), 5)
+    sizes = view.trials["group"].value_counts()
+    for row in view.standings:
+        ran = row.shown | record.rates_that_ran(row.shown, view.search_steps)
+        value = row.fate if row.value is None else score(row.value, digits)
+        rates = (number(ran.get(key), 3) for key in _RATES)
+        trials = view.trials["kept_warm_start"].sum() if row.warm else sizes[row.name]
+        rows.append([row.name, ran.get("rule", "–"), value, str(ran["trial"]), *rates, f"{trials:,}"])
     header = [view.kind, "rule", view.label, "trial", *_RATES.values(), "trials"]
+    remarks = [row.remark for row in view.standings if row.remark]
+    if any(row.warm for row in view.standings):
+        remarks.insert(0, "A warm start is ordinary training. The other rows show what was reached after it.")
     key = (
         "The rates are those at which the trial began. A step draws B1 blocks, such as tasks or positive rows, and B2 "
-        "rows for them. `msvr export DIR` prints the kept config, and `--method NAME` that of another row."
+        "rows for them. `msvr export DIR` prints the kept config, and `--trial N` that of any row."
     )
-    return [Table(f"The best trial of each {view.kind} in the search", header, rows, words=2), Note(key, "aside")]
+    table = Table(f"The best trial of each {view.kind} in the search", header, rows, words=2)
+    return [table, *([Note(" ".join(remarks), "aside")] if remarks else []), Note(key, "aside")]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..search.statistics import LEVEL, interval
+from ..storage.trial import WARM_STAGE
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, number
 from .view import COSTS, View
@@ -22,16 +23,35 @@ class Curve:
     #: A row an evaluation, with the value scaled. These are one trial's reruns, or a group's top trials, best first.
     runs: list[pd.DataFrame]
     fresh: bool
+    #: It is a warm start alone, and not a method's run.
+    warm: bool = False
+    #: The evaluation at which its trial keeps the model, if that lies on it.
+    kept: int | None = None
 
     @property
     def judged(self) -> list[pd.DataFrame]:
         """The runs that the line stands for."""
         return self.runs if self.fresh else self.runs[:1]
 
+    @property
+    def earned(self) -> list[pd.DataFrame]:
+        """Those of their evaluations that count under its name."""
+        return [run if self.warm else run[run["stage"] != WARM_STAGE] for run in self.judged]
+
+    @property
+    def warm_evaluations(self) -> int:
+        return int((self.runs[0]["stage"] == WARM_STAGE).sum())
+
+    @property
+    def places(self) -> np.ndarray:
+        """Of the evaluations that are drawn, which include the marked ones."""
+        length = min(map(len, self.judged))
+        marked = [evaluation - 1 for evaluation in (self.kept, self.warm_evaluations) if evaluation]
+        return np.union1d(plots.spread(length, MOST_POINTS), marked).astype(int)
+
     def line_and_band(self, cost: str, column: str) -> tuple[np.ndarray, ...]:
         """x, y, and the band's two edges."""
-        length = min(map(len, self.judged))
-        places = plots.spread(length, MOST_POINTS)
+        places = self.places
         x = np.mean([run[cost].to_numpy()[places] for run in self.judged], axis=0)
         if self.fresh:
             means = [
@@ -46,7 +66,7 @@ class Curve:
 def _runs(view: View, keys: pd.DataFrame) -> dict[tuple[int, int], pd.DataFrame]:
     """By trial and seed. Across shapes, costs add up and values are averaged, as for the trial's own value."""
     rows = view.steps.merge(keys, on=["trial", "seed"])
-    how = dict.fromkeys(COSTS, "sum") | dict.fromkeys(["value", "train_objective"], "mean")
+    how = dict.fromkeys(COSTS, "sum") | dict.fromkeys(["value", "train_objective"], "mean") | {"stage": "first"}
     merged = rows.assign(value=view.scaled(rows["value"])).groupby(["trial", "seed", "evaluation"]).agg(how)
     return dict(iter(merged.groupby(["trial", "seed"])))
 
@@ -66,14 +86,31 @@ def find_curves(view: View) -> list[Curve]:
         curves.append(Curve(name, view.palette[name if second else group], own, fresh=True))
     for group in view.groups:
         if group not in set(rerun["group"]):
-            keys = [(trial, view.study["seed"]) for trial in top["trial"][top["group"] == group]]
-            curves.append(Curve(group, view.colours[group], [runs[key] for key in keys if key in runs], fresh=False))
-    return [curve for curve in curves if curve.runs][: len(plots.COLOURS)]
+            best = top[top["group"] == group]
+            own = [runs[key] for trial in best["trial"] if (key := (trial, view.study["seed"])) in runs]
+            kept = _kept(view, own[0]) if own and not best["kept_warm_start"].iloc[0] else None
+            curves.append(Curve(group, view.colours[group], own, fresh=False, kept=kept))
+    return [curve for curve in (*_warm_curve(view), *curves) if curve.runs][: len(plots.COLOURS)]
+
+
+def _kept(view: View, run: pd.DataFrame) -> int:
+    return int(np.argmin(view.sign * run["value"])) + 1 if view.keeps_best else len(run)
+
+
+def _warm_curve(view: View) -> list[Curve]:
+    """The best warm start that a trial kept."""
+    curves = []
+    for row in (row for row in view.standings if row.warm):
+        keys = pd.DataFrame({"trial": [row.trial["trial"]], "seed": [view.study["seed"]]})
+        for run in _runs(view, keys).values():
+            warm = run[run["stage"] == WARM_STAGE]
+            curves.append(Curve(row.name, plots.MUTED, [warm], fresh=False, warm=True, kept=_kept(view, warm)))
+    return curves
 
 
 def default_target(view: View, curves: list[Curve]) -> float:
     """The best value that at least half of the curves reach in all their judged runs, rounded towards the worse."""
-    losses = sorted(max((view.sign * run["value"]).min() for run in curve.judged) for curve in curves)
+    losses = sorted(max((view.sign * run["value"]).min() for run in curve.earned) for curve in curves)
     value = float(view.unscaled(view.sign * losses[len(losses) // 2]))
     step = 10.0 ** (math.floor(math.log10(abs(value) or 1)) - (1 if view.log else 2))
     return float(f"{view.sign * math.ceil(view.sign * value / step) * step:.3g}")
@@ -86,15 +123,30 @@ def cost_to_reach(runs: list[pd.DataFrame], target: float, sign: int) -> tuple[i
     return sum(len(hit) > 0 for hit in hits), np.median(costs, axis=0)
 
 
+def _lines(curve: Curve, x: np.ndarray, y: np.ndarray, own: np.ndarray, dash: str) -> list[Json]:
+    """The curve's `own` points; and before them its warm start, faint and dotted, which ends in a diamond."""
+    mode, first = "lines+markers" if len(x) < 17 else "lines", int(own.argmax())
+    line = plots.line(curve.name, x[own], y[own], curve.colour, dash=dash, mode=mode)
+    if not first:
+        return [line]
+    warm = plots.line(curve.name, x[: first + 1], y[: first + 1], curve.colour, dash="dot", opacity=0.5)
+    text, last = [f"{curve.name}: the last evaluation of its warm start"], slice(first - 1, first)
+    end = plots.dots(curve.name, x[last], y[last], curve.colour, text, symbol="diamond-open", size=9)
+    return [warm | {"hoverinfo": "skip"}, end, line]
+
+
 def _plot(view: View, curves: list[Curve], cost: str, column: str, target: float) -> Json:
     is_value, mixed = column == "value", len({curve.fresh for curve in curves}) > 1
-    bands, lines, heights = [], [], []
+    bands, lines, stars, heights = [], [], [], []
     for curve in curves:
         x, *ys = curve.line_and_band(cost, column)
         y, low, high = map(view.unscaled, ys) if is_value else ys
-        colour, dash = curve.colour, "dash" if mixed and not curve.fresh else "solid"
-        bands.append(plots.band(curve.name, x, low, high, colour))
-        lines.append(plots.line(curve.name, x, y, colour, dash=dash, mode="lines+markers" if len(x) < 17 else "lines"))
+        own = curve.places >= (0 if curve.warm else curve.warm_evaluations)
+        bands.append(plots.band(curve.name, x[own], low[own], high[own], curve.colour))
+        lines += _lines(curve, x, y, own, "dash" if mixed and not curve.fresh else "solid")
+        if is_value and curve.kept:
+            at, text = curve.places == curve.kept - 1, [f"{curve.name}: the evaluation that its trial keeps"]
+            stars.append(plots.dots(curve.name, x[at], y[at], curve.colour, text, symbol="star", size=13))
         heights += list(y)
     log = view.log if is_value else plots.spans_decades(heights)
     marks = [target] if is_value and (target > 0 or not log) else []
@@ -105,7 +157,7 @@ def _plot(view: View, curves: list[Curve], cost: str, column: str, target: float
     room = 0.15 * (ends[1] - ends[0]) or 0.01
     y_axis = plots.axis("", log=log, range=plots.numbers([ends[0] - room, ends[1] + room]))
     rules = [plots.rule(y=mark, label="target") for mark in marks]
-    return plots.plot(bands + lines, plots.axis(cost, rangemode="tozero"), y_axis, rules=rules)
+    return plots.plot(bands + lines + stars, plots.axis(cost, rangemode="tozero"), y_axis, rules=rules)
 
 
 def _caption(view: View, curves: list[Curve]) -> str:
@@ -117,6 +169,10 @@ def _caption(view: View, curves: list[Curve]) -> str:
             f"A {'dashed ' if True in kinds else ''}line is the best trial of its {view.kind}, and its band spans the "
             f"top {TOP} complete trials: that shows other settings, not noise between seeds."
         )
+    if any(curve.kept for curve in curves):
+        sentences.append("A star marks the evaluation whose model a trial keeps.")
+    if any(curve.warm_evaluations and not curve.warm for curve in curves):
+        sentences.append("A dotted stretch is a warm start, and a diamond its last evaluation. It gets no star.")
     if len(view.study["shapes"]) > 1:
         sentences.append("Values are averaged over the batch shapes, and costs added up.")
     return " ".join(sentences)
@@ -137,9 +193,9 @@ def curves_section(view: View, curves: list[Curve], target: float | None) -> lis
         caption += " Different objectives have different scales, so compare them by the value alone."
     rows = []
     for curve in curves:
-        reached, costs = cost_to_reach(curve.judged, float(view.scaled(target)), view.sign)
+        reached, costs = cost_to_reach(curve.earned, float(view.scaled(target)), view.sign)
         outcome = f"{reached} of {count(len(curve.runs), 'seed')}" if curve.fresh else "yes" if reached else "no"
-        at_once = costs[0] <= np.median([run[COSTS[0]].iloc[0] for run in curve.judged])
+        at_once = costs[0] <= np.median([run[COSTS[0]].iloc[0] for run in curve.earned])
         rows.append([curve.name, outcome, *("≤" * int(at_once) + number(cost, 3) for cost in costs)])
     title = f"Cost to reach {view.label} {'≥' if view.sign < 0 else '≤'} {target:g}"
     return [
@@ -147,7 +203,8 @@ def curves_section(view: View, curves: list[Curve], target: float | None) -> lis
         Table(title, ["", "reached", *COSTS], rows, words=2),
         Note(
             "Costs are read at the first evaluation that meets the target, as the median where there are seeds, and "
-            "≤ marks a target that the very first had met; "
+            "≤ marks a target that the very first had met; a warm start adds to a method's cost, but meets no target "
+            "for it. "
             "`msvr report --target` sets another. "
             "Samples are the rows drawn, and passes count each row once for each forward or backward pass. "
             "The seconds of a packed trial are its share of the pack's time in steps.",

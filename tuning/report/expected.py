@@ -56,7 +56,7 @@ def expected_section(view: View) -> list[Part]:
     complete = trials["state"] == "complete"
     if not complete.any():
         return [Note("No random trial is complete.", "aside")]
-    losses = view.sign * view.scaled(trials["value"])
+    losses = view.sign * view.scaled(trials["own_value"])
     losses[~complete] = losses[complete].max()
     traces, legend = [], {}
     for group, colour in view.colours.items():

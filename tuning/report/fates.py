@@ -1,7 +1,9 @@
 """Where trials diverge, and why others failed."""
 
 import numpy as np
+import pandas as pd
 
+from ..storage import credit
 from . import plots
 from .parts import Figure, Table, count, number
 from .view import View
@@ -9,8 +11,20 @@ from .view import View
 #: For each state.
 MOST_POINTS = 400
 MOST_ERRORS = 5
-COLOURS = {"complete": plots.ACCENT, "pruned": plots.MUTED, "diverged": plots.ALARM, "failed": plots.INK}
-_SYMBOLS = {"complete": "circle", "pruned": "circle-open", "diverged": "x", "failed": "square-open"}
+#: Each fate's colour and symbol.
+MARKS = {
+    "complete": (plots.ACCENT, "circle"),
+    "pruned": (plots.MUTED, "circle-open"),
+    "near chance": (plots.CAUTION, "triangle-down"),
+    "diverged": (plots.ALARM, "x"),
+    "failed": (plots.EARTH, "square-open"),
+}
+
+
+def fates(view: View) -> pd.Series:
+    """Each trial's state, unless it collapsed."""
+    states = view.trials["state"]
+    return states.mask(view.trials["collapsed"].eq(True), "near chance") if "collapsed" in view.trials else states
 
 
 def telling_setting(view: View) -> str:
@@ -27,24 +41,28 @@ def telling_setting(view: View) -> str:
 
 def fates_figure(view: View, key: str, height: int) -> Figure:
     traces = []
-    shown = view.trials[view.trials["group"].isin(view.groups) & view.trials[key].notna()]
-    for state, colour in COLOURS.items():
-        trials = shown[shown["state"] == state].sort_values(key)
+    shown = view.trials.assign(row=[credit.last_ran(trial, trial["group"]) for trial in view.rows])
+    shown = shown[shown["group"].isin(view.groups) & shown[key].notna()]
+    names = list(dict.fromkeys([*view.groups, *shown["row"]]))
+    for state, (colour, symbol) in MARKS.items():
+        trials = shown[fates(view)[shown.index] == state].sort_values(key)
         trials = trials.iloc[plots.spread(len(trials), MOST_POINTS)]
         jitter = (trials["trial"] * 0.618 % 1 - 0.5) * 0.6
-        y = trials["group"].map(view.groups.index).astype(float) + jitter
+        y = trials["row"].map(names.index).astype(float) + jitter
         texts = [f"trial {t}, {state}: {key} {number(x, 3)}" for t, x in zip(trials["trial"], trials[key], strict=True)]
         size = 7 if len(shown) < 300 else 4
-        traces.append(plots.dots(state, trials[key], y, colour, texts, symbol=_SYMBOLS[state], size=size, opacity=0.8))
-    x, rows = plots.axis(key, log=view.is_log(key)), plots.rows_axis(view.groups)
-    borders = [plots.rule(y=row + 0.5) for row in range(len(view.groups) - 1)]
+        traces.append(plots.dots(state, trials[key], y, colour, texts, symbol=symbol, size=size, opacity=0.8))
+    x, rows = plots.axis(key, log=view.is_log(key)), plots.rows_axis(names)
+    borders = [plots.rule(y=row + 0.5) for row in range(len(names) - 1)]
     return Figure(f"How trials ended, by {key}", plots.plot(traces, x, rows, height=height, rules=borders))
 
 
 def divergence(view: View, key: str) -> str:
     values = view.trials[key][view.trials["state"] == "diverged"]
-    fallen = int(view.collapsed.sum())
-    chance = f" {count(fallen, 'trial')} ended near chance." if fallen else ""
+    collapse = credit.collapse_sentence(view.rows, view.summary)
+    chance = f" {collapse}." if collapse else ""
+    if "collapsed" not in view.trials:
+        chance = " This folder does not say which ended near chance; running its study's command again adds that."
     if values.empty:
         return f"No trial diverged.{chance}"
     low, high = number(values.min(), 3), number(values.max(), 3)

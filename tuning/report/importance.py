@@ -7,6 +7,7 @@ import pandas as pd
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
+from ..storage.credit import acts_in_warm_start
 from . import plots
 from .parts import Figure
 from .view import View
@@ -27,13 +28,22 @@ def _distribution(view: View, key: str, values: pd.Series) -> BaseDistribution:
     return CategoricalDistribution(values.unique().tolist())
 
 
+def _judged(view: View) -> pd.DataFrame:
+    """Best first. A trial that was pruned in its warm start has only the settings that acted there."""
+    trials = view.trials[view.trials["state"] != "failed"]
+    began = trials["own_value"].notna() | trials["value"].isna()
+    idle = [key for key in ("method", "rule", *view.settings) if not acts_in_warm_start(key)]
+    loss = trials["loss"].fillna(view.sign * trials["value"])
+    trials = trials.assign(loss=loss, **{key: trials[key].where(began) for key in idle})
+    return trials.sort_values(["fate", "loss", "trial"]).iloc[plots.spread(len(trials), MOST_TRIALS)]
+
+
 def importances(view: View) -> dict[str, float]:
     """Shares that add up to 1, largest first; or none, if there are too few trials.
 
     PED-ANOVA asks only which trials are the top ones. So it is given ranks, and pruned and diverged trials count too.
     """
-    trials = view.trials[view.trials["state"] != "failed"]
-    trials = trials.iloc[plots.spread(len(trials), MOST_TRIALS)]
+    trials = _judged(view)
     columns = {key: trials[key].dropna() for key in ("method", "rule", *view.settings)}
     varied = {key: values for key, values in columns.items() if len(values) >= FEWEST_TRIALS and values.nunique() > 1}
     space = {key: _distribution(view, key, values) for key, values in varied.items()}
@@ -50,7 +60,8 @@ def importances(view: View) -> dict[str, float]:
         return get_param_importances(study, evaluator=evaluator)
 
 
-def importance_figure(shares: dict[str, float], height: int) -> Figure:
+def importance_figure(view: View, shares: dict[str, float], height: int) -> Figure:
+    trials = _judged(view)
     bars = {
         "type": "bar",
         "orientation": "h",
@@ -58,9 +69,10 @@ def importance_figure(shares: dict[str, float], height: int) -> Figure:
         "y": list(range(len(shares))),
         "marker": {"color": plots.ACCENT},
         "width": 0.62,
-        "text": [f"{share:.0%}" for share in shares.values()],
+        "text": [f"{share:.0%}, from {trials[key].count():,} of {len(trials):,}" for key, share in shares.items()],
         "textposition": "outside",
+        "cliponaxis": False,
         "hoverinfo": "skip",
     }
-    x = plots.axis("share of importance", tickformat=".0%", range=[0, 1.18 * max(shares.values())])
+    x = plots.axis("share of importance", tickformat=".0%", range=[0, 1.7 * max(shares.values())])
     return Figure("What sets the top trials apart", plots.plot([bars], x, plots.rows_axis(list(shares)), height=height))

@@ -9,10 +9,11 @@ import numpy as np
 
 from .parts import Json
 
-INK, MUTED, ACCENT, ALARM = "#1c2430", "#8a94a3", "#2563c9", "#d1342f"
+#: All of these can be told from both a light and a dark ground.
+MUTED, ACCENT, CAUTION, ALARM, EARTH = "#8a94a3", "#3575dc", "#e8790c", "#dc423d", "#a87541"
 COLOURS = (
-    *(ACCENT, "#e8790c", "#12966b", "#b8439c", "#6f52c9", "#2aa9c9"),
-    *("#9a6a3a", "#d64550", "#86991c", "#5b6777", "#e0b000", "#15406b"),
+    *(ACCENT, CAUTION, "#12966b", "#c04ba4", "#8468dc", "#2aa9c9"),
+    *(EARTH, "#d64550", "#86991c", "#5f8f8a", "#d0a300", "#e07fa0"),
 )
 
 
@@ -95,22 +96,5 @@ def rule(*, x: float | None = None, y: float | None = None, label: str = "") -> 
     }
 
 
-def _with_log_ticks(given: Json, values: list[float | None]) -> Json:
-    """plotly labels up to nine places a decade, which collide. This takes three, two or one."""
-    positive = [value for value in values if value is not None and value > 0]
-    if given["type"] != "log" or not positive:
-        return given
-    low, high = given.get("range") or np.log10([min(positive), max(positive)])
-    if not 0.7 < high - low < 5:
-        return given
-    digits = (1, 2, 5) if high - low < 1.6 else (1, 3) if high - low < 2.7 else (1,)
-    ticks = [(digit, power) for power in range(math.floor(low) - 1, math.ceil(high) + 1) for digit in digits]
-    values = [float(f"{digit}e{power}") for digit, power in ticks]
-    texts = [f"{digit * 10.0**power:g}" if -4 < power < 4 else f"{digit}e{power}" for digit, power in ticks]
-    return given | {"tickvals": values, "ticktext": texts}
-
-
 def plot(traces: list[Json], x: Json, y: Json, *, height: int = 300, rules: Sequence[Json] = ()) -> Json:
-    x = _with_log_ticks(x, [value for trace in traces for value in trace["x"]])
-    y = _with_log_ticks(y, [value for trace in traces for value in trace["y"]])
     return {"data": traces, "layout": {"xaxis": x, "yaxis": y, "height": height, "shapes": list(rules)}}

@@ -4,9 +4,10 @@ import math
 
 import pandas as pd
 
+from ..storage.trial import WARM_STAGE
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part
-from .view import View
+from .view import View, as_rows
 
 MOST_POINTS = 100
 _TITLES = {"lr": "lr (η)", "alpha": "alpha (α)", "beta": "beta (β)", "tracker_error": "tracker's error"}
@@ -38,20 +39,27 @@ def _plot(runs: dict[str, pd.DataFrame], column: str, ends: list[int], colours: 
 
 def rates_section(view: View) -> list[Part]:
     best = view.complete[view.complete["group"].isin(view.groups)].groupby("group").head(1)
-    trials = ([] if view.winner is None else [view.winner]) + [trial for _, trial in best.iterrows()]
+    others = best[best["trial"] != view.summary.get("best_trial")]
+    trials = ([] if view.winner is None else [view.winner]) + as_rows(others)
     tabs, colours = {}, view.shape_colours if len(view.study["shapes"]) > 1 else {}
     for trial in trials:
         rows = view.search_steps[view.search_steps["trial"] == trial["trial"]]
+        rows = rows.assign(beta=rows["beta"].where(rows["stage"] != WARM_STAGE))
         runs = {shape: own for shape, own in rows.groupby("shape", sort=False) if shape in colours or not colours}
         ends = [int(end) for end in trial["stage_ends"]]
-        tabs[f"{trial['group']}, trial {trial['trial']}"] = [
-            Figure(title, _plot(runs, column, ends, colours)) for column, title in _TITLES.items()
+        has = {"beta": trial.get("beta") is not None, "tracker_error": trial["tracked"]}
+        name = f"{view.earner(trial)}, then " if trial is view.winner and trial["kept_warm_start"] else ""
+        tabs[f"{name}{trial['group']}, trial {trial['trial']}"] = [
+            Figure(title, _plot(runs, column, ends, colours))
+            for column, title in _TITLES.items()
+            if has.get(column, True)
         ]
     if not tabs:
         return [Note("No trial is complete.", "aside")]
     caption = (
         f"The best trial of each {view.kind}, read at its evaluations. Dotted lines mark the ends of stages"
-        f"{' at the first shape' if colours else ''}, if it has stages. A warm start has no tracker. "
+        f"{' at the first shape' if colours else ''}, if it has stages. "
+        "β and the tracker's error are drawn only where there is a tracker, which a warm start lacks. "
         "The tracker's error is the mean of ‖u − g(w)‖² over blocks."
     )
     return [Panel(tabs, colours, caption, "tiny")]

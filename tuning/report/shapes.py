@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ..storage.trial import WARM_STAGE
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, count, number
 from .view import View
@@ -15,10 +16,16 @@ FEWEST_TRIALS = 3
 
 
 def kept_values(view: View) -> pd.DataFrame:
-    """A row for each shape of each complete or pruned trial, best first. Its lr is the trial's reference value."""
-    trials = view.trials.reindex(columns=["trial", "state", "rule", "group", "lr", "fate", "kept_evaluation"])
-    rows = view.search_steps[["trial", "shape", "value", "evaluation"]].merge(trials, on="trial")
-    rows = rows[~(rows["evaluation"] > rows["kept_evaluation"])].drop_duplicates(["trial", "shape"], keep="last")
+    """A row for each shape of each complete or pruned trial, best first. Its lr is the trial's reference value.
+
+    A warm start does not count, since it runs under a rule of its own.
+    """
+    trials = view.trials.reindex(columns=["trial", "state", "rule", "group", "lr", "fate"])
+    steps = view.search_steps[view.search_steps["stage"] != WARM_STAGE]
+    losses = steps.assign(loss=view.sign * view.scaled(steps["value"])).groupby(["trial", "evaluation"])["loss"].mean()
+    ranked = losses.sort_values(kind="stable") if view.keeps_best else losses[::-1]
+    kept = ranked.reset_index().drop_duplicates("trial")[["trial", "evaluation"]]
+    rows = steps[["trial", "shape", "value", "evaluation"]].merge(kept).merge(trials, on="trial")
     rows = rows[rows["state"].isin(["complete", "pruned"]) & rows["shape"].isin(view.shape_colours)]
     return rows.assign(loss=view.sign * view.scaled(rows["value"])).sort_values(["fate", "loss"])
 
@@ -57,7 +64,7 @@ def _traces(view: View, shape: str, rows: pd.DataFrame, colour: str, most: int) 
     if len(complete) >= FEWEST_TRIALS:
         edge = complete.groupby(pd.cut(np.log10(complete["lr"]), BINS, labels=False)).head(1).sort_values("lr")
         traces.append(plots.line(shape, edge["lr"], edge["height"], colour, hoverinfo="skip", opacity=0.7))
-        traces.append(dots(complete[:1], symbol="star", size=14, line={"color": "white", "width": 1}))
+        traces.append(dots(complete[:1], symbol="star", size=14))
     return traces
 
 

@@ -8,14 +8,18 @@ import numpy as np
 import pandas as pd
 
 from ..config.scales import scale_of
-from ..storage import record
+from ..storage import credit, record
 from . import plots
 from .parts import Json, Note
 
 #: A gap can round to zero, which no log axis shows.
 SMALLEST_GAP = 1e-16
-HALF_IS_CHANCE = ("auc", "pauc", "concordance")
 COSTS = ["samples", "passes", "seconds"]
+
+
+def as_rows(table: pd.DataFrame) -> list[Json]:
+    """With None for what is missing."""
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 
 class View:
@@ -25,23 +29,34 @@ class View:
         #: The folder of `msvr train`, shown as a study of one trial.
         self.single = bool(self.study["record"].get("single"))
         self.metric = self.study["record"]["metric"]
+        self.mode = self.study["record"]["mode"]
         #: Times a value, this gives a loss: lower is better.
-        self.sign = -1 if self.study["record"]["mode"] == "max" else 1
+        self.sign = -1 if self.mode == "max" else 1
         self.log, self.label = scale_of(self.metric).logarithmic, scale_of(self.metric).label
         self.settings = [key for key in source.trials if key not in record.TRIAL_HEAD | record.TRIAL_TAIL]
-        #: The trials that have ended, best first. A trial's `group` is its arm in a comparison, or else its method.
-        self.trials = self._ranked(source.trials)
+        #: The trials that have ended, best first by what they reached after any warm start. A trial's `group` is its
+        #: arm in a comparison, or else its method.
+        self.trials = self._ranked(self._with_credit(source.trials))
         self.complete = self.trials[self.trials["state"] == "complete"]
         self.kind = " and ".join(self.study["compare"]["by"]) if self.study["compare"] else "method"
         #: The best groups, as many as there are colours.
         self.groups: list[str] = list(self.trials["group"].unique()[: len(plots.COLOURS)])
         self.colours = {group: palette[group] for group in sorted(self.groups)}
 
+    def _with_credit(self, trials: pd.DataFrame) -> pd.DataFrame:
+        """A table from before format 3 lacks the columns that say what earned a score."""
+        if "own_value" in trials:
+            return trials
+        rows = credit.with_columns(as_rows(trials), as_rows(self.steps), self.metric, self.mode)
+        kinds = {"earned_by": object, "kept_warm_start": bool, "own_value": float, "last_value": float}
+        added = pd.DataFrame(rows, columns=list(kinds), index=trials.index).astype(kinds)
+        return trials.join(added).assign(tracked=trials["beta"].notna() if "beta" in trials else False)
+
     def _ranked(self, trials: pd.DataFrame) -> pd.DataFrame:
         group = trials["arm"] if self.study["compare"] else trials["method"]
         if not self.study["compare"] and "objective" in trials and trials["objective"].nunique() > 1:
             group = trials["objective"] + ", " + group
-        keys = {"fate": trials["state"].map(record.STATES.index), "loss": self.sign * trials["value"]}
+        keys = {"fate": trials["state"].map(record.STATES.index), "loss": self.sign * trials["own_value"]}
         return trials.assign(group=group, **keys).sort_values(["fate", "loss", "trial"]).reset_index(drop=True)
 
     @cached_property
@@ -53,16 +68,26 @@ class View:
         return repr([self.metric, study["metric"], objective, study["problem"], study["record"]["fingerprint"], made])
 
     @cached_property
-    def winner(self) -> pd.Series | None:
-        rows = self.trials[self.trials["trial"] == self.summary.get("best_trial")]
-        return rows.iloc[0] if len(rows) else None
+    def rows(self) -> list[Json]:
+        return as_rows(self.trials)
 
     @cached_property
-    def collapsed(self) -> pd.Series:
-        """Which trials ended near chance, where that is ½: with under a quarter of the best trial's gain on it."""
-        last = self.trials["trial"].map(self.search_steps.groupby("trial")["value"].last())
-        near = 0.5 + (self.trials["value"].max() - 0.5) / 4 if self.metric in HALF_IS_CHANCE else -np.inf
-        return (last <= near) & self.trials["state"].isin(["complete", "pruned"])
+    def winner(self) -> Json | None:
+        return next((trial for trial in self.rows if trial["trial"] == self.summary.get("best_trial")), None)
+
+    @cached_property
+    def standings(self) -> list[credit.Standing]:
+        """The best trial of each group that is shown, and the best warm start."""
+        every = credit.standings(self.rows, lambda trial: str(trial["group"]), self.mode)
+        return [row for row in every if row.warm or row.name in self.groups]
+
+    @cached_property
+    def keeps_best(self) -> bool:
+        return self.study["search"].get("keep") == "best"
+
+    def earner(self, trial: Json) -> str:
+        """The name under which the model that a trial keeps stands."""
+        return credit.warm_name(trial["earned_by"]) if trial["kept_warm_start"] else str(trial["group"])
 
     @cached_property
     def search_steps(self) -> pd.DataFrame:

@@ -8,15 +8,18 @@ import numpy as np
 from msvr.algorithms.settings import BOUNDS
 
 from ..config.domains import Range, as_list, varies
+from ..storage.credit import acts_in_warm_start
 from ..storage.trial import Trial
 from .points import Point
 from .space import RATE_KEYS, Space
 
 
-def edge_warnings(space: Space, point: Point) -> list[str]:
+def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) -> list[str]:
     """A warning for each setting within a twentieth of an end of its range, if the range could go further."""
     warnings = []
     for key, value in point.items():
+        if kept_warm_start and not acts_in_warm_start(key):
+            continue
         domain, bounds = space.domain(key, point), BOUNDS.get(key)
         numbers = not isinstance(domain, Range) and all(isinstance(x, int | float) for x in as_list(domain))
         if numbers and key in RATE_KEYS and len(as_list(domain)) > 2:

@@ -1,13 +1,14 @@
 """Writes a study's record from its journal: Parquet, TensorBoard, the summary and the winner."""
 
 import json
-import math
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
+import torch
 
+from msvr.algorithms.parts.methods import method_named
 from msvr.algorithms.parts.rules import resolve
 from msvr.algorithms.schedules.schedule import RATES
 from msvr.algorithms.scoring.held_out import Assessment
@@ -15,12 +16,13 @@ from msvr.algorithms.settings import BOUNDS
 
 from ..config import RunConfig, config_file
 from ..config.domains import extremes
-from ..storage import record, tensorboard
+from ..storage import credit, record, tensorboard
 from ..storage.trial import Trial
 from ..training.outputs import held_out_outputs
+from ..training.problems import make_problem
 from ..training.saved_model import keep_model, score_test, trained_problem
-from ..training.testing import summary_of
-from . import baseline, statistics
+from ..training.testing import rarest_in_test, summary_of, value_at_start, value_by_chance
+from . import baseline, reruns
 from .edges import edge_warnings, tie_warnings
 from .state import SearchState, weights_name
 
@@ -60,8 +62,13 @@ class Recorder:
         self._due = 0.0
         self._kept: Trial | None = None
         self._tests: dict[int, Assessment | None] = {}
+        #: What a collapse is measured from: the value by chance or, where there is none, at the starting weights.
+        self._floor = {
+            "chance": value_by_chance(self.space.problem, self.space.metric),
+            "start_value": self.summary.get("start_value"),
+        }
 
-    def _trial_row(self, trial: Trial) -> dict[str, Any]:
+    def _trial_row(self, trial: Trial, collapsed: set[int]) -> dict[str, Any]:
         rows = list(step_rows(trial))
         last = {row["shape"]: row for row in rows}.values()
         point = {
@@ -79,6 +86,9 @@ class Recorder:
             "kept_evaluation": trial.kept()["rows"][0]["evaluation"] if trial.value is not None else None,
             **{f"first_{name}": x for name, x in zip(RATES, trial.first_rates, strict=False) if name in point},
             "capped": ",".join(sorted({name for row in rows for name in row["capped"].split(",") if name})),
+            **credit.columns(trial),
+            "collapsed": trial.number in collapsed,
+            "tracked": method_named(point["method"]).tracker.remembers and not self.space.is_linear(trial.point),
             "config": json.dumps(trial.config),
         }
 
@@ -104,7 +114,7 @@ class Recorder:
             events = tensorboard.event_file(
                 trial, self.space.metric, numeric, several_shapes=len(search.study.shapes) > 1
             )
-            folder.extend(tensorboard.file_name(trial), events)
+            folder.extend(tensorboard.file_name(trial, folder.path), events)
         search.changed.clear()
         began, worked = time.monotonic(), time.thread_time()
         # A rerun on the study's own seed only makes lost weights again.
@@ -115,7 +125,11 @@ class Recorder:
         folder.write("steps.parquet", record.to_parquet(steps, record.STEPS))
         if seeds := self._seed_rows():
             folder.write("seeds.parquet", record.to_parquet(seeds, record.SEEDS))
-        ended = [self._trial_row(trial) for trial in search.trials if trial.state != "running"]
+        if test and self._floor["chance"] is None:
+            self._floor["start_value"] = self._start_value()
+        over = [trial for trial in search.trials if trial.state != "running"]
+        collapsed = credit.collapsed(over, credit.chance_of(self._floor))
+        ended = [self._trial_row(trial, collapsed) for trial in over]
         folder.write("trials.parquet", record.to_parquet(ended, record.TRIAL_HEAD | self._settings | record.TRIAL_TAIL))
         self.summary = self._summarise(status, test)
         folder.write("summary.json", record.to_json(self.summary))
@@ -123,6 +137,13 @@ class Recorder:
         now = time.monotonic()
         waited = now - began - (time.thread_time() - worked)
         self._due = now + max(INTERVAL, ROW_INTERVAL * (len(steps) + len(ended)), waited / WAITING_SHARE)
+
+    def _start_value(self) -> float | None:
+        """Only at the end, since it runs the model in the driver."""
+        if not (best := self.search.winner()):
+            return None
+        run, cpu = RunConfig.model_validate(best.config), torch.device("cpu")
+        return value_at_start(lambda: make_problem(run, self.space.inputs, cpu), self.space.metric)
 
     def _weights(self, trial: Trial) -> bytes | None:
         """None while the search has yet to make lost weights again."""
@@ -138,15 +159,24 @@ class Recorder:
             self._tests[trial.number] = score_test(RunConfig.model_validate(trial.config), self.space.inputs, weights)
         return self._tests.get(trial.number)
 
-    def _baseline(self) -> dict[str, Any] | None:
-        finalists, problem = self.search.finalists, self.space.problem
-        if (
-            len(finalists) < 2
-            or not (ours := self._test(finalists[False]))
-            or not (plain := self._test(finalists[True]))
-        ):
-            return None
-        return baseline.finding(finalists[False], finalists[True], (ours, plain), problem.metric, problem.mode)
+    def _baseline(self, kept: Trial) -> dict[str, Any]:
+        """The key `baseline`; or, for a study on data that gets no verdict, the reason under `no_verdict`."""
+        search, space = self.search, self.space
+        if search.study.compare:
+            return {} if search.finished else {"no_verdict": "not every rerun has ended; run the same command again"}
+        if not search.study.supervised:
+            return {}
+        if len(search.finalists) < 2:
+            return {"no_verdict": baseline.why_no_rivals(space, search.trials)}
+        finalists = search.finalists | {baseline.is_ordinary(space, kept): kept}  # reruns may have chosen another
+        best = finalists[False], finalists[True]
+        if not (ours := self._test(best[0])) or not (plain := self._test(best[1])):
+            return {"no_verdict": "one of the two best models has no test score"}
+        rivals = baseline.sides(space, search.trials, best, (ours, plain))
+        rarest, problem = rarest_in_test(space.problem, space.inputs), space.problem
+        return {
+            "baseline": baseline.finding(*rivals, rarest, kept=kept.number, metric=problem.metric, mode=problem.mode)
+        }
 
     def _summarise(self, status: str, test: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()
@@ -159,6 +189,7 @@ class Recorder:
         tested = summary_of(self._test(best) if best and test else None, space.inputs)
         if best and not test and best.number == self.summary.get("best_trial"):
             tested = {key: self.summary.get(key, empty) for key, empty in tested.items()}
+        edges = edge_warnings(space, best.point, kept_warm_start=best.kept_warm_start) if best else []
         summary = {
             "format": record.FORMAT,
             "status": status,
@@ -168,31 +199,15 @@ class Recorder:
             "val": best.value if best else None,
             **tested,
             "test_metric": space.problem.metric,
-            "baseline": self._baseline() if test else None,
+            **self._floor,
+            "baseline": None,
+            **(self._baseline(best) if best and test else {}),
             "trials": {state: search.counts[state] for state in record.STATES},
             "seconds": time.monotonic() - self._began,
-            "warnings": tie_warnings(space, search.trials) or (edge_warnings(space, best.point) if best else []),
+            "warnings": tie_warnings(space, search.trials) or edges,
         }
         if search.seeds and search.finished and best:
-            summary["comparison" if search.study.compare else "confirmation"] = self._verdict()
+            summary["comparison" if search.study.compare else "confirmation"] = reruns.verdict(
+                search, has_test=not self._one_split
+            )
         return summary
-
-    def _verdict(self) -> dict[str, Any]:
-        """A comparison is judged on the test split. Confirming the top few is a choice, so it sees validation only."""
-        search, space = self.search, self.space
-        comparing = search.study.compare is not None
-        column = "test" if comparing and space.metric != "objective" and not self._one_split else "value"
-        leaders = {t.arm if comparing else f"trial {t.number}": t for best in search.leaders.values() for t in best}
-        results: dict[str, dict[int, float]] = {name: {} for name in (search.arms if comparing else leaders)}
-        resamples: dict[str, dict[int, list[float]]] = {name: {} for name in results}
-        for name, leader in leaders.items():
-            for seed in search.seeds:
-                rerun = search.reruns[leader.number][seed]
-                if (value := getattr(rerun, column)) is not None and math.isfinite(value):
-                    results[name][seed], resamples[name][seed] = space.scale.apply(value), rerun.resamples
-        over_rows = column == "test" and all(each for runs in resamples.values() for each in runs.values())
-        verdict = statistics.verdict(results, space.mode, resamples if over_rows else None)
-        verdict |= {"over_rows": True} if over_rows else {}
-        for arm in verdict["arms"]:
-            arm["trial"] = leaders[arm["name"]].number if arm["name"] in leaders else None
-        return {"column": column, "scale": space.scale.name, "seeds": search.seeds, **verdict}

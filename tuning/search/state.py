@@ -11,7 +11,7 @@ from ..errors import InputError, describe
 from ..storage.folder import Folder
 from ..storage.trial import Trial
 from ..training.worker import Outcome
-from .baseline import kept_warm_start
+from .baseline import is_ordinary
 from .callbacks import Callbacks
 from .integrity import check_journal, mend_weights, weights_name
 from .journal import NAME as JOURNAL
@@ -111,7 +111,7 @@ class SearchState:
         insort(leaders, trial, key=self._order)
         del leaders[confirm.top if confirm and not self.study.compare else 1 :]
         if self.study.supervised and not self.study.compare and self.space.edition.races_baseline:
-            side = self.space.is_baseline(trial.point) or kept_warm_start(trial)
+            side = is_ordinary(self.space, trial)
             self.finalists[side] = min(trial, self.finalists.get(side, trial), key=self._order)
 
     def _contenders(self) -> list[Trial]:

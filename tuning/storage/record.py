@@ -35,6 +35,8 @@ TRIAL_TAIL = {
     **_COSTS,
     **_columns(error="string", arm="string", resolved_rule="string", capped="string"),
     **_columns(kept_evaluation="int64", first_lr="float64", first_alpha="float64", first_beta="float64"),
+    **_columns(earned_by="string", kept_warm_start="bool_", own_value="float64", last_value="float64"),
+    **_columns(collapsed="bool_", tracked="bool_"),
     "stage_ends": pa.list_(pa.int64()),
     **_PLACE,
     "config": pa.string(),

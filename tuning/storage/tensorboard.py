@@ -6,7 +6,8 @@ point stands twice. HParams reads a run's settings once, so they are written at 
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -14,18 +15,32 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from .trial import Trial
+from ..config.scales import scale_of
+from .credit import warm_name
+from .trial import WARM_STAGE, Trial
 
 SCALARS = ("value", "train_objective", "tracker_error", "lr", "alpha", "beta", "stage")
+#: HParams starts with five columns shown: those marked as differing, and then others by the alphabet.
+SHOWN = ("earned_by", "objective", "method", "state", "lr", "rule", "alpha")
 
 
-def run_name(trial: Trial) -> str:
-    method = trial.point["method"].replace(":", ".")  # Windows allows no colon in a folder's name
-    return f"{method}-{trial.number:04d}" + (f"-seed{trial.config['seed']}" if trial.rerun else "")
+def run_name(trial: Trial, keys: tuple[str, ...] = ("objective", "method")) -> str:
+    names = [trial.point[key].replace(":", ".") for key in keys if key in trial.point]  # Windows allows no colon
+    return "-".join([*names, f"{trial.number:04d}"]) + (f"-seed{trial.config['seed']}" if trial.rerun else "")
 
 
-def file_name(trial: Trial) -> str:
-    return f"tensorboard/{run_name(trial)}/events.out.tfevents.0.msvr"
+def file_name(trial: Trial, folder: Path) -> str:
+    """Before format 3 a run's name had no objective. A run that the folder has under that name keeps it."""
+    earlier = run_name(trial, ("method",))
+    name = earlier if (folder / "tensorboard" / earlier).is_dir() else run_name(trial)
+    return f"tensorboard/{name}/events.out.tfevents.0.msvr"
+
+
+def curve_name(metric: str, warm_objective: str | None = None) -> str:
+    """The tag `value` has the same points, of a warm start too. The metric's bare name is the final value's tag."""
+    label = scale_of(metric).label
+    name = f"{label} curve" if label == metric else label
+    return f"{name}, by {warm_name(warm_objective)}" if warm_objective else name
 
 
 def _hparams(tag: str, **info: Any) -> Summary:
@@ -35,7 +50,10 @@ def _hparams(tag: str, **info: Any) -> Summary:
 
 def _start(trial: Trial, began: float) -> Summary:
     info = plugin_data_pb2.SessionStartInfo(group_name=run_name(trial), start_time_secs=began)
-    for key, value in (trial.point | {"state": trial.state, "seed": trial.config["seed"]}).items():
+    about = {"state": trial.state, "seed": trial.config["seed"]}
+    if trial.earned_by:
+        about["earned_by"] = warm_name(trial.earned_by) if trial.kept_warm_start else trial.earned_by
+    for key, value in (trial.point | about).items():
         if isinstance(value, int | float) and not isinstance(value, bool):
             info.hparams[key].number_value = value
         else:
@@ -43,15 +61,23 @@ def _start(trial: Trial, began: float) -> Summary:
     return _hparams(metadata.SESSION_START_INFO_TAG, session_start_info=info)
 
 
-def _columns(numeric: Mapping[str, bool], metric: str) -> Summary:
+def _columns(numeric: Mapping[str, bool], finals: Iterable[str]) -> Summary:
     """Without these, HParams would list each rate twice: as a setting, and as a curve."""
     kinds = {"state": False, "method": False, "rule": False, **numeric, "seed": True}
+    kinds |= {"earned_by": False} if "objective" in kinds else {}
+    shown = [name for name in SHOWN if name in kinds][:5]
     settings = [
-        api_pb2.HParamInfo(name=name, type=api_pb2.DATA_TYPE_FLOAT64 if number else api_pb2.DATA_TYPE_STRING)
+        api_pb2.HParamInfo(
+            name=name, type=api_pb2.DATA_TYPE_FLOAT64 if number else api_pb2.DATA_TYPE_STRING, differs=name in shown
+        )
         for name, number in kinds.items()
     ]
-    metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=metric))]
+    metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in finals]
     return _hparams(metadata.EXPERIMENT_TAG, experiment=api_pb2.Experiment(hparam_infos=settings, metric_infos=metrics))
+
+
+def _scalars(values: Mapping[str, float | None]) -> Summary:
+    return Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in values.items() if x is not None])
 
 
 def _events(trial: Trial, metric: str, numeric: Mapping[str, bool], several_shapes: bool) -> Iterator[Event]:
@@ -64,15 +90,17 @@ def _events(trial: Trial, metric: str, numeric: Mapping[str, bool], several_shap
         now = evaluation["ended"]
         for index, row in enumerate(evaluation["rows"]):
             scalars = {f"{row['shape']}/{name}" if several_shapes else name: row[name] for name in SCALARS}
-            if several_shapes and index == 0 and evaluation["value"] is not None:
-                scalars["value"] = evaluation["value"]
-            values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-            yield Event(wall_time=now, step=row["samples"], summary=Summary(value=values))
+            if index == 0:
+                curve = curve_name(metric, trial.warm_objective if row["stage"] == WARM_STAGE else None)
+                scalars |= dict.fromkeys(("value", curve), evaluation["value"] if several_shapes else row["value"])
+            yield Event(wall_time=now, step=row["samples"], summary=_scalars(scalars))
     if trial.state != "running":
-        yield Event(wall_time=now, summary=_columns(numeric, metric))
+        finals = {f"final {metric}" if metric in SCALARS else metric: trial.value}
+        finals |= {f"own {metric}": trial.own_value} if "warm_start" in numeric else {}
+        yield Event(wall_time=now, summary=_columns(numeric, finals))
         yield Event(wall_time=now, summary=start)
         if trial.value is not None:
-            final = Summary(value=[Summary.Value(tag=tag, simple_value=trial.value) for tag in ("Final value", metric)])
+            final = _scalars({"Final value": trial.value, **finals})
             yield Event(wall_time=now, step=trial.evaluations[-1]["rows"][0]["samples"], summary=final)
         status = api_pb2.STATUS_SUCCESS if trial.state in ("complete", "pruned") else api_pb2.STATUS_FAILURE
         info = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=now)
@@ -83,6 +111,6 @@ def event_file(trial: Trial, metric: str, numeric: Mapping[str, bool], *, severa
     """`numeric` has the study's settings, and whether each is a number."""
     file = io.BytesIO()
     writer = RecordWriter(file)
-    for event in _events(trial, f"final {metric}" if metric in SCALARS else metric, numeric, several_shapes):
+    for event in _events(trial, metric, numeric, several_shapes):
         writer.write(event.SerializeToString(deterministic=True))
     return file.getvalue()

@@ -3,6 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+#: The `stage` of an evaluation during a warm start.
+WARM_STAGE = -1
+
+
+def in_warm_start(evaluation: dict[str, Any]) -> bool:
+    """At the first shape, which is the one whose model is kept."""
+    return bool(evaluation["rows"][0]["stage"] == WARM_STAGE)
+
 
 @dataclass
 class Trial:
@@ -30,7 +38,9 @@ class Trial:
 
     def kept(self, done: int | None = None) -> dict[str, Any]:
         """The evaluation that counts, among the first `done`: the last, or under `keep: best` the best."""
-        so_far = self.evaluations[:done]
+        return self._counted(self.evaluations[:done])
+
+    def _counted(self, so_far: list[dict[str, Any]]) -> dict[str, Any]:
         if self.config["budget"].get("keep") != "best" or so_far[-1]["value"] is None:
             return so_far[-1]
         return (max if self.mode == "max" else min)(so_far, key=lambda evaluation: evaluation["value"])
@@ -38,3 +48,23 @@ class Trial:
     @property
     def value(self) -> float | None:
         return self.kept()["value"] if self.evaluations and self.state != "failed" else None
+
+    @property
+    def kept_warm_start(self) -> bool:
+        """Whether its value and its model come from before its own objective and method began."""
+        return self.value is not None and in_warm_start(self.kept())
+
+    @property
+    def warm_objective(self) -> str:
+        return "softmax" if self.config.get("model", {}).get("class_odds") else "cross-entropy"
+
+    @property
+    def earned_by(self) -> str | None:
+        """The objective whose training gave its value. None for a problem that brings its own."""
+        return self.warm_objective if self.kept_warm_start else self.point.get("objective")
+
+    @property
+    def own_value(self) -> float | None:
+        """As `value`, among the evaluations after its warm start. None if it ended before any."""
+        own = [evaluation for evaluation in self.evaluations if not in_warm_start(evaluation)]
+        return self._counted(own)["value"] if own and self.value is not None else None

@@ -1,6 +1,7 @@
 """The device that a run computes on."""
 
 import warnings
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -40,6 +41,14 @@ def probe(index: int = 0) -> Gpu:
     except Exception as error:
         raise InputError(f"torch cannot compute on this GPU: {describe(error)[:300]}; {HELP}") from None
     return Gpu(torch.cuda.get_device_properties(index).total_memory)
+
+
+@cache
+def prime(device: torch.device) -> None:
+    """Pay once, and outside any trial's seconds, for what torch loads at a process's first gradient."""
+    with torch.inference_mode(False), torch.enable_grad():
+        square = torch.ones(2, 2, device=device, requires_grad=True)
+        torch.autograd.grad(square @ square, square, torch.ones_like(square))
 
 
 def pick_device(name: str) -> torch.device:

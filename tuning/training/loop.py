@@ -20,15 +20,15 @@ from ..config import RunConfig, Shape
 from ..config.scales import scale_of
 from ..errors import InputError
 from ..storage.tensors import from_bytes, to_bytes
+from ..storage.trial import WARM_STAGE
 from . import own_parts
 from .best import Best
+from .devices import prime
 from .inputs import Inputs
 from .problems import judge, kept_module, make_problem
 from .testing import assess_test
 
 CHECKPOINT_VERSION = 1
-#: The `stage` of an evaluation during a warm start.
-WARM_STAGE = -1
 #: Weights are looked at once in so many steps, since a look waits for the GPU.
 LOOK_EVERY = 100
 #: An objective beyond this has diverged, although it is finite.
@@ -80,6 +80,7 @@ class Training:
                 Pack(problem, settings, seed=self.run.seed, samples=samples, over_processes=over_processes)
             )
         self.problem, self._first_schedule = self.packs[0].problem, self.packs[0].schedules[0]
+        prime(device)
         self.metric, self.mode = judge(self.run, self.problem)
         self.evaluations = min(
             self.run.budget.evaluations, *(pack.schedules[0].total_steps or 1 for pack in self.packs)

@@ -1,6 +1,9 @@
-"""Scores a trained problem on its test split."""
+"""Scores a trained problem on its test split, and finds what a model that knows nothing would score."""
 
 import math
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,7 @@ import torch
 from msvr.algorithms.batches.division import LostProcess
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem
-from msvr.algorithms.scoring.held_out import Assessment
+from msvr.algorithms.scoring.held_out import Assessment, Rarest
 from msvr.algorithms.scoring.monitor import score
 
 from ..console import say
@@ -24,13 +27,42 @@ def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
     try:
         if not isinstance(problem, Supervised) or not inputs.supervised:
             return Assessment(score(problem, "test"), [], [])
-        subjects = inputs.dataset.test.subject if inputs.dataset else None
-        return problem.assess("test", None if subjects is None else torch.tensor(subjects))
+        return problem.assess("test", _test_subjects(inputs))
     except LostProcess:
         raise
     except Exception as error:
         say(f"warning: there is no test score: {describe(error)}")
         return None
+
+
+def _test_subjects(inputs: Inputs) -> torch.Tensor | None:
+    subjects = inputs.dataset.test.subject if inputs.dataset else None
+    return None if subjects is None else torch.tensor(subjects)
+
+
+def rarest_in_test(problem: Problem, inputs: Inputs) -> Rarest:
+    """For a problem whose test score has resamples."""
+    assert isinstance(problem, Supervised)
+    return problem.rarest("test", _test_subjects(inputs))
+
+
+def value_by_chance(problem: Problem, metric: str) -> float | None:
+    """The validation value of a model that knows nothing. Only a metric on rows of data has one."""
+    if not isinstance(problem, Supervised) or metric == "objective":
+        return None
+    return _finite(lambda: problem.by_chance("val"))
+
+
+def value_at_start(make: Callable[[], Problem], metric: str) -> float | None:
+    """The validation value of a problem as it is built, before any training."""
+    return _finite(lambda: score(make(), "val", validate=metric != "objective"))
+
+
+def _finite(value: Callable[[], float]) -> float | None:
+    """The user's code may refuse, as a correlation does when all outputs are equal. That must not cost the study."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return found if math.isfinite(found := value()) else None
+    return None
 
 
 def percentile_interval(resamples: Any) -> list[float] | None:
