@@ -22,6 +22,7 @@ from .losses.tracked import TrackedLoss
 from .losses.tracking import Tracking
 from .options import Bounds
 from .parts.estimates import Momentum
+from .parts.guards import bounded_change
 from .parts.rules import RULE_SETTINGS
 from .parts.updates import DELTA, Update, clip_factor
 from .schedules.schedule import Costs, Schedule
@@ -31,7 +32,7 @@ STATE_VERSION = 1
 #: The settings that `MSVR` takes beside those that it names.
 FURTHER = (
     *("beta", "gamma", "gamma_scale", "order", "clip", "warmup", "blocks_per_step", "samples_per_block", "reference"),
-    *("method_options", "update_options", "rule_options"),
+    *("guards", "method_options", "update_options", "rule_options"),
     *RULE_SETTINGS,
 )
 
@@ -123,8 +124,8 @@ class MSVR(Optimizer):
 
     @property
     def batch_size(self) -> int:
-        """The rows of a step that the rates are meant for."""
-        return self.schedule.costs.step
+        """The rows that the next step's rates are meant for. `batch_growth` and `changes` make this vary."""
+        return self.schedule.timeline.at(self.t).costs.step
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if shared := [
@@ -258,6 +259,8 @@ class MSVR(Optimizer):
             for w in (p for p in group["params"] if p.grad is not None):
                 (estimate, update), target = self._parts_of(w, group), w.grad.to_dense()
                 change = target - before.get(w, target) if estimate.corrects else None
+                if settings.guards and change is not None:
+                    bounded_change(change, target, alpha)
                 estimate.move(target, change, update.momentum(alpha))
                 moves.append((update, w, update.direction(w, update.decayed(w, estimate.z), target), lr))
 

@@ -22,6 +22,8 @@ SOLVERS_ONLY: dict[str, tuple[Any, str]] = {
     "precision": ("full", "use torch.autocast in your loop"),
     "micro_batch": (None, "your loop decides how many rows go through the model"),
 }
+#: An optimiser follows `changes` to its rates, its rule and its batch, and not those to these settings.
+FIXED = ("gamma", "gamma_scale", "weight_decay", "clip", "backbone_lr_scale", "method_options", "update_options")
 
 
 def read_config(source: Mapping[str, Any] | str | Path) -> dict[str, Any]:
@@ -89,12 +91,24 @@ def tuned_schedule(
     return Schedule(settings, costs(settings), costs(settings.reference), samples=samples, steps=steps)
 
 
-def unhonoured(config: Mapping[str, Any], settings: Settings, loss: TrackedLoss | None) -> Iterator[str]:
-    """A sentence for each way in which an optimiser with this loss differs from the config's run."""
+def beyond_an_optimiser(settings: Settings) -> Iterator[str]:
+    """A sentence for each setting that no optimiser can honour, whatever its loss."""
     for name, (plain, instead) in SOLVERS_ONLY.items():
         if getattr(settings, name) != plain:
             yield f"{name} {getattr(settings, name)}: {instead}"
+    for name in FIXED:
+        if any(name in change for change in settings.changes or ()):
+            yield f"the changes to {name}: it keeps its first value"
+
+
+def unhonoured(config: Mapping[str, Any], settings: Settings, loss: TrackedLoss | None) -> Iterator[str]:
+    """A sentence for each way in which an optimiser with this loss differs from the config's run."""
+    yield from beyond_an_optimiser(settings)
     knows_model = loss is not None and "backbone" in vars(loss)
+    changed = {name for change in settings.changes or () for name in change}
+    grows = settings.batch_growth != 1 and settings.coupling.staged
+    if (grows or changed & {"blocks_per_step", "samples_per_block"}) and not knows_model:
+        yield "a batch that changes: your loop draws it, so read optimizer.batch_size before each step"
     if settings.start == "pass" and not knows_model:
         yield "start pass: each block's tracker begins at its first batch"
     if settings.backbone_lr_scale != 1 and not knows_model:

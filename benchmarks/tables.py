@@ -1,4 +1,4 @@
-"""Default studies beside ordinary training with a whole study of its own: on five tables, and on a rare class of images."""
+"""Default studies beside ordinary training with a study of its own: on five tables, and on a rare class of images."""
 
 from collections.abc import Iterator
 from pathlib import Path

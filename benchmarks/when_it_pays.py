@@ -1,4 +1,4 @@
-"""Each objective on real data, at a small and a large B2, with a tracker and without. docs/when-it-pays.md has the table.
+"""Each objective on real data, at two sizes of B2, with a tracker and without. docs/when-it-pays.md has the table.
 
 Every method tries twelve settings on one seed. The one with the lowest training objective and the one with the best
 validation score are then rerun on five fresh seeds: the first gives the objective, and the second the test score.

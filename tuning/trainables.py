@@ -80,15 +80,19 @@ class MSVRTrainable(Trainable):
         ((member, evaluation),) = training.advance().items()
         diverged, row = evaluation.value is None, evaluation.rows[0]
         worst = HUGE if training.mode == "min" else -HUGE
-        self._latest = row | {
-            "value": worst if diverged else training.value(member, evaluation),
-            "latest_value": row["value"],
-            "metric": training.metric,
-            "mode": training.mode,
-            "diverged": diverged,
-            "complete": training.finished and not diverged,
-            "done": training.finished,
-        }
+        self._latest = (
+            row
+            | evaluation.plan
+            | {
+                "value": worst if diverged else training.value(member, evaluation),
+                "latest_value": row["value"],
+                "metric": training.metric,
+                "mode": training.mode,
+                "diverged": diverged,
+                "complete": training.finished and not diverged,
+                "done": training.finished,
+            }
+        )
         return self._latest | {"run_config": self._run_config()}
 
     def _run_config(self) -> str:

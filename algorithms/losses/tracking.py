@@ -81,7 +81,7 @@ class Tracking:
             m, b1 = u.shape[1], len(blocks)
             beta, gamma, log_keep = tracker_numbers(self.settings, self.beta, m, b1, anneals=self._anneals)
             rates = TrackerRates(beta, u.new_full((), gamma), log_keep, m / b1)
-            self._visit = Visit(self._tracker(u, visited), blocks, rates, share)
+            self._visit = Visit(self._tracker(u, visited), blocks, rates, share, guards=self.settings.guards)
         return self._visit
 
     def _tracker(self, u: Tensor, visited: Tensor) -> Tracker:

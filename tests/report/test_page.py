@@ -168,7 +168,9 @@ def test_a_winner_that_is_a_warm_start_is_named_so_everywhere(visit, studies):
     assert f"The kept model is that of trial {best}, trained by cross-entropy in its warm start" in answer
     assert "ended near chance" in answer
     rows = [row.split("\t") for row in page.locator(".answer tbody tr").all_inner_texts()]
-    values = record.trials.groupby("method").own_value.max().to_dict() | {"cross-entropy warm start": record.summary["val"]}
+    values = record.trials.groupby("method").own_value.max().to_dict() | {
+        "cross-entropy warm start": record.summary["val"]
+    }
     assert {row[0]: float(row[2]) for row in rows} == pytest.approx(values, abs=1e-4)
 
     marks = page.locator(".plot").first.evaluate("plot => plot.data.map(t => [t.marker.symbol, t.name, t.x[0]])")

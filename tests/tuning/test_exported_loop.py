@@ -22,12 +22,14 @@ TEXTS = str(Path(__file__).parents[1] / "released/format-2/texts.csv")
 MASKED = {"labels": ["first", "second"], "blank_labels": "mask", "drop": ["kind", "time", "event"]}
 CLASSES = {"labels": ["kind"], "drop": ["first", "second", "time", "event"]}
 OWN_PARTS = {"method": "own_method:geometric", "update": "own_method:Lion", "rule": "own_method:plateau"}
+GUARDED = {"method": "msvr-v2", "guards": True, "gamma_scale": 10.0}
+CHANGES = [{"samples": 600, "lr": 0.03, "samples_per_block": 16}]
 #: For each objective: its data, and settings that differ from the common ones.
 RUNS = {
-    "auc": (MASKED, {"method": "msvr-v2", "warm_start": 0.3, "blocks_per_step": 1}),
+    "auc": (MASKED, {"method": "msvr-v2", "warm_start": 0.3, "blocks_per_step": 1, "changes": CHANGES}),
     "ap": (MASKED, {"method": "msvr-v1", "rule": "theorem", "warmup": 0.2, "update": "adam"}),
-    "pauc": (MASKED, {"method": "msvr-v2", "order": "each", "start": "lazy", "backbone_lr_scale": 0.3}),
-    "cox": ({"time": "time", "event": "event"}, {"method": "variant-v2", "rule": "stagewise"}),
+    "pauc": (MASKED, GUARDED | {"order": "each", "start": "lazy", "backbone_lr_scale": 0.3}),
+    "cox": ({"time": "time", "event": "event"}, {"method": "variant-v2", "rule": "stagewise", "batch_growth": 2}),
     "group-dro": (MASKED | {"group": "site"}, {"update": "normalised", "clip": 0.1}),
     "cross-entropy": (MASKED, {"method": "bsgd"}),
     "softmax": (CLASSES, {"method": "bsgd", "blocks_per_step": 3}),
@@ -112,6 +114,17 @@ def test_from_config_has_the_schedule_of_the_run(objective, table):
     assert from_config(file, loss_fn, steps=77).steps == 77
 
 
+def test_batch_size_follows_the_schedule():
+    solver = {"method": "bsgd", "start": "lazy", "samples_per_block": 10, "rule": "pl", "stages": 2, "batch_growth": 2}
+    with pytest.warns(UserWarning, match="a batch that changes"):
+        optimizer = from_config({"solver": solver, "budget": {"samples": 90}}, None)
+    sizes = []
+    for _ in range(optimizer.steps):
+        sizes.append(optimizer.batch_size)
+        optimizer.step()
+    assert sizes == [10, 10, 10, 20, 20, 20]
+
+
 @pytest.mark.parametrize(
     ("keys", "settings", "message"),
     [
@@ -119,6 +132,8 @@ def test_from_config_has_the_schedule_of_the_run(objective, table):
         ({}, {"iterate": "random", "precision": "bf16"}, "iterate random.*nor precision bf16"),
         ({}, {"backbone_lr_scale": 0.1}, "backbone_lr_scale 0.1"),
         ({}, {"start": "pass"}, "start pass"),
+        ({}, {"changes": CHANGES}, "read optimizer.batch_size before each step"),
+        ({}, {"changes": [{"samples": 500, "weight_decay": 1}]}, "the changes to weight_decay"),
         ({"objective": "ap"}, {}, "use APLoss"),
         ({"objective": "softmax"}, {}, "a plain torch loss"),
         ({"objective": {"name": "auc", "margin": 0.5}}, {}, "objective.margin 0.5: the loss has 1.0"),

@@ -85,4 +85,6 @@ def test_a_brisk_halving_keeps_a_third_and_another_a_half():
         halving = Halving(8, brisk=brisk)
         for loss in range(12):
             halving.report("constant", "sox", 2, loss)
-        assert [halving.prunes("constant", "sox", 2, loss) for loss in range(12)] == [False] * kept + [True] * (12 - kept)
+        assert [halving.prunes("constant", "sox", 2, loss) for loss in range(12)] == [False] * kept + [True] * (
+            12 - kept
+        )

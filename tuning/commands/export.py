@@ -13,7 +13,7 @@ from ..config import functions, transfer
 from ..config.config_file import HUB
 from ..console import say
 from ..errors import InputError
-from ..storage import credit, locations, record
+from ..storage import credit, experiment, locations, record
 from ..storage.credit import Row
 
 if TYPE_CHECKING:
@@ -62,14 +62,16 @@ def ranked_configs(
     location: str | Path, method: str | None = None, objective: str | None = None, trial: int | None = None
 ) -> Iterator[dict[str, Any]]:
     """The run configs that `export` chooses from, the best first."""
-    about = record.read_manifest(location)["record"]
+    about, trials, winner = _read(location)
     if method is not None:
         check_setting("method", method)
     wanted = {key: name for key, name in {"objective": objective, "method": method}.items() if name is not None}
     if trial is not None and wanted:
         raise InputError(f"--trial names one trial; leave --{next(iter(wanted))} out")
-    trials = _trials(location, about["metric"], about["mode"])
-    chosen = _ranked(location, trials, wanted, about["mode"]) if trial is None else [_numbered(location, trials, trial)]
+    if trial is None:
+        chosen = _ranked(location, trials, wanted, about["mode"], winner)
+    else:
+        chosen = [_numbered(location, trials, trial)]
     objectives = list(dict.fromkeys(each.get("objective") for each in chosen))
     if method and len(objectives) > 1:
         say(
@@ -79,7 +81,18 @@ def ranked_configs(
     return (_pinned(_config(each), about.get("revisions", {})) for each in chosen)
 
 
-def _ranked(location: str | Path, trials: list[Row], wanted: dict[str, str], mode: str) -> list[Row]:
+def _read(location: str | Path) -> tuple[dict[str, Any], list[Row], int | None]:
+    """Of a study or a Tune experiment: the key `record` of its study file, the trials that have ended, and the best."""
+    if found := experiment.load(location):
+        return found.study["record"], list(record.as_rows(found.trials)), found.summary["best_trial"]
+    about = record.read_manifest(location)["record"]
+    trials = _trials(location, about["metric"], about["mode"])
+    return about, trials, record.summary_if_intact(location).get("best_trial")
+
+
+def _ranked(
+    location: str | Path, trials: list[Row], wanted: dict[str, str], mode: str, winner: int | None
+) -> list[Row]:
     named = [each for each in trials if all(each.get(key) == name for key, name in wanted.items())]
     if not (complete := [each for each in named if each["state"] == "complete"]):
         which = f" of {' with '.join(wanted.values())}" if wanted else ""
@@ -88,7 +101,7 @@ def _ranked(location: str | Path, trials: list[Row], wanted: dict[str, str], mod
             ran = sorted({" with ".join(str(each.get(key) or "no objective") for key in wanted) for each in trials})
             way_out = f"; it ran {', '.join(ran)}"
         raise InputError(f"{locations.shown(location)} has no complete trial{which}{way_out}")
-    winner, sign = record.summary_if_intact(location).get("best_trial"), -1 if mode == "max" else 1
+    sign = -1 if mode == "max" else 1
 
     def rank(trial: Row) -> tuple[bool, float, int]:
         value = trial["own_value" if wanted else "value"]

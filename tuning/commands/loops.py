@@ -1,7 +1,7 @@
 """`msvr export --format loop`: a run config as a plain torch loop that takes the same steps."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from pprint import pformat
@@ -16,7 +16,7 @@ from msvr.algorithms.objectives import objective_named
 from msvr.algorithms.schedules.costs import Planner
 from msvr.algorithms.schedules.schedule import Schedule
 from msvr.algorithms.settings import Settings
-from msvr.algorithms.tuned import SOLVERS_ONLY
+from msvr.algorithms.tuned import SOLVERS_ONLY, beyond_an_optimiser
 
 from ..config import RunConfig, default_objective, transfer
 from ..console import say
@@ -60,9 +60,8 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     inputs.defers_features = True
     problem = make_problem(run, inputs, torch.device("cpu"))
     schedule = Planner(problem).schedule(run.solver, samples=run.budget.samples)
-    for name, (plain, instead) in SOLVERS_ONLY.items():
-        if name != "warm_start" and getattr(run.solver, name) != plain:
-            say(f"note: a loop cannot honour {name} {getattr(run.solver, name)}: {instead}")
+    for lacking in beyond_an_optimiser(replace(run.solver, warm_start=0)):
+        say(f"note: a loop cannot honour {lacking}")
     warm_start = None
     if schedule.warm_steps:
         (settings,) = warm_members([schedule], problem.warm_problem().num_blocks)
@@ -74,7 +73,7 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
             job={key: value for key, value in config.items() if key not in ("solver", "budget", "threads")},
             threads=run.threads,
             warm_start=warm_start,
-            tuned=_phase(schedule.settings, None if run.solver.target else schedule.budget, run.seed),
+            tuned=_phase(_after_warm_start(schedule), None if run.solver.target else schedule.budget, run.seed),
             evaluations=_evaluations(run, schedule),
             value=loss_of(run),
             preprocessing=inputs.dataset.preprocessing,
@@ -82,6 +81,12 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
         )
         + "\n"
     )
+
+
+def _after_warm_start(schedule: Schedule) -> Settings:
+    """With the samples of each change counted from there."""
+    changes = [each | {"samples": each["samples"] - schedule.warm_samples} for each in schedule.settings.changes or ()]
+    return replace(schedule.settings, changes=changes or None)
 
 
 def _phase(settings: Settings, samples: int | None, seed: int) -> dict[str, Any]:

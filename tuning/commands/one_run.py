@@ -144,6 +144,7 @@ def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunF
         "train_objective": kept["train_objective"],
         **{name: rows[-1][name] for name in ("samples", "passes")},
         "seconds": time.monotonic() - began,
+        **evaluation.plan,
     }
     held_out = held_out_outputs(training.problem, inputs) if sound else None  # `test` has put the kept weights there
     if folder:

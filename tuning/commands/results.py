@@ -11,7 +11,7 @@ from rich.table import Table
 
 from ..config.scales import enough_digits
 from ..console import printable
-from ..storage import credit, locations, record
+from ..storage import credit, locations, record, schedules
 
 _SETTINGS = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "B1", "samples_per_block": "B2"}
 
@@ -44,6 +44,20 @@ def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, A
     header = [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()]
     remarks = [row.remark for row in best if row.remark]
     return _table("Best trial of each method, with the rates at which it began", header, rows, remarks)
+
+
+def _schedules(fared: list[schedules.Fared], summary: dict[str, Any]) -> Table:
+    digits = enough_digits((each.best.value for each in fared), 5)
+    rows = [
+        [
+            _cell(best.name),
+            best.fate if best.value is None else _cell(best.value, digits),
+            *map(_cell, (best.trial["trial"], trials, complete)),
+        ]
+        for best, trials, complete in fared
+    ]
+    header = ["schedule", printable(summary["metric"]), "trial", "trials", "complete"]
+    return _table("Best trial of each schedule", header, rows, [])
 
 
 def _span(interval: dict[str, Any], digits: int = 5) -> str:
@@ -93,9 +107,11 @@ def show(location: str | Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200
-    console.print(
-        _best_of_each(trials, record.read_table(location, "steps.parquet", record.STEPS).to_pandas(), summary)
-    )
+    steps = record.read_table(location, "steps.parquet", record.STEPS).to_pandas()
+    steps = steps[steps["seed"] == record.read_manifest(location)["seed"]]
+    console.print(_best_of_each(trials, steps, summary))
+    if fared := schedules.how_each_fared(trials, summary["mode"]):
+        console.print(_schedules(fared, summary))
     if verdict := summary.get("comparison") or summary.get("confirmation"):
         console.print(_reruns(verdict, summary))
         answer = f"{verdict['winner']} wins" if verdict["winner"] else f"no clear winner; {verdict['leader']} leads"
@@ -110,6 +126,7 @@ def show(location: str | Path) -> None:
         f"validation {summary['metric']} {_cell(summary['val'], 5)}, "
         f"test {summary['test_metric']} {_cell(summary['test'], 5)}"
         + (f" (95% interval {_cell(ends[0], 4)} to {_cell(ends[1], 4)})" if ends else ""),
+        f"Schedule: {schedules.sentence(winner, steps)}",
         *_verdict(summary),
         f"Trials: {counts}, in {summary['seconds']:.0f} s"
         + ("" if summary["status"] == "finished" else "; out of time"),

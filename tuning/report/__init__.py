@@ -12,12 +12,11 @@ NAME = "report.html"
 
 
 def _page(locations: Sequence[str | Path], target: float | None = None) -> bytes:
-    from ..storage import record, run_record
+    from ..storage import experiment, record, run_record
     from .page import render
 
-    return render([run_record.load(location) or record.load(location) for location in locations], target).encode(
-        errors="replace"
-    )
+    records = [run_record.load(each) or experiment.load(each) or record.load(each) for each in locations]
+    return render(records, target).encode(errors="replace")
 
 
 def write_report(folder: Folder) -> None:

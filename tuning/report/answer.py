@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..config import config_file
 from ..config.scales import enough_digits, scale_of
-from ..storage import credit, record
+from ..storage import credit, record, schedules
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
 from .view import View
@@ -40,6 +40,8 @@ def answer(view: View) -> Answer:
         notes.insert(0, Note(baseline["sentence"]))
     elif winner and winner["kept_warm_start"]:
         notes.insert(0, Note(f"The kept model was trained {credit.trained_with(winner)}."))
+    if winner:
+        notes.append(Note(f"The kept model's schedule is {schedules.sentence(winner, view.search_steps)}."))
     if reason := summary.get("no_verdict"):
         notes.append(Note(f"No verdict: {reason}."))
     if collapse := credit.collapse_sentence(view.rows, summary):
@@ -50,9 +52,9 @@ def answer(view: View) -> Answer:
     if winner is None:
         return Answer(headline, status, notes, tiles, [], [])
     whose = f", trial {winner['trial']}" if verdict else ""
-    scored = "" if summary["test"] is not None else ", scored at the end"
     tiles.insert(0, (score(summary["val"]), f"{view.label}{whose}"))
-    if scale_of(summary["test_metric"]).held_out:
+    if "test_metric" in summary and scale_of(summary["test_metric"]).held_out:
+        scored = "" if summary["test"] is not None else ", scored at the end"
         if ends := summary.get("test_interval"):
             scored = f"; 95% interval {score(ends[0], 4)} to {score(ends[1], 4)}"
         tiles.insert(0, (score(summary["test"]), f"test {summary['test_metric']}{whose}{scored}"))
@@ -65,6 +67,8 @@ def _configs(view: View, verdict: Json | None) -> list[tuple[str, str]]:
     """The kept trial's and, if another leads on the test split, that one's too."""
     kept = view.summary["best_trial"]
     titles = {kept: "The run's config, as in `run.yaml`" if view.single else "The kept config, as in `best.yaml`"}
+    if view.experiment:
+        titles = {kept: "The best config, as `msvr export` prints it"}
     if verdict and verdict["arms"][0]["trial"] not in (kept, None):
         titles[verdict["arms"][0]["trial"]] = "The config of the leader on the test split"
     trials = {trial["trial"]: trial for trial in view.rows}
@@ -117,6 +121,8 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
         sequel = (
             "The verdict comes when every rerun on a fresh seed has ended."
             if view.study["compare"]
+            else "`msvr train` on its config repeats it, and gives its test score."
+            if view.experiment
             else "It does not show which method is better: `msvr compare` answers that."
         )
         return (

@@ -1,7 +1,7 @@
 """Puts the sections of one or more studies into a page that needs nothing else."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -43,15 +43,19 @@ def _curves(views: list[View], target: float | None) -> list[list[Part]]:
 
 def render(records: Sequence[Record], target: float | None = None) -> str:
     views = _views(records)
+
+    def of_searches(section: Callable[[View], list[Part]]) -> list[list[Part]]:
+        return [[] if view.single or view.experiment else section(view) for view in views]
+
     sections = {
         "Learning curves": _curves(views, target),
-        "What more trials buy": [[] if view.single else expected_section(view) for view in views],
-        "Which settings matter": [[] if view.single else settings_section(view) for view in views],
+        "What more trials buy": of_searches(expected_section),
+        "Which settings matter": of_searches(settings_section),
         "Rates over time": [rates_section(view) for view in views],
-        "Step size and batch shape": [[] if view.single else shapes_section(view) for view in views],
+        "Step size and batch shape": of_searches(shapes_section),
         "About the study": [about_section(view) for view in views],
     }
-    if all(view.single for view in views):
+    if all(view.single or view.experiment for view in views):
         sections = {title: sections[title] for title in ("Learning curves", "Rates over time", "About the study")}
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)

@@ -1,16 +1,25 @@
-"""lr, alpha, beta and the tracker's error over the course of the best trials."""
+"""The schedules: how each kind fared, and the rates, the batch and the tracker's error of the best trials."""
 
 import math
 
 import pandas as pd
 
+from ..config.scales import enough_digits
+from ..storage import schedules
+from ..storage.record import as_rows
 from ..storage.trial import WARM_STAGE
 from . import plots
-from .parts import Figure, Json, Note, Panel, Part
-from .view import View, as_rows
+from .parts import Figure, Json, Note, Panel, Part, Table, score
+from .view import View
 
 MOST_POINTS = 100
-_TITLES = {"lr": "lr (η)", "alpha": "alpha (α)", "beta": "beta (β)", "tracker_error": "tracker's error"}
+_TITLES = {
+    "lr": "lr (η)",
+    "batch": "samples a step",
+    "alpha": "alpha (α)",
+    "beta": "beta (β)",
+    "tracker_error": "tracker's error",
+}
 
 
 def stairs(rows: pd.DataFrame, column: str, ends: list[int]) -> tuple[list[float], list[float]]:
@@ -37,6 +46,22 @@ def _plot(runs: dict[str, pd.DataFrame], column: str, ends: list[int], colours: 
     return plots.plot(traces, plots.axis("samples", rangemode="tozero", nticks=4), y, height=210, rules=rules)
 
 
+def _fared(view: View) -> list[Part]:
+    if not (fared := schedules.how_each_fared(view.rows, view.mode)):
+        return []
+    digits = enough_digits((each.best.value for each in fared), 5)
+    rows = [
+        [
+            best.name,
+            best.fate if best.value is None else score(best.value, digits),
+            *(f"{number:,}" for number in (best.trial["trial"], trials, complete)),
+        ]
+        for best, trials, complete in fared
+    ]
+    table = Table("The best trial of each schedule", ["schedule", view.label, "trial", "trials", "complete"], rows)
+    return [table, *([] if view.study["compare"] else [Note(schedules.CAVEAT, "aside")])]
+
+
 def rates_section(view: View) -> list[Part]:
     best = view.complete[view.complete["group"].isin(view.groups)].groupby("group").head(1)
     others = best[best["trial"] != view.summary.get("best_trial")]
@@ -48,6 +73,7 @@ def rates_section(view: View) -> list[Part]:
         runs = {shape: own for shape, own in rows.groupby("shape", sort=False) if shape in colours or not colours}
         ends = [int(end) for end in trial["stage_ends"]]
         has = {"beta": trial.get("beta") is not None, "tracker_error": trial["tracked"]}
+        has["batch"] = "batch" in rows and any(own["batch"].nunique() > 1 for own in runs.values())
         name = f"{view.earner(trial)}, then " if trial is view.winner and trial["kept_warm_start"] else ""
         tabs[f"{name}{trial['group']}, trial {trial['trial']}"] = [
             Figure(title, _plot(runs, column, ends, colours))
@@ -62,4 +88,4 @@ def rates_section(view: View) -> list[Part]:
         "β and the tracker's error are drawn only where there is a tracker, which a warm start lacks. "
         "The tracker's error is the mean of ‖u − g(w)‖² over blocks."
     )
-    return [Panel(tabs, colours, caption, "tiny")]
+    return [*_fared(view), Panel(tabs, colours, caption, "tiny")]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..config.scales import scale_of
 from ..storage import credit, record
+from ..storage.record import as_rows
 from . import plots
 from .parts import Json, Note
 
@@ -17,17 +18,14 @@ SMALLEST_GAP = 1e-16
 COSTS = ["samples", "passes", "seconds"]
 
 
-def as_rows(table: pd.DataFrame) -> list[Json]:
-    """With None for what is missing."""
-    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
-
-
 class View:
     def __init__(self, source: record.Record, palette: plots.Palette) -> None:
         self.name, self.study, self.summary = str(source.name), source.study, source.summary
         self.steps, self.seeds, self.palette = source.steps, source.seeds, palette
         #: The folder of `msvr train`, shown as a study of one trial.
         self.single = bool(self.study["record"].get("single"))
+        #: The folder of a `tune.Tuner` over our trainables, whose search we know nothing of.
+        self.experiment = bool(self.study["record"].get("experiment"))
         self.metric = self.study["record"]["metric"]
         self.mode = self.study["record"]["mode"]
         #: Times a value, this gives a loss: lower is better.

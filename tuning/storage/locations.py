@@ -65,3 +65,18 @@ def read(location: str | Path, name: str) -> bytes | None:
         return None
     except OSError as error:
         raise InputError(f"cannot read {name} in {shown(location)}: {error}") from None
+
+
+def names_in(location: str | Path) -> list[str]:
+    """Of the files and folders directly in a location; none if it is no folder."""
+    from pyarrow.fs import FileSelector
+
+    try:
+        if (path := local_path(location)) is not None:
+            return sorted(each.name for each in path.iterdir())
+        system, root = file_system(str(location))
+        return sorted(each.base_name for each in system.get_file_info(FileSelector(root)))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise InputError(f"cannot read {shown(location)}: {error}") from None

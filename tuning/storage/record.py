@@ -44,7 +44,7 @@ TRIAL_TAIL = {
 STEPS = {
     **_columns(trial="int64", shape="string", seed="int64", step="int64", evaluation="int64", stage="int64"),
     **_COSTS,
-    **_columns(lr="float64", alpha="float64", beta="float64", capped="string"),
+    **_columns(batch="int64", lr="float64", alpha="float64", beta="float64", capped="string"),
     **_columns(train_objective="float64", tracker_error="float64", value="float64"),
     **_PLACE,
 }
@@ -56,6 +56,11 @@ SEEDS = {
 
 def as_table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> pa.Table:
     return pa.Table.from_pylist(list(rows), pa.schema(columns))
+
+
+def as_rows(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    """With None for what is missing."""
+    return list(table.astype(object).where(table.notna(), None).to_dict("records"))
 
 
 def to_parquet(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> bytes:

@@ -8,23 +8,68 @@ import pyarrow as pa
 
 from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.parts.methods import METHODS
+from msvr.algorithms.schedules.schedule import RATES
 
-from ..config import RunConfig, Study, config_file, default_objective
+from ..config import BATCH, Objective, RunConfig, Study, config_file, default_objective
 from . import credit, locations, record
 
 CONFIG = "run.yaml"
+SETTINGS = {
+    "objective": pa.string(),
+    **dict.fromkeys(("warm_start", *RATES), pa.float64()),
+    **dict.fromkeys(BATCH, pa.int64()),
+}
+#: Columns of trials.parquet that a run's summary, or a trainable's result, has under the same names.
+PLAN = ("stage_ends", *(f"first_{name}" for name in RATES))
 
 
-def _what_acted(run: RunConfig, objective: str | None, beta: float | None) -> dict[str, Any]:
-    """The user's own method is not imported, so it is taken to have a tracker and a β."""
-    method, linear = METHODS.get(run.solver.method), objective in OBJECTIVES and OBJECTIVES[objective].baseline
-    tracked = not linear and (method is None or method.tracker.remembers)
-    return {
-        "objective": objective,
-        "warm_start": run.solver.warm_start,
-        "tracked": tracked,
-        "beta": beta if tracked else None,
+def _objective(run: RunConfig) -> Objective | None:
+    return (run.objective or default_objective(run.data)) if run.supervised else None
+
+
+def as_trial(run: RunConfig, content: dict[str, Any], last: dict[str, Any]) -> dict[str, Any]:
+    """What a run's config and its `last` row of steps give of a row of trials.parquet.
+
+    The user's own method is not imported, so it is taken to have a tracker and a β.
+    """
+    solver, objective = run.solver, _objective(run)
+    method, entry = METHODS.get(solver.method), OBJECTIVES.get(objective.name) if objective else None
+    tracked = not (entry and entry.baseline) and (method is None or method.tracker.remembers)
+    given = {name: getattr(solver, name) for name in ("method", "rule", "warm_start", *BATCH)}
+    return (
+        last
+        | given
+        | {"objective": objective and objective.name, "tracked": tracked, "beta": last.get("beta") if tracked else None}
+        | {"arm": "", "stage_ends": [], "ended": 0, "config": json.dumps(content)}
+    )
+
+
+def as_study(location: str | Path, run: RunConfig, summary: dict[str, Any], **about: Any) -> dict[str, Any]:
+    """The study.yaml of a study of this run alone. `about` is added to its key `record`."""
+    job = run.model_dump(mode="json", exclude={"solver", "budget", "threads", "objective"})
+    objective = _objective(run)
+    study: dict[str, Any] = Study.model_construct().model_dump(mode="json") | job
+    study |= {"objective": objective and [objective.model_dump()], "methods": [run.solver.method]}
+    study["rules"] = [run.solver.rule]
+    study["budget"] |= {"trials": 1, "samples": summary["samples"]}
+    study["search"]["keep"] = run.budget.keep
+    study["record"] = about | {key: summary[key] for key in ("metric", "mode")}
+    study["record"] |= {"name": Path(locations.shown(location)).name, "fingerprint": str(location), "versions": {}}
+    study["record"]["tasks"] = list(summary.get("tasks", ()))
+    return study
+
+
+def as_record(
+    study: dict[str, Any], summary: dict[str, Any], trials: list[dict[str, Any]], steps: pa.Table
+) -> record.Record:
+    credited = credit.with_columns(trials, steps.to_pylist(), summary["metric"], summary["mode"])
+    tables = {
+        "trials": record.as_table(credited, record.TRIAL_HEAD | SETTINGS | record.TRIAL_TAIL),
+        "steps": steps,
+        "seeds": record.as_table([], record.SEEDS),
     }
+    frames = {key: table.to_pandas() for key, table in tables.items()}
+    return record.Record(study["record"]["name"], study, summary, **frames)
 
 
 def load(location: str | Path) -> record.Record | None:
@@ -34,31 +79,8 @@ def load(location: str | Path) -> record.Record | None:
         return None
     content = config_file.parse(text, f"{CONFIG} in {locations.shown(location)}")
     run, steps = config_file.validate(RunConfig, content), record.read_table(location, "steps.parquet", record.STEPS)
-    job = run.model_dump(mode="json", exclude={"solver", "budget", "threads", "objective"})
-    objective = [(run.objective or default_objective(run.data)).model_dump()] if run.supervised else None
-    name = Path(locations.shown(location)).name
-    about = {"name": name, "metric": summary["metric"], "mode": summary["mode"], "single": True, "versions": {}}
-    study: dict[str, Any] = Study.model_construct().model_dump(mode="json") | job | {"objective": objective}
-    study |= {"methods": [run.solver.method], "rules": [run.solver.rule]}
-    study["budget"] |= {"trials": 1, "samples": summary["samples"]}
-    study["search"]["keep"] = run.budget.keep
-    study["record"] = about | {"tasks": list(summary.get("tasks", ())), "fingerprint": str(location)}
-    last = steps.to_pylist()[-1] if len(steps) else {}
-    trial: dict[str, Any] = last | {
-        "trial": 0,
-        "state": summary["state"],
-        "value": summary["val"],
-        "arm": "",
-        "stage_ends": [],
-    }
-    trial |= {"method": run.solver.method, "rule": run.solver.rule, "config": json.dumps(content), "ended": 0}
-    trial |= _what_acted(run, objective[0]["name"] if objective else None, last.get("beta"))
-    (trial,) = credit.with_columns([trial], steps.to_pylist(), summary["metric"], summary["mode"])
-    settings = {"objective": pa.string(), "warm_start": pa.float64(), "beta": pa.float64()}
-    tables = {
-        "trials": record.as_table([trial], record.TRIAL_HEAD | settings | record.TRIAL_TAIL),
-        "steps": steps,
-        "seeds": record.as_table([], record.SEEDS),
-    }
+    trial = as_trial(run, content, steps.to_pylist()[-1] if len(steps) else {})
+    trial |= {"trial": 0, "state": summary["state"], "value": summary["val"]}
+    trial |= {key: summary[key] for key in PLAN if key in summary}
     ended = {"status": "finished", "best_trial": 0 if summary["state"] == "complete" else None}
-    return record.Record(name, study, summary | ended, **{key: table.to_pandas() for key, table in tables.items()})
+    return as_record(as_study(location, run, summary, single=True), summary | ended, [trial], steps)

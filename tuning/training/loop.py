@@ -47,6 +47,12 @@ class Evaluation:
     #: η, α and β at its first step, at the first shape.
     first_rates: list[float] = field(default_factory=list)
 
+    @property
+    def plan(self) -> dict[str, Any]:
+        """Those two, as columns of trials.parquet."""
+        rates = {f"first_{name}": rate for name, rate in zip(RATES, self.first_rates, strict=False)}
+        return {"stage_ends": self.stage_ends, **rates}
+
 
 class Training:
     """Members, by their trial numbers, whose run configs differ only in what a pack lets differ.
