@@ -17,7 +17,7 @@ from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.problem import Problem, evaluating
 from msvr.tuning.search.statistics import interval
 
-SEEDS = range(1, 6)
+TUNING_SEEDS, SEEDS = (0, 6, 7), range(1, 6)
 
 
 def trained(problem: Problem, members: list[Settings], samples: int, seed: int, split: str) -> tuple[list[float], Pack]:
@@ -29,13 +29,18 @@ def trained(problem: Problem, members: list[Settings], samples: int, seed: int, 
 
 
 def planted() -> Iterator[list[object]]:
-    """Five stages of `msvr-v2` from B2 = 4. Each side takes the best of the same 36 settings on seed 0."""
-    base = Settings(rule="pl", stages=5, blocks_per_step=5, samples_per_block=4, gamma_scale=0.1)
+    """Five stages of `msvr-v2` from B2 = 4. Each side takes the best of the same 108 settings over three seeds."""
+    base = Settings(rule="pl", stages=5, blocks_per_step=5, samples_per_block=4)
     for growth in (1, 2):
-        grid = itertools.product((0.015, 0.03, 0.06, 0.12), (0.05, 0.15, 0.45), (0.12, 0.25, 0.5))
-        members = [replace(base, batch_growth=growth, lr=lr, alpha=alpha, beta=beta) for lr, alpha, beta in grid]
-        gaps = [gap if math.isfinite(gap) else math.inf for gap in trained(Planted(), members, 156_000, 0, "val")[0]]
-        best = members[gaps.index(min(gaps))]
+        grid = itertools.product(
+            (0.02, 0.03, 0.045, 0.065, 0.09, 0.13), (0.05, 0.15, 0.45), (0.12, 0.25, 0.5), (0.1, 0.3)
+        )
+        members = [
+            replace(base, batch_growth=growth, lr=lr, alpha=alpha, beta=beta, gamma_scale=gamma_scale)
+            for lr, alpha, beta, gamma_scale in grid
+        ]
+        gaps = torch.tensor([trained(Planted(), members, 156_000, seed, "val")[0] for seed in TUNING_SEEDS])
+        best = members[int(gaps.log().mean(0).nan_to_num(math.inf).argmin())]
         runs = [trained(Planted(), [best], 156_000, seed, "val") for seed in SEEDS]
         found = [gaps[0] for gaps, _ in runs]
         yield [growth, f"{runs[0][1].t:,}", f"{geometric_mean(found):.1e}", f"{min(found):.1e} to {max(found):.1e}"]
@@ -53,7 +58,7 @@ def letter(data: dict[str, Any]) -> Iterator[list[object]]:
         "`pl` from 128 to 1,024": replace(base, rule="pl", stages=4, batch_growth=2),
     }
     for name, settings in rivals.items():
-        members = [replace(settings, lr=lr) for lr in (0.01, 0.02, 0.04, 0.08)]
+        members = [replace(settings, lr=lr) for lr in (0.005, 0.01, 0.02, 0.04, 0.08)]
         scores = trained(problem_of(job, inputs, 0), members, samples, 0, "val")[0]
         rivals[name] = members[scores.index(max(scores))]
     results: dict[str, list[tuple[float, float, int]]] = {name: [] for name in rivals}

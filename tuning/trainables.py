@@ -1,6 +1,7 @@
 """Ray Tune trainables. Each takes a run config as a dict, and works with stock searchers and schedulers."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -19,6 +20,8 @@ from .training.loop import HUGE, Training
 CHECKPOINT = "training.pt"
 #: Beside it: the settings that the run has had so far.
 HISTORY = "history.json"
+#: Every result repeats the curve so far, so a longer one is thinned to about so many evaluations.
+CURVE_POINTS = 50
 
 
 @lru_cache(maxsize=1)
@@ -41,7 +44,7 @@ class MSVRTrainable(Trainable):
     at once with a very bad but finite value, because ASHA never stops a NaN, and an infinity turns it off.
 
     Restored with other settings, as under population-based training, it goes on to the end of its budget with those.
-    It reports its whole history as `run_config`, which `msvr train` repeats.
+    It reports its whole history as JSON: the `run_config` that `msvr train` repeats, and the `curve` so far.
     """
 
     #: Solver settings that a subclass fixes, and others that it only supplies.
@@ -80,20 +83,27 @@ class MSVRTrainable(Trainable):
         ((member, evaluation),) = training.advance().items()
         diverged, row = evaluation.value is None, evaluation.rows[0]
         worst = HUGE if training.mode == "min" else -HUGE
-        self._latest = (
-            row
-            | evaluation.plan
-            | {
-                "value": worst if diverged else training.value(member, evaluation),
-                "latest_value": row["value"],
-                "metric": training.metric,
-                "mode": training.mode,
-                "diverged": diverged,
-                "complete": training.finished and not diverged,
-                "done": training.finished,
-            }
-        )
+        value = worst if diverged else training.value(member, evaluation)
+        self._latest = {
+            **row,
+            **evaluation.plan,
+            "value": value,
+            "latest_value": row["value"],
+            "metric": training.metric,
+            "mode": training.mode,
+            "diverged": diverged,
+            "complete": training.finished and not diverged,
+            "done": training.finished,
+            "curve": self._curve_with(row, value),
+        }
         return self._latest | {"run_config": self._run_config()}
+
+    def _curve_with(self, row: dict[str, Any], kept: float | None) -> str:
+        """Thinning spares the evaluation whose value is `kept`."""
+        rows = json.loads(self._latest.get("curve", "[]"))
+        best = next((each for each in rows if each["value"] == kept), None)
+        stride = math.ceil(self.training.evaluations / CURVE_POINTS)
+        return json.dumps([*(each for each in rows if each is best or each["evaluation"] % stride == 0), row])
 
     def _run_config(self) -> str:
         """As JSON. A data frame stands there by the name of its type."""

@@ -33,7 +33,9 @@ def own_ray():
 @pytest.fixture(scope="module")
 def population(tmp_path_factory):
     place = tmp_path_factory.mktemp("experiments") / "pbt"
-    return place, EXAMPLE["search"](str(place), EXAMPLE["JOB"], EXAMPLE["SOLVER"], trials=4, samples=12_000)
+    return place, EXAMPLE["search"](
+        str(place), EXAMPLE["JOB"], EXAMPLE["SOLVER"], trials=4, samples=12_000, evaluations=5
+    )
 
 
 def fit(place, scheduler, solver, trials):
@@ -87,14 +89,28 @@ def test_the_commands_read_the_experiment_from_a_folder_or_a_uri(population):
 
 def test_an_experiment_that_is_running_or_damaged(population, tmp_path):
     place = shutil.copytree(population[0], tmp_path / "copy")
-    state, log = max(place.glob(experiment.STATE_FILES)), min(place.glob("*/result.json"))
-    log.write_bytes(log.read_bytes()[:-20])
-    state.write_text(state.read_text().replace("TERMINATED", "RUNNING"))
+    file = max(place.glob(experiment.STATE_FILES))
+    state = json.loads(file.read_text())
+    first = json.loads(state["trial_data"][0][1])
+    first["last_result"]["complete"] = False
+    state["trial_data"][0] = [state["trial_data"][0][0].replace("TERMINATED", "PAUSED"), json.dumps(first)]
+    file.write_text(json.dumps(state))
     found = experiment.load(place)
-    assert (found.summary["status"], len(found.trials)) == ("running", 3)
-    log.write_bytes(b"[1]\n")
+    assert (found.summary["status"], found.trials.trial.tolist()) == ("running", [1, 2, 3])
+    file.write_text(json.dumps(state)[:-20])
     with pytest.raises(tuning.InputError, match="is damaged"):
         tuning.export(place)
+
+
+def test_a_long_curve_is_thinned_and_keeps_its_best():
+    solver = SOLVER | {"lr": 0.15}
+    trainable = tuning.MSVRTrainable(
+        PLANTED | {"solver": solver, "budget": {"samples": SAMPLES, "evaluations": 200, "keep": "best"}}
+    )
+    results = [trainable.train() for _ in range(200)]
+    curve = json.loads(results[-1]["curve"])
+    assert 50 <= len(curve) <= 52
+    assert min(row["value"] for row in curve) == min(each["latest_value"] for each in results) == results[-1]["value"]
 
 
 def test_pb2_draws_the_batch_as_a_fraction(tmp_path):

@@ -12,6 +12,7 @@ from msvr.tuning.search.statistics import Luck, search_luck
 from msvr.tuning.storage.trial import Trial
 
 QUESTION = Question("objective", ["--by", "objective"])
+LITTLE_LUCK = (Luck(1e-5, 3),) * 2
 ENOUGH = Rarest(200, "positives")
 #: How far a trial falls short of the best that its side can do: bounded as near an optimum, or with a tail.
 SHORTFALLS = (
@@ -27,7 +28,7 @@ def trial(number, objective, method):
     return Trial(number, number, "", 0, point, {"budget": {}}, "max", evaluations=evaluations, state="complete")
 
 
-def found(ours, plain, *, mode="max", trials=(20, 20), lucks=(Luck(1e-5, 3),) * 2, rarest=ENOUGH, kept=1):
+def found(ours, plain, *, mode="max", trials=(20, 20), lucks=LITTLE_LUCK, rarest=ENOUGH, kept=1):
     first = Side("ap", trial(1, "ap", "sox"), ours, trials[0], lucks[0])
     second = Side("cross-entropy", trial(2, "cross-entropy", "bsgd"), plain, trials[1], lucks[1])
     return finding(first, second, QUESTION, rarest, kept=kept, metric="ap", mode=mode)

@@ -148,8 +148,8 @@ def finding(
     first, second = (ours, plain) if ours.best.number == kept else (plain, ours)
     sentences = [
         f"The kept model is that of trial {first.best.number}, trained {_trained(first)}.",
-        f"Its test {metric} is {first.test.score:.4f}, against {second.test.score:.4f} for the other side's best, trial "
-        f"{second.best.number}, trained {_trained(second)}.",
+        f"Its test {metric} is {first.test.score:.4f}, against {second.test.score:.4f} for the other side's best, "
+        f"trial {second.best.number}, trained {_trained(second)}.",
         f"The search gave {_effort(ours)}, and {_effort(plain)}.",
         _conclusion(found, f"{question.key} {ours.name}", plain.name),
         f"`msvr compare study.yaml {shlex.join(question.flags)}` settles it, with equal tuning and fresh seeds.",
