@@ -35,6 +35,8 @@ def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Cos
     def rows(count: int) -> int:
         if count == 0 or not overrides(problem, "rows"):
             return count * b2
+        if problem.blocks_are_items and count > b1:  # drawing so many would compare all of them with each other
+            return max(count, rows(b1))
         blocks = torch.arange(count, device=device_of(problem))
         try:
             return batch_rows(problem, blocks, problem.sample(blocks, b2, torch.Generator()), b2)

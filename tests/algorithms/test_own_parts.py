@@ -148,7 +148,8 @@ def test_own_parts_run_in_an_optimiser_and_go_on_from_its_state():
     whole, half = loop().run(range(12)), loop().run(range(6))
     assert whole.loss_fn.tracking.extra["visits"] == 12
     torch.testing.assert_close(loop().load(half.state()).run(range(6, 12)).result(), whole.result(), rtol=0, atol=0)
-    for options in ({"method_options": {"boost": 0.5}}, {"update_options": {"mix": 1}}, {"rule_options": {"tail": 1}}):
+    assert not torch.equal(loop(method_options={"boost": 0.5}).run(range(12)).loss_fn.u, whole.loss_fn.u)
+    for options in ({"update_options": {"mix": 1}}, {"rule_options": {"tail": 1}}):
         assert not torch.equal(flat(loop(**options).run(range(12)).model), flat(whole.model))
 
 

@@ -87,7 +87,7 @@ def test_dropping_members_shrinks_the_pack_and_changes_no_survivor(kept):
 def test_members_that_cannot_share_a_pass_are_refused():
     with pytest.raises(SettingError, match="must share method"):
         Pack(Toy(), [Settings(method="sox"), Settings(method="bsgd")])
-    with pytest.raises(SettingError, match="steps and snapshots"):
+    with pytest.raises(SettingError, match="steps, batches and snapshots"):
         Pack(Toy(), [Settings(method="msvr-v3", rule="stagewise", stages=s) for s in (2, 3)], samples=9000)
     normed = make_objective("auc", lambda *size: cnn(*size, batch_norm=True), make_rows(shape=(1, 8, 8)))
     with pytest.raises(SettingError, match="BatchNorm"):

@@ -13,9 +13,11 @@ from commands import write_yaml
 from faults import OPEN, Subject
 from processes import BIN, wait_for
 
+from msvr.tuning import export
 from msvr.tuning.storage import record
 
 pytestmark = pytest.mark.ray
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SSHD = "/usr/sbin/sshd"
 #: The lab's home stands in for root's, and the namespaces end with sshd.
 HOST = f"""
@@ -44,9 +46,9 @@ def host(own_lab, namespaces):
     return lambda *command: lab.start("nsenter", f"--target={first}", "--pid", "--net", "--mount", *command)
 
 
-def test_ray_submit_runs_a_launcher_and_a_dropped_connection_loses_nothing(own_lab, host, tmp_path):
+def test_ray_submit_runs_a_launcher_that_outlives_its_connection_and_then_the_pbt_example(own_lab, host, tmp_path):
     lab = own_lab
-    config = yaml.safe_load((Path(__file__).parents[2] / "examples/clusters/on-premises.yaml").read_text())
+    config = yaml.safe_load((EXAMPLES / "clusters/on-premises.yaml").read_text())
     start = config["head_start_ray_commands"][-1] + " --num-cpus=1 --include-dashboard=false"
     config |= {
         "provider": {"type": "local", "head_ip": "127.0.0.1", "worker_ips": []},
@@ -75,3 +77,7 @@ def test_ray_submit_runs_a_launcher_and_a_dropped_connection_loses_nothing(own_l
     subject.gate(OPEN)
     assert "2 of them done" in host(*submit, "--set", "budget.trials=6").ends(0).stdout
     subject.check(before)
+
+    small = "--trials", 2, "--samples", 3000, "--evaluations", 2
+    host(*submit[:-2], EXAMPLES / "pbt.py", "--", lab.home / "pbt", *small).ends(0)
+    assert len(export(lab.home / "pbt", top=2)) == 2

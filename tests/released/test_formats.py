@@ -62,7 +62,7 @@ def test_a_finished_study_is_left_as_it_is_and_then_extended(project, file):
     before = load("study")
     moved = ["data.path=churn.csv"]
     assert run_here(read_study(file, moved), "study")["test"] == before.summary["test"]
-    pd.testing.assert_frame_equal(load("study").steps, before.steps)
+    pd.testing.assert_frame_equal(load("study").steps[list(before.steps)], before.steps)
     run_here(read_study(file, [*moved, "budget.trials=12"]), "study")
     after = load("study")
     assert len(after.trials) == 12

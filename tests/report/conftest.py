@@ -79,11 +79,14 @@ def studies(tmp_path_factory, rare):
             "objective": "ap",
             "model": "linear",
             "methods": ["sox", "bsgd"],
+            "rules": "cosine",
             "space": {"warm_start": [0, 0.5], "blocks_per_step": 8, "samples_per_block": 32, "weight_decay": 0},
             "search": {
                 "pruner": "none",
                 "start": [
-                    {"method": "sox", "warm_start": 0.5, "lr": 0.1},
+                    {"method": "sox", "warm_start": 0.5, "lr": 1000, "alpha": 0.1, "beta": 0.05},
+                    {"method": "sox", "warm_start": 0, "lr": 0.001},
+                    {"method": "bsgd", "warm_start": 0, "lr": 0.01},
                 ],
             },
             "budget": few | {"samples": 4000},

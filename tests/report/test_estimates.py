@@ -20,7 +20,7 @@ def view_of(folder):
 
 def run(values, cost=10):
     costs = cost * np.arange(1, len(values) + 1)
-    return pd.DataFrame({"value": values, "samples": costs, "passes": 2 * costs, "seconds": costs / 10})
+    return pd.DataFrame({"value": values, "samples": costs, "passes": 2 * costs, "seconds": costs / 10, "stage": 0})
 
 
 @pytest.mark.parametrize("losses", [[3.0], [0.4, -1, 7, 2, 2, 0.1, 5], [1, 1, 1]])

@@ -123,7 +123,7 @@ def test_trials_that_diverged_or_fell_to_chance_are_counted_and_drawn(visit, stu
     text = page.inner_text("main")
     assert "1 of 9 trials diverged" in text
     assert "1 trial ended near chance" in text
-    plot = page.locator("figure", has_text="cosine rule").locator(".plot")
+    plot = page.locator("figure", has_text="cosine-sqrt rule").locator(".plot")
     low, high = plot.evaluate("plot => plot.layout.yaxis.range")
     (height,) = plot.evaluate("plot => plot.data.flatMap(trace => trace.y.filter((y, i) => trace.x[i] == 300))")[:1]
     assert low < height < high
@@ -156,7 +156,7 @@ def test_a_zoom_keeps_its_labels_and_outlasts_hiding_a_line(visit, studies):
 def test_the_folder_of_one_run_has_a_page(visit, studies, tmp_path):
     train(export(studies("collapsed"))[0], tmp_path / "run")
     page = visit(tmp_path / "run")
-    assert page.inner_text(".answer h2") == "One run: sox under the cosine rule"
+    assert page.inner_text(".answer h2") == "One run: sox under the cosine-sqrt rule"
     assert drawn(page)[:2] == ["validation auc", "training objective"]
     assert "One run" in visit(tmp_path / "run", studies("collapsed")).inner_text("main")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from commands import msvr
+from commands import TINY, msvr
 from sklearn.metrics import roc_auc_score
 
 from msvr.algorithms.monitor import score
@@ -16,6 +16,7 @@ from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
 from msvr.tuning import InputError, Model, Study, export, load, predict, train
 from msvr.tuning.commands.loops import as_loop
+from msvr.tuning.commands.results import show
 from msvr.tuning.commands.scripts import as_script
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config import RunConfig
@@ -236,3 +237,32 @@ def test_train_leaves_a_studys_folder_alone(folder, overfitting, tmp_path):
     (out / "run.yaml").write_text("seed: 1")
     with pytest.raises(InputError, match="holds a study"):
         train(overfitting, out)
+
+
+def test_a_default_study_guards_its_methods_and_searches_the_schedule(folder):
+    trials, steps = load(folder).trials, load(folder).steps
+    assert trials.guards.dropna().all()
+    assert set(trials.method[trials.guards.notna()]) == {"msvr-v1", "msvr-v2", "msvr-v3"}
+    assert set(trials.rule) == {"cosine-sqrt", "stagewise"}
+    assert set(trials.batch_growth.dropna()) == {1, 2}
+    grown = steps.groupby("trial").batch.agg(lambda batch: batch.iloc[-1] > batch.iloc[0])
+    complete = trials[trials.state == "complete"].set_index("trial")
+    assert not grown[complete.index[complete.batch_growth != 2]].any()
+    assert "guards" not in space_of(TINY).filled(1).space
+
+
+def test_the_terminal_and_the_report_name_the_winning_schedule_and_how_the_others_fared(folder, capsys):
+    record = load(folder)
+    show(folder)
+    rule = record.trials.set_index("trial").rule[record.summary["best_trial"]]
+    cosine = record.trials.query("rule == 'cosine-sqrt'")
+    for text in (capsys.readouterr().out, (folder / "report.html").read_text()):
+        assert f"the rule {rule}" in text or "that of its warm start" in text
+        table = text[text.index("rial of each schedule") :]
+        assert "stagewise, growing batch" in table
+        assert f"{cosine.own_value[cosine.state == 'complete'].max():.5g}" in table
+
+
+def test_a_grid_is_not_multiplied_by_the_default_rules(data):
+    (arm,) = make_arms(space_of({"data": data, "objective": "auc", "methods": "sox", "search": {"sampler": "grid"}}))
+    assert {point["rule"] for point in arm.grid} == {"cosine-sqrt"}

@@ -39,7 +39,7 @@ def test_a_worker_trains_on_a_gpu_and_leaves_large_data_on_the_host(monkeypatch,
 
 
 def test_the_rows_on_a_gpu_count_against_the_pack():
-    study = read_study({"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": []}})
+    study = read_study({"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": []}, "rules": "cosine"})
     space = Space(study, Inputs(study))
     with_rows = space.feasible.largest_pack(2**22)
     space.inputs.bytes_on_gpu = lambda memory: memory // 4

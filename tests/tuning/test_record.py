@@ -222,7 +222,9 @@ def test_a_trial_is_scored_across_the_studys_shapes(tmp_path):
 
 
 def test_a_comparison_tunes_equally_and_reruns_on_paired_fresh_seeds(tmp_path):
-    summary = run_here(TINY | {"methods": ["bsgd", "msvr-v3"], "compare": {"seeds": 4}}, tmp_path)
+    rivals = {"methods": ["bsgd", "msvr-v3"], "rules": "constant", "search": {"pruner": "none"}}
+    budget = {"trials": 8, "samples": 16_000, "evaluations": 1}
+    summary = run_here(TINY | rivals | {"budget": budget, "compare": {"seeds": 4}}, tmp_path)
     record = load(tmp_path)
     assert record.trials.method.value_counts().to_dict() == {"bsgd": 8, "msvr-v3": 8}
     assert record.seeds.groupby("arm").seed.agg(list).tolist() == [[1, 2, 3, 4]] * 2

@@ -128,7 +128,7 @@ def test_pb2_draws_the_batch_as_a_fraction(tmp_path):
 
 def test_hyperband_pauses_and_stops_trials(tmp_path):
     scheduler = HyperBandScheduler(max_t=4, reduction_factor=2)
-    results = fit(tmp_path / "band", scheduler, {"lr": tune.loguniform(0.003, 0.1)}, 4)
+    results = fit(tmp_path / "band", scheduler, {"lr": tune.loguniform(0.003, 0.1)}, 7)  # the first bracket stops none
     assert set(experiment.load(tmp_path / "band").trials.state) == {"complete", "pruned"}
     (config,) = tuning.export(tmp_path / "band")
     assert "changes" not in config["solver"]

@@ -79,9 +79,9 @@ def test_train_on_the_export_gives_its_trials_value_again(study, tmp_path):
     (tmp_path / "best.yaml").write_text(msvr("export", study[0]).stdout)
     again = json.loads(msvr("train", "best.yaml", "--out", "run", "--device", "cpu", cwd=tmp_path).stdout)
     record = tuning.load(study[0])
-    last = record.steps[record.steps.trial == record.summary["best_trial"]].iloc[-1]
+    rows = record.steps[record.steps.trial == record.summary["best_trial"]]
     assert (again["val"], again["test"]) == pytest.approx((record.summary["val"], record.summary["test"]), abs=1e-6)
-    assert again["train_objective"] == last.train_objective
+    assert again["train_objective"] == rows.train_objective[rows.value.idxmax()]
 
 
 def test_tensorboards_scalars_are_those_of_the_table(study):

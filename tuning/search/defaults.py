@@ -59,6 +59,7 @@ def rules(study: Study) -> list[str]:
     on_data = study.defaults.rules_on_pairs if study.paired else study.defaults.rules_on_data
     if "rules" in study.model_fields_set or on_data is None or not study.supervised:
         return study.rules
+    on_data = on_data[:1] if study.search.sampler == "grid" else on_data  # each more would multiply the grid
     keys = {*study.space, *(key for start in study.search.start for key in start)}
     about_rules = study.shapes or keys & {"rule", *RULE_SETTINGS} or (study.compare and "rule" in study.compare.by)
     named = [start["rule"] for start in study.search.start if start.get("rule") in EARLIER_RULES]
