@@ -42,7 +42,9 @@ def studies(tmp_path_factory, rare):
     (root / "table.csv").write_text("\n".join(["x,y,<script>window.hacked=1</script>", *rows]))
     few = {"trials": 3, "samples": 2000, "evaluations": 4}
     contents = {
-        "plain": TINY | {"budget": TINY["budget"] | {"trials": 16}, "rules": "stagewise"},
+        "plain": TINY
+        | {"budget": TINY["budget"] | {"trials": 16}, "rules": "stagewise"}
+        | {"space": TINY["space"] | {"batch_growth": 1}},
         "random": TINY | {"methods": ["sox", "msvr-v1"], "search": RANDOM | {"confirm": {"top": 2, "seeds": 2}}},
         "compare": TINY
         | {
@@ -73,7 +75,7 @@ def studies(tmp_path_factory, rare):
             "search": {"sampler": "grid", "pruner": "none"},
             "budget": {"samples": 12_000, "evaluations": 2},
         },
-        # Trial 0 collapses once its warm start is over, and the others learn too slowly to catch up with that.
+        # Trial 0 falls far once its warm start is over, and the others learn too slowly to catch up with that.
         "warm": {
             "data": rare,
             "objective": "ap",
@@ -84,7 +86,7 @@ def studies(tmp_path_factory, rare):
             "search": {
                 "pruner": "none",
                 "start": [
-                    {"method": "sox", "warm_start": 0.5, "lr": 1000, "alpha": 0.1, "beta": 0.05},
+                    {"method": "sox", "warm_start": 0.5, "lr": 100.0, "alpha": 0.1, "beta": 0.05},
                     {"method": "sox", "warm_start": 0, "lr": 0.001},
                     {"method": "bsgd", "warm_start": 0, "lr": 0.01},
                 ],

@@ -39,7 +39,10 @@ def test_the_record_says_what_earned_each_score_and_what_collapsed(studies):
     assert trials.kept_warm_start[record.summary["best_trial"]]
     assert 0.1 < record.summary["chance"] < 0.3  # the share of positives
     assert trials.collapsed.dtype == bool
-    assert trials.collapsed.tolist() == (trials.method == "sox").tolist()
+    chance, last = record.summary["chance"], steps.groupby("trial").value.last()
+    assert trials.last_value.tolist() == last.tolist()
+    assert trials.collapsed.tolist() == (last - chance <= (trials.value.max() - chance) / 4).tolist()
+    assert trials.collapsed.tolist()[1:] == [True, False]
 
 
 def test_the_same_columns_follow_from_the_steps_of_an_earlier_folder(studies):
