@@ -45,6 +45,7 @@ def assemble(
             "kind": "images",
             "shape": list(train.x.shape[1:]),
             "dtype": str(train.x.dtype),
+            **({"brightest": float(train.x.max())} if train.x.dtype.kind == "f" else {}),
             **preprocessing,
         }
     return Dataset(

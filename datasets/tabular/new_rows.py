@@ -26,6 +26,9 @@ from msvr.datasets.text.texts import Texts
 
 #: A batch has at most so many rows, and so many cells once it is encoded.
 MOST_ROWS, MOST_CELLS = 1 << 16, 2 * BATCH_CELLS
+#: Float images are on another scale than in training if one side stays below the first, and the other side is so
+#: many times brighter.
+FEW_LEVELS, OTHER_SCALE = 4, 30
 
 
 class NewBatch(NamedTuple):
@@ -220,3 +223,10 @@ def _check_images(images: np.ndarray | None, path: Path, preprocessing: dict[str
             raise DataError(f"{path} holds scaled pixels, but the model was trained on whole numbers from 0 to 255")
     elif preprocessing["dtype"] != "uint8" and images.dtype == np.uint8 and images.max() > 1:
         raise DataError(f"{path} holds whole-number pixels; save them as floats, scaled as the training images were")
+    if (trained := preprocessing.get("brightest")) is not None:
+        dimmer, brighter = sorted([trained, found_brightest := float(images.max())])
+        if 0 < dimmer <= FEW_LEVELS and brighter > OTHER_SCALE * dimmer and brighter > FEW_LEVELS:
+            raise DataError(
+                f"{path} holds pixels up to {found_brightest:g}, but the training images reached {trained:g}; "
+                "scale them as those were"
+            )

@@ -137,6 +137,18 @@ def test_npz_images(load, tmp_path):
             load_features(tmp_path / "new.npz", data.preprocessing)
 
 
+@pytest.mark.parametrize(("trained", "other"), [(1, 255), (255, 1)])
+def test_float_images_on_another_scale_are_refused(load, tmp_path, trained, other):
+    x = np.random.default_rng(0).uniform(size=(60, 5, 6))
+    np.savez(tmp_path / "a.npz", x=trained * x, y=np.arange(60) % 2)
+    preprocessing = load(tmp_path / "a.npz").preprocessing
+    np.savez(tmp_path / "dark.npz", x=trained * x[:3] / 40)
+    assert len(load_features(tmp_path / "dark.npz", preprocessing)) == 3
+    np.savez(tmp_path / "new.npz", x=other * x[:3])
+    with pytest.raises(DataError, match="scale them as those were"):
+        load_features(tmp_path / "new.npz", preprocessing)
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
