@@ -32,6 +32,12 @@ def real_sets(folder: Path) -> dict[str, dict[str, Any]]:
         "fashion-mnist": {"name": "fashion-mnist", "root": folder / "fashion_mnist"},
         "usps": {"name": "usps", "root": folder / "usps"},
         "medquad": {"path": folder / "medquad/medquad.csv.gz", "pairs": ["question", "answer"], "split_by": "focus"},
+        "banking77": {
+            "path": folder / "banking77/train.csv.gz",
+            "test_path": folder / "banking77/test.csv.gz",
+            "text": "text",
+            "labels": ["category"],
+        },
         "cifar-100": {"path": folder / "cifar100/cifar100_12k.npz"},
     }
 
@@ -63,13 +69,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print()
 
 
-def arguments(description: str | None, *parts: str) -> argparse.Namespace:
-    """The usual flags, and which of the benchmark's `parts` to run."""
+def arguments(description: str | None, *parts: str, **lists: Sequence[Any]) -> argparse.Namespace:
+    """The usual flags, and which of the benchmark's `parts` to run. Each of `lists` is a flag that picks from it."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, default=DATA, help="the folder of real data sets")
     parser.add_argument("--out", type=Path, default=ROOT / "runs/benchmarks", help="where studies are kept and resumed")
-    if parts:
-        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    for flag, choices in (({"only": parts} if parts else {}) | lists).items():
+        parser.add_argument(f"--{flag}", nargs="+", type=type(choices[0]), choices=choices, default=choices)
     torch.set_num_threads(1)
     return parser.parse_args()
 

@@ -36,6 +36,7 @@ LAYERS = {
         ("storage",),
         ("training",),
         ("search",),
+        ("ladder",),
         ("backends", "report"),
         ("commands", "trainables"),
         ("cli",),

@@ -35,17 +35,19 @@ class ModelEntry:
     #: A function of (input shape, outputs, **options). Only `pretrained` needs files, and is built by its caller.
     home: str
     options: Mapping[str, Option]
+    #: The option that makes it wider or narrower: a number, or a list of them.
+    width: str | None = None
 
 
 MODELS = {
     "linear": ModelEntry("dense:linear", {}),
-    "mlp": ModelEntry("dense:mlp", {"hidden": Option([128]), "dropout": _DROPOUT}),
+    "mlp": ModelEntry("dense:mlp", {"hidden": Option([128]), "dropout": _DROPOUT}, "hidden"),
     "cnn": ModelEntry(
-        "cnn:cnn", {"channels": Option([16, 32]), "dropout": _DROPOUT, "batch_norm": Option(False, _FLAG)}
+        "cnn:cnn", {"channels": Option([16, 32]), "dropout": _DROPOUT, "batch_norm": Option(False, _FLAG)}, "channels"
     ),
-    "resnet18": ModelEntry("resnet:resnet18", {"width": Option(64, WIDTH), "stem": _STEM}),
-    "resnet34": ModelEntry("resnet:resnet34", {"width": Option(64, WIDTH), "stem": _STEM}),
-    "densenet121": ModelEntry("densenet:densenet121", {"growth": Option(32, WIDTH), "stem": _STEM}),
+    "resnet18": ModelEntry("resnet:resnet18", {"width": Option(64, WIDTH), "stem": _STEM}, "width"),
+    "resnet34": ModelEntry("resnet:resnet34", {"width": Option(64, WIDTH), "stem": _STEM}, "width"),
+    "densenet121": ModelEntry("densenet:densenet121", {"growth": Option(32, WIDTH), "stem": _STEM}, "growth"),
     "bag-of-words": ModelEntry(
         "words:bag_of_words",
         {
@@ -54,6 +56,7 @@ MODELS = {
             "words": Option(20_000, _WORDS),
             "max_length": Option(512, _WORDS),
         },
+        "width",
     ),
     "pretrained": ModelEntry(
         "encoder:Encoder", dict.fromkeys(("id", "max_length", "prompt", "second_prompt"), Option(None))

@@ -108,6 +108,10 @@ class Rule:
     def staged(self) -> bool:
         return "stages" in self.settings
 
+    @property
+    def ignores_batch(self) -> bool:
+        return self.scales in (constant, cosine)
+
 
 EXPONENTS = tuple(f"{rate}_{letter}" for rate in ("lr", "alpha", "beta") for letter in "abc")
 

@@ -23,15 +23,21 @@ class Reading(NamedTuple):
     value: float
 
 
-def measure(pack: Pack, *, validate: bool = True) -> list[Reading]:
-    """A reading for each member. Without `validate`, or a metric of the problem's own, the value is F."""
+def measure(pack: Pack, *, validate: bool = True, metric_only: bool = False) -> list[Reading]:
+    """A reading for each member. Without `validate`, or a metric of the problem's own, the value is F.
+
+    With `metric_only`, F and the tracker's error are NaN, unless F is the value.
+    """
     problem = pack.problem
-    blocks = _watched_blocks(problem)
+    blocks, has_metric = _watched_blocks(problem), validate and overrides(problem, "evaluate")
 
     def read(values: Sequence[Tensor], u: Tensor, visited: Tensor) -> list[Tensor]:
         pack.evaluator.reseed(0)
+        if metric_only and has_metric:
+            value = _metric(problem, "val")
+            return [value * torch.nan, value * torch.nan, value]
         g, objective = _objective(problem, blocks)
-        value = _metric(problem, "val") if validate and overrides(problem, "evaluate") else objective
+        value = _metric(problem, "val") if has_metric else objective
         errors = (u - g).where(visited, 0).double().square().sum(-1)
         return [objective, errors.mean(-1) / visited.double().mean((-2, -1)), value]
 

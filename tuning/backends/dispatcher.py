@@ -8,6 +8,7 @@ from ..console import say
 from ..errors import StudyError
 from ..search.state import SearchState, checkpoint_name
 from ..storage.tensors import is_intact
+from ..storage.trial import PROBE
 from ..training.worker import Order, Outcome
 from .clock import Clock
 
@@ -50,6 +51,8 @@ class Dispatcher:
 
     def _named(self, pack: int) -> str:
         numbers = [str(trial.number) for trial in self.search.packs[pack]]
+        if numbers == [str(PROBE)]:
+            return "the probe of the full size"
         return f"trial {numbers[0]}" if len(numbers) == 1 else f"trials {', '.join(numbers)}"
 
     def report(self, pack: int, outcome: Outcome) -> list[int]:

@@ -12,6 +12,8 @@ from ..backends.in_process import InProcess
 from ..config import Study
 from ..console import say
 from ..errors import InputError, StudyError
+from ..ladder.rungs import make_rungs, with_ladder_defaults
+from ..ladder.state import LadderState
 from ..report import write_report
 from ..search import manifest
 from ..search.callbacks import Callback, Callbacks
@@ -38,33 +40,33 @@ def drive(
     study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals, callbacks: Sequence[Callback]
 ) -> dict[str, Any]:
     listeners, out = Callbacks(callbacks), job_files.results_place(out)
-    study = with_numbers(manifest.with_edition_of(job_files.with_lasting_inputs(study), out))
+    study = with_ladder_defaults(with_numbers(manifest.with_edition_of(job_files.with_lasting_inputs(study), out)))
     inputs = Inputs(study, format_2_reading=manifest.has_format_2_reading(out))
     study, table = saved_table.detached(study, out)
     inputs.defers_features = True
     space = Space(study, inputs)
     arms = make_arms(space)
+    rungs = make_rungs(space) if study.ladder else []
     if study.search.pack not in ("auto", 1) and (reason := space.feasible.why_not_packed()):
         raise InputError(f"search.pack is {study.search.pack}, but this model cannot be packed: {reason}")
     folder = open_folder(out)
     try:
         with folder:
-            manifest.write(folder, space, max(arm.budget for arm in arms), Path(folder.location.partition("?")[0]).name)
+            name, trials = Path(folder.location.partition("?")[0]).name, max(arm.budget for arm in arms)
+            manifest.write(folder, space, trials, name, rungs[-1].number if rungs else None)
             if table:
                 folder.write(saved_table.NAME, table)
             for note in space.inputs.notes:
                 say(f"note: {note}")
-            search = SearchState(space, arms, folder, listeners)
+            search = LadderState(rungs, folder, listeners) if rungs else SearchState(space, arms, folder, listeners)
             recorder, progress = Recorder(search), Progress(search, deadline)
-            resumed = f", {done} of them done" if (done := search.counts.total()) else ""
-            opening = f"{progress.trials} trials of {space.samples:,} samples{resumed}; results in {folder.location}"
             _recall_features(inputs, folder)
             if search.finished:
-                say(opening)
+                _say_plan(search)
                 _make_features(inputs, folder, InProcess(1), lambda: False)
             else:
                 with connect(study, inputs) as executor:
-                    say(opening)
+                    _say_plan(search)
                     with signals.defer(), progress:
                         _run(recorder, progress, executor, signals)
             recorder.write("finished" if search.finished else "out of time", test=True)
@@ -75,8 +77,15 @@ def drive(
             "The trials recorded there are safe; mend that and run the same command again"
         ) from error
     if recorder.summary["best_trial"] is None:
-        raise StudyError(_why_no_result(search))
+        raise StudyError(search.why_no_result())
     return recorder.summary
+
+
+def _say_plan(search: SearchState) -> None:
+    (first, *others), done = search.plan(), search.counts.total()
+    resumed = f", {done} {'trials' if others else 'of them'} done" if done else ""
+    for line in (f"{first}{resumed}; results in {search.folder.location}", *others):
+        say(line)
 
 
 def _recall_features(inputs: Inputs, folder: Folder) -> None:
@@ -130,11 +139,3 @@ def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Si
         raise
     if signals.code:
         recorder.write("interrupted")
-
-
-def _why_no_result(search: SearchState) -> str:
-    if not search.finished:
-        return "no trial finished within budget.minutes; run the same command again to go on"
-    counts = ", ".join(f"{count} {state}" for state, count in search.counts.items())
-    error = next((trial.error for trial in search.trials if trial.error), None)
-    return f"no trial finished ({counts}); " + (f"the first error: {error}" if error else "lower the range of lr")

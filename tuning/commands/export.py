@@ -15,6 +15,7 @@ from ..console import say
 from ..errors import InputError
 from ..storage import credit, experiment, locations, record
 from ..storage.credit import Row
+from .moving import move
 
 if TYPE_CHECKING:
     from ..config import RunConfig
@@ -39,8 +40,10 @@ def export(
     configs, overrides = [], list(overrides)
     moved = []
     for config in islice(ranked_configs(location, method, objective, trial), top):
-        content, run, changed = transfer.move(config, overrides)
+        content, run, changed, lines = move(config, overrides)
         configs.append(content)
+        for line in lines:
+            say(line)
         moved += [run] * changed
     if moved:
         _explain(moved)
@@ -69,9 +72,11 @@ def ranked_configs(
     if trial is not None and wanted:
         raise InputError(f"--trial names one trial; leave --{next(iter(wanted))} out")
     if trial is None:
-        chosen = _ranked(location, trials, wanted, about["mode"], winner)
+        chosen = _ranked(location, trials, wanted, about, winner)
     else:
         chosen = [_numbered(location, trials, trial)]
+        if (rung := chosen[0].get("rung")) != about.get("full_rung"):
+            say(f"note: trial {trial} is a stand-in on rung {rung}, and not of the full size")
     objectives = list(dict.fromkeys(each.get("objective") for each in chosen))
     if method and len(objectives) > 1:
         say(
@@ -91,17 +96,19 @@ def _read(location: str | Path) -> tuple[dict[str, Any], list[Row], int | None]:
 
 
 def _ranked(
-    location: str | Path, trials: list[Row], wanted: dict[str, str], mode: str, winner: int | None
+    location: str | Path, trials: list[Row], wanted: dict[str, str], about: dict[str, Any], winner: int | None
 ) -> list[Row]:
+    """Of a ladder's trials, only those of the full size."""
     named = [each for each in trials if all(each.get(key) == name for key, name in wanted.items())]
-    if not (complete := [each for each in named if each["state"] == "complete"]):
-        which = f" of {' with '.join(wanted.values())}" if wanted else ""
+    full_rung = about.get("full_rung")
+    if not (complete := [each for each in named if each["state"] == "complete" and each.get("rung") == full_rung]):
+        which = (f" of {' with '.join(wanted.values())}" if wanted else "") + " at the full size" * bool(full_rung)
         way_out = f"; --trial N exports any that has ended, such as {named[0]['trial']}" if named else ""
         if trials and not named:
             ran = sorted({" with ".join(str(each.get(key) or "no objective") for key in wanted) for each in trials})
             way_out = f"; it ran {', '.join(ran)}"
         raise InputError(f"{locations.shown(location)} has no complete trial{which}{way_out}")
-    sign = -1 if mode == "max" else 1
+    sign = -1 if about["mode"] == "max" else 1
 
     def rank(trial: Row) -> tuple[bool, float, int]:
         value = trial["own_value" if wanted else "value"]
@@ -143,7 +150,7 @@ def _trials(location: str | Path, metric: str, mode: str) -> list[Row]:
     return [
         t.point
         | credit.columns(t)
-        | {"trial": t.number, "state": t.state, "value": t.value, "config": json.dumps(t.config)}
+        | {"trial": t.number, "rung": t.rung, "state": t.state, "value": t.value, "config": json.dumps(t.config)}
         for t in journal.trials
         if not t.rerun and t.state != "running"
     ]

@@ -18,13 +18,14 @@ from msvr.algorithms.schedules.schedule import Schedule
 from msvr.algorithms.settings import Settings
 from msvr.algorithms.tuned import SOLVERS_ONLY, beyond_an_optimiser
 
-from ..config import RunConfig, default_objective, transfer
+from ..config import RunConfig, default_objective
 from ..console import say
 from ..errors import InputError, exit_is_failure
 from ..training import own_parts
 from ..training.inputs import Inputs
 from ..training.problems import make_problem
 from .export import note_functions, ranked_configs
+from .moving import move
 from .scripts import loss_of
 
 
@@ -40,13 +41,15 @@ def export_loop(
     """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
     overrides = list(overrides)
     for place, found in enumerate(ranked_configs(location, method, objective, trial)):
-        config, run, _ = transfer.move(found, overrides)
+        config, run, _, lines = move(found, overrides)
         if not run.supervised:
             raise InputError("a loop needs a model on rows of data; use --format python for this study")
         own_parts.load_for_run(run)
         if not run.solver.parts.snapshots:
             if place:
                 say(f"note: a loop cannot run a -v3 method, so this is the best other trial, of {run.solver.method}")
+            for line in lines:
+                say(line)
             note_functions(run)
             return as_loop(config, run)
     raise InputError("a loop cannot run a -v3 method, and no other trial is left to choose; use --format python")
@@ -70,7 +73,7 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     templates.filters["literal"] = partial(pformat, sort_dicts=False, width=110, compact=True)
     return (
         templates.get_template("loop.py.jinja").render(
-            job={key: value for key, value in config.items() if key not in ("solver", "budget", "threads")},
+            job={key: value for key, value in config.items() if key not in ("solver", "budget", "threads", "scaling")},
             threads=run.threads,
             warm_start=warm_start,
             tuned=_phase(_after_warm_start(schedule), None if run.solver.target else schedule.budget, run.seed),

@@ -16,12 +16,14 @@ from ..storage.credit import warm_name
 
 #: Seconds between updates of a bar, and between lines when standard error is not a terminal.
 BAR_INTERVAL, LINE_INTERVAL = 0.25, 10.0
+#: A study of so many trials, one of whose first takes so long, is told of ladders.
+MANY_TRIALS, SLOW_SECONDS = 8, 15.0
 
 
 class Progress:
     def __init__(self, search: SearchState, deadline: float) -> None:
         self.search, self.deadline = search, deadline
-        self.trials = sum(max(arm.budget, len(arm.trials)) for arm in search.arms.values())
+        self._has_suggested = False
         self._bar = None
         if sys.stderr.isatty():
             text = TextColumn("{task.description}", markup=False)
@@ -29,7 +31,7 @@ class Progress:
             self._task = self._bar.add_task("starting workers", total=1)
         self._due = 0.0
         self._origin: tuple[float, float] | None = None
-        self._first = self._fraction()
+        self._first = search.progress()[0]
 
     def __enter__(self) -> Self:
         if self._bar:
@@ -41,25 +43,33 @@ class Progress:
             with suppress(OSError):
                 self._bar.stop()
 
-    def _fraction(self) -> float:
-        search, confirm = self.search, self.search.study.search.confirm
-        running = sum(len(trial.evaluations) for members in search.packs.values() for trial in members)
-        reruns = sum(rerun.state != "running" for seeds in search.reruns.values() for rerun in seeds.values())
-        planned = len(search.seeds) * (confirm.top if confirm and not search.study.compare else len(search.arms))
-        done = search.counts.total() + reruns + running / search.study.budget.evaluations
-        return min(1.0, done / (self.trials + planned))
+    def _suggest_ladder(self) -> None:
+        """Once, and as soon as a trial's pace is known."""
+        study = self.search.study
+        if self._has_suggested or study.ladder or study.compare or study.shapes:
+            return
+        for trial in self.search.trials[:MANY_TRIALS]:
+            seconds = trial.busy * study.budget.evaluations / max(1, len(trial.evaluations))
+            if seconds >= SLOW_SECONDS and next(iter(self.search.arms.values())).budget >= MANY_TRIALS:
+                self._has_suggested = True
+                say(
+                    f"note: a trial takes about {seconds:.0f} s. With `ladder: auto`, a study tunes smaller stand-ins "
+                    "first, and costs three such runs in all"
+                )
+                return
 
     def update(self) -> None:
         now = time.monotonic()
         if now < self._due:
             return
-        fraction = self._fraction()
+        fraction, words = self.search.progress()
         if self._origin is None:  # the pace is measured from the first result on, so that start-up is not in it
             if fraction == self._first:
                 return
             self._origin = now, fraction
         self._due = now + (BAR_INTERVAL if self._bar else LINE_INTERVAL)
-        parts = [f"{self.search.counts.total()}/{self.trials} trials"]
+        self._suggest_ladder()
+        parts = [words]
         if best := self.search.winner():
             name = warm_name(best.warm_objective) if best.kept_warm_start else best.point["method"]
             parts.append(f"best {self.search.space.metric} {best.value:.5g} (trial {best.number}, {name})")

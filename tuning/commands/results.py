@@ -11,7 +11,7 @@ from rich.table import Table
 
 from ..config.scales import enough_digits
 from ..console import printable
-from ..storage import credit, locations, record, schedules
+from ..storage import credit, ladders, locations, record, schedules
 
 _SETTINGS = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "B1", "samples_per_block": "B2"}
 
@@ -30,7 +30,7 @@ def _table(title: str, header: list[str], rows: list[list[str]], remarks: list[s
     return table
 
 
-def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, Any]) -> Table:
+def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, Any], where: str) -> Table:
     several = len({trial.get("objective") for trial in trials}) > 1 or any(t["kept_warm_start"] for t in trials)
     keys = ["objective", "method"] if several else ["method"]
     best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), summary["mode"])
@@ -43,10 +43,10 @@ def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, A
         rows.append([*names, value, *(_cell(ran.get(key)) for key in ("trial", "rule", *_SETTINGS))])
     header = [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()]
     remarks = [row.remark for row in best if row.remark]
-    return _table("Best trial of each method, with the rates at which it began", header, rows, remarks)
+    return _table(f"Best trial of each method{where}, with the rates at which it began", header, rows, remarks)
 
 
-def _schedules(fared: list[schedules.Fared], summary: dict[str, Any]) -> Table:
+def _schedules(fared: list[schedules.Fared], summary: dict[str, Any], where: str) -> Table:
     digits = enough_digits((each.best.value for each in fared), 5)
     rows = [
         [
@@ -57,7 +57,18 @@ def _schedules(fared: list[schedules.Fared], summary: dict[str, Any]) -> Table:
         for best, trials, complete in fared
     ]
     header = ["schedule", printable(summary["metric"]), "trial", "trials", "complete"]
-    return _table("Best trial of each schedule", header, rows, [])
+    return _table(f"Best trial of each schedule{where}", header, rows, [])
+
+
+def _ladder(ladder: dict[str, Any], metric: str) -> list[Table]:
+    tables = {
+        "The rungs, with their cost in full runs": ladders.rungs_table(ladder, metric),
+        "Fitted exponents, and theory's": ladders.exponents_table(ladder),
+    }
+    return [
+        _table(title, [*map(printable, header)], [[*map(printable, row)] for row in rows], [])
+        for title, (header, rows) in tables.items()
+    ]
 
 
 def _span(interval: dict[str, Any], digits: int = 5) -> str:
@@ -109,9 +120,13 @@ def show(location: str | Path) -> None:
         console.width = 200
     steps = record.read_table(location, "steps.parquet", record.STEPS).to_pandas()
     steps = steps[steps["seed"] == record.read_manifest(location)["seed"]]
-    console.print(_best_of_each(trials, steps, summary))
-    if fared := schedules.how_each_fared(trials, summary["mode"]):
-        console.print(_schedules(fared, summary))
+    ladder, rivals = summary.get("ladder"), [trial for trial in trials if not trial.get("rung")]
+    where = " on the smallest rung" if ladder else ""
+    console.print(_best_of_each(rivals, steps, summary, where))
+    if fared := schedules.how_each_fared(rivals, summary["mode"]):
+        console.print(_schedules(fared, summary, where))
+    for table in _ladder(ladder, summary["metric"]) if ladder else ():
+        console.print(table)
     if verdict := summary.get("comparison") or summary.get("confirmation"):
         console.print(_reruns(verdict, summary))
         answer = f"{verdict['winner']} wins" if verdict["winner"] else f"no clear winner; {verdict['leader']} leads"
@@ -130,6 +145,7 @@ def show(location: str | Path) -> None:
         *_verdict(summary),
         f"Trials: {counts}, in {summary['seconds']:.0f} s"
         + ("" if summary["status"] == "finished" else "; out of time"),
+        *([f"Cost: {ladders.cost_sentence(ladder)}"] if ladder else []),
         *([f"Collapsed: {collapse}"] if collapse else []),
         *(f"Warning: {warning}" for warning in summary["warnings"]),
         "",

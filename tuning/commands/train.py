@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..config import config_file, transfer
+from ..config import config_file
 from ..config.study import MAX_PROCESSES
+from ..console import say
 from ..errors import InputError, exit_is_failure
 from ..storage import locations
+from .moving import move
 
 
 @exit_is_failure()
@@ -30,7 +32,7 @@ def train(
     `processes` starts so many on this machine, each with a GPU if there are any; under `torchrun`, this is one of
     them. None waits longer than `wait_minutes` for another.
     """
-    content, run, _ = transfer.move(config_file.read(config), overrides)
+    content, run, _, lines = move(config_file.read(config), overrides)
     if (path := locations.local_path(out)) is None:
         raise InputError("msvr train writes to a local folder, not to a URI")
     launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
@@ -39,6 +41,8 @@ def train(
         raise InputError(f"--processes must be {allowed}, not {processes}")
     if not 0 < wait_minutes < math.inf:
         raise InputError(f"--wait-minutes must be a number above 0, not {wait_minutes}")
+    for line in lines if launched == 1 or os.environ.get("RANK") == "0" else ():
+        say(line)
 
     from . import one_run, train_processes  # these take seconds to import, so the config is checked first
 

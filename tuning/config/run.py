@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from msvr.algorithms.settings import MAX_BATCH, Settings
 
 from .job import Job, Objective, Section
+from .scaling import Scaling
 
 BATCH = ("blocks_per_step", "samples_per_block")
 
@@ -42,6 +43,7 @@ class RunBudget(Length):
     spread: Literal["samples", "steps"] = Field(
         default="samples", description="Evaluations divide the whole budget, or only what the start leaves for steps."
     )
+    metric_only: bool = Field(default=False, description="Evaluations spare the pass over the training rows.")
 
 
 class RunConfig(Job):
@@ -51,6 +53,7 @@ class RunConfig(Job):
     solver: Settings = Settings()
     budget: RunBudget = RunBudget()
     threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads; rounding depends on them.")
+    scaling: Scaling | None = None
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

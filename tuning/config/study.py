@@ -19,6 +19,7 @@ from .domains import Range, as_domain, as_list, extremes
 from .editions import EDITIONS, LATEST, Edition
 from .job import Job, Objective, Section, default_objective
 from .run import BATCH, Keep, Length, Shape
+from .rungs import FEWEST_FULL_RUNS, SIZES, Ladder
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
@@ -50,6 +51,9 @@ class Budget(Length):
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Default: 48, or the whole grid.")
     minutes: float | None = Field(default=None, gt=0, description="For each start of the command.")
     trial_minutes: float | None = Field(default=None, gt=0, description="A trial that takes longer fails.")
+    full_runs: float | None = Field(
+        default=None, ge=FEWEST_FULL_RUNS, le=10_000, description="What a ladder may cost in all; default: 3."
+    )
 
 
 class Confirm(Section):
@@ -102,6 +106,7 @@ class Study(Job):
     budget: Budget = Budget()
     space: dict[str, Annotated[Any, AfterValidator(as_domain)]] = {}
     shapes: list[Shape] = Field(default=[], max_length=32, description="Score each trial across these batch shapes.")
+    ladder: Ladder | None = Field(default=None, description="Tune cheaper stand-ins first: auto, or their rungs.")
     search: Search = Search()
     compare: Compare | None = None
     resources: Resources = Resources()
@@ -179,6 +184,27 @@ class Study(Job):
             if isinstance(domain, Range) and self.search.sampler == "grid":
                 raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
         self.check_values(own_parts=False)
+        return self
+
+    @model_validator(mode="after")
+    def _ladder_fits(self) -> Self:
+        if self.budget.full_runs and not self.ladder:
+            raise ValueError("budget.full_runs bounds the cost of a ladder; add ladder: auto, or use budget.trials")
+        for key, given in {
+            "compare": self.compare,
+            "shapes": self.shapes,
+            "search.confirm": self.search.confirm,
+        }.items():
+            if self.ladder and given:
+                raise ValueError(
+                    f"{key} needs many runs of the full size, which a ladder avoids; leave one of them out"
+                )
+        for number, rung in enumerate(self.ladder if isinstance(self.ladder, list) else ()):
+            for key in rung.keys() - SIZES:
+                try:
+                    self._check(key, rung[key])
+                except ValueError as error:
+                    raise ValueError(f"rung {number} of the ladder, {key}: {error}") from None
         return self
 
     def check_values(self, *, own_parts: bool) -> None:

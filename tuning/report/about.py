@@ -31,6 +31,8 @@ def about_section(view: View) -> list[Part]:
     }
     for name in ("search", "trials") if view.single else ():
         del facts[name]
+    if view.has_ladder:
+        facts["budget"] = f"{budget['full_runs']:g} full runs of {budget['samples']:,} samples, with a ladder"
     if view.experiment:
         facts["search"] = "a Ray Tune experiment, with a searcher and a scheduler of its own"
     return [Table("", [], [[name, fact] for name, fact in facts.items() if fact], words=2)]

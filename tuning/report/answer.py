@@ -49,6 +49,8 @@ def answer(view: View) -> Answer:
     notes += [Note(f"Warning: {warning}.", "warning") for warning in summary.get("warnings", [])]
     tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
     tiles = tiles[view.single :]
+    if ladder := summary.get("ladder"):
+        tiles.append((f"{ladder['cost']:.2f}", "full runs spent"))
     if winner is None:
         return Answer(headline, status, notes, tiles, [], [])
     whose = f", trial {winner['trial']}" if verdict else ""
@@ -59,7 +61,7 @@ def answer(view: View) -> Answer:
             scored = f"; 95% interval {score(ends[0], 4)} to {score(ends[1], 4)}"
         tiles.insert(0, (score(summary["test"]), f"test {summary['test_metric']}{whose}{scored}"))
     parts = _reruns(view, verdict) if verdict else []
-    parts += [] if view.single else [*_best_of_each(view), *view.groups_left_out()]
+    parts += [] if view.single else [*_best_of_each(view.broad_search, view.has_ladder), *view.groups_left_out()]
     return Answer(headline, status, notes, tiles, _configs(view, verdict), [*parts, *_tasks(view)])
 
 
@@ -83,7 +85,7 @@ def _configs(view: View, verdict: Json | None) -> list[tuple[str, str]]:
 
 def _trained(view: View, trial: Json) -> str:
     warm = f"; the model is that of its {view.earner(trial)}" if trial["kept_warm_start"] else ""
-    return f"{trial['group']}{warm}"
+    return f"{view.trained_by(trial)}{warm}"
 
 
 def _tasks(view: View) -> list[Part]:
@@ -103,6 +105,8 @@ def _tasks(view: View) -> list[Part]:
 
 
 def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
+    if view.winner is None and view.has_ladder and len(view.complete):
+        return "No run of the full size is complete" + " yet" * (status != "finished"), "The stand-ins are below."
     if (winner := view.winner) is None:
         states = view.trials["state"].value_counts()
         fates = ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states)
@@ -111,7 +115,7 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
             "No trial is complete" + ("" if status == "finished" else " yet"),
             f"Of those that ended: {fates}.{advice}" if fates else "No trial has ended.",
         )
-    model = f"{winner['group']} under the {winner['rule']} rule"
+    model = f"{view.trained_by(winner)} under the {winner['rule']} rule"
     if winner["kept_warm_start"]:
         model = f"the {winner['earned_by']} model of its warm start"
     if view.single:
@@ -193,7 +197,7 @@ def _reruns(view: View, verdict: Json) -> list[Part]:
     return parts
 
 
-def _best_of_each(view: View) -> list[Part]:
+def _best_of_each(view: View, is_rung: bool) -> list[Part]:
     rows, digits = [], enough_digits((row.value for row in view.standings), 5)
     sizes = view.trials["group"].value_counts()
     for row in view.standings:
@@ -210,5 +214,6 @@ def _best_of_each(view: View) -> list[Part]:
         "The rates are those at which the trial began. A step draws B1 blocks, such as tasks or positive rows, and B2 "
         "rows for them. `msvr export DIR` prints the kept config, and `--trial N` that of any row."
     )
-    table = Table(f"The best trial of each {view.kind} in the search", header, rows, words=2)
+    where = "on the smallest rung" if is_rung else "in the search"
+    table = Table(f"The best trial of each {view.kind} {where}", header, rows, words=2)
     return [table, *([Note(" ".join(remarks), "aside")] if remarks else []), Note(key, "aside")]

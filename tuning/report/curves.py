@@ -60,7 +60,7 @@ class Curve:
             return x, *(np.array([mean[key] for mean in means]) for key in ("mean", "low", "high"))
         others = [np.interp(x, run[cost].cummax(), run[column], left=np.nan) for run in self.runs[1:]]
         values = np.array([self.runs[0][column].to_numpy()[places], *others])
-        return x, values[0], np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        return x, values[0], np.fmin.reduce(values), np.fmax.reduce(values)
 
 
 def _runs(view: View, keys: pd.DataFrame) -> dict[tuple[int, int], pd.DataFrame]:
@@ -147,7 +147,7 @@ def _plot(view: View, curves: list[Curve], cost: str, column: str, target: float
         if is_value and curve.kept:
             at, text = curve.places == curve.kept - 1, [f"{curve.name}: the evaluation that its trial keeps"]
             stars.append(plots.dots(curve.name, x[at], y[at], curve.colour, text, symbol="star", size=13))
-        heights += list(y)
+        heights += list(y[np.isfinite(y)])
     log = view.log if is_value else plots.spans_decades(heights)
     marks = [target] if is_value and (target > 0 or not log) else []
     # The axis follows the lines, since one wide band would flatten them all.
@@ -182,7 +182,7 @@ def curves_section(view: View, curves: list[Curve], target: float | None) -> lis
     if not curves or target is None:
         return [Note("There are no curves, since no trial is complete.", "aside")]
     titles = {"value": view.label, "train_objective": "training objective"}
-    if view.metric == "objective":
+    if view.metric == "objective" or all(curve.runs[0]["train_objective"].isna().all() for curve in curves):
         del titles["train_objective"]
     tabs = {
         cost: [Figure(title, _plot(view, curves, cost, column, target)) for column, title in titles.items()]

@@ -13,7 +13,8 @@ MOST_POINTS = 200
 def best_so_far(view: View) -> tuple[np.ndarray, np.ndarray]:
     """The samples that all ended trials had spent, and the best value, at each improvement and at the end."""
     trials = view.trials.sort_values(["ended", "trial"])
-    best = (view.sign * trials["value"]).where(trials["state"] == "complete").cummin().ffill().to_numpy()
+    counts = (trials["state"] == "complete") & trials.index.isin(view.contenders.index)
+    best = (view.sign * trials["value"]).where(counts).cummin().ffill().to_numpy()
     changes = np.flatnonzero(np.isfinite(best) & np.r_[True, best[1:] != best[:-1]])
     places = np.union1d(changes[plots.spread(len(changes), MOST_POINTS)], [len(best) - 1])
     return trials["samples"].cumsum().to_numpy()[places], view.sign * best[places]
@@ -47,7 +48,7 @@ def overview(views: list[View]) -> list[Part]:
     header = ["study", "kept trial", "metric", "value", "test (95% interval)", "trials", "samples", "time"]
     colours, figures = plots.Palette(), []
     for yardstick in dict.fromkeys(view.yardstick for view in views):
-        alike = [view for view in views if view.yardstick == yardstick and len(view.complete)]
+        alike = [view for view in views if view.yardstick == yardstick and view.winner]
         if len(alike) < 2:
             continue
         traces = []

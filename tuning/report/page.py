@@ -11,8 +11,9 @@ from .about import about_section
 from .answer import answer
 from .curves import curves_section, default_target, find_curves
 from .expected import expected_section
+from .ladder import ladder_section
 from .overview import overview
-from .parts import Part
+from .parts import Note, Part
 from .plots import Palette
 from .rates import rates_section
 from .settings import settings_section
@@ -45,9 +46,14 @@ def render(records: Sequence[Record], target: float | None = None) -> str:
     views = _views(records)
 
     def of_searches(section: Callable[[View], list[Part]]) -> list[list[Part]]:
-        return [[] if view.single or view.experiment else section(view) for view in views]
+        note = [Note("These are the trials of the ladder's smallest rung.", "aside")]
+        return [
+            [] if view.single or view.experiment else [*note * view.has_ladder, *section(view.broad_search)]
+            for view in views
+        ]
 
     sections = {
+        **({"The ladder": [ladder_section(view) for view in views]} if any(v.has_ladder for v in views) else {}),
         "Learning curves": _curves(views, target),
         "What more trials buy": of_searches(expected_section),
         "Which settings matter": of_searches(settings_section),

@@ -47,7 +47,7 @@ def _plot(runs: dict[str, pd.DataFrame], column: str, ends: list[int], colours: 
 
 
 def _fared(view: View) -> list[Part]:
-    if not (fared := schedules.how_each_fared(view.rows, view.mode)):
+    if not (fared := schedules.how_each_fared(view.broad_search.rows, view.mode)):
         return []
     digits = enough_digits((each.best.value for each in fared), 5)
     rows = [
@@ -58,7 +58,8 @@ def _fared(view: View) -> list[Part]:
         ]
         for best, trials, complete in fared
     ]
-    table = Table("The best trial of each schedule", ["schedule", view.label, "trial", "trials", "complete"], rows)
+    title = "The best trial of each schedule" + " on the smallest rung" * view.has_ladder
+    table = Table(title, ["schedule", view.label, "trial", "trials", "complete"], rows)
     return [table, *([] if view.study["compare"] else [Note(schedules.CAVEAT, "aside")])]
 
 

@@ -21,7 +21,7 @@ def _score(view: View) -> float | None:
 
 def _lucks(view: View) -> list[Luck] | None:
     """Those of the search and of the test rows. None if the study is too small to show the first."""
-    trials = view.trials[view.trials["state"] != "failed"]
+    trials = view.contenders[view.contenders["state"] != "failed"]
     complete, pruned = (view.scaled(trials["value"][trials["state"] == state]) for state in ("complete", "pruned"))
     search = statistics.search_luck(complete.tolist(), pruned.tolist(), view.mode)
     if search is None or len(trials) < FEWEST_TRIALS:

@@ -1,6 +1,7 @@
 """A study's record, arranged for the page: its trials ranked and grouped, and the scale of its value."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -32,11 +33,13 @@ class View:
         self.sign = -1 if self.mode == "max" else 1
         self.log, self.label = scale_of(self.metric).logarithmic, scale_of(self.metric).label
         self.settings = [key for key in source.trials if key not in record.TRIAL_HEAD | record.TRIAL_TAIL]
+        self._source, self.has_ladder = source, bool(self.study.get("ladder"))
         #: The trials that have ended, best first by what they reached after any warm start. A trial's `group` is its
-        #: arm in a comparison, or else its method.
+        #: arm in a comparison, its rung in a ladder, or else its method.
         self.trials = self._ranked(self._with_credit(source.trials))
         self.complete = self.trials[self.trials["state"] == "complete"]
         self.kind = " and ".join(self.study["compare"]["by"]) if self.study["compare"] else "method"
+        self.kind = "rung" if self.has_ladder else self.kind
         #: The best groups, as many as there are colours.
         self.groups: list[str] = list(self.trials["group"].unique()[: len(plots.COLOURS)])
         self.colours = {group: palette[group] for group in sorted(self.groups)}
@@ -51,11 +54,28 @@ class View:
         return trials.join(added).assign(tracked=trials["beta"].notna() if "beta" in trials else False)
 
     def _ranked(self, trials: pd.DataFrame) -> pd.DataFrame:
-        group = trials["arm"] if self.study["compare"] else trials["method"]
-        if not self.study["compare"] and "objective" in trials and trials["objective"].nunique() > 1:
+        by_arm = self.study["compare"] or self.has_ladder
+        group = trials["arm"] if by_arm else trials["method"]
+        if not by_arm and "objective" in trials and trials["objective"].nunique() > 1:
             group = trials["objective"] + ", " + group
         keys = {"fate": trials["state"].map(record.STATES.index), "loss": self.sign * trials["own_value"]}
         return trials.assign(group=group, **keys).sort_values(["fate", "loss", "trial"]).reset_index(drop=True)
+
+    @property
+    def contenders(self) -> pd.DataFrame:
+        """The trials that could win. In a ladder, those are of the full size."""
+        return self.trials[self.trials["rung"] == self.study["record"]["full_rung"]] if self.has_ladder else self.trials
+
+    @cached_property
+    def broad_search(self) -> "View":
+        """Of a ladder its smallest rung, which is an ordinary study. Any other study is its own."""
+        if not self.has_ladder:
+            return self
+        trials = self._source.trials[self._source.trials["rung"] == 0]
+        steps = self.steps[self.steps["trial"].isin(trials["trial"])]
+        return View(
+            replace(self._source, study=self.study | {"ladder": None}, trials=trials, steps=steps), self.palette
+        )
 
     @cached_property
     def yardstick(self) -> str:
@@ -85,7 +105,12 @@ class View:
 
     def earner(self, trial: Json) -> str:
         """The name under which the model that a trial keeps stands."""
-        return credit.warm_name(trial["earned_by"]) if trial["kept_warm_start"] else str(trial["group"])
+        return credit.warm_name(trial["earned_by"]) if trial["kept_warm_start"] else self.trained_by(trial)
+
+    def trained_by(self, trial: Json) -> str:
+        """Its group; but a rung says nothing of how a trial was trained."""
+        names = (trial.get("objective"), trial["method"]) if self.has_ladder else (trial["group"],)
+        return ", ".join(filter(None, names))
 
     @cached_property
     def search_steps(self) -> pd.DataFrame:

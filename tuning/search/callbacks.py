@@ -6,7 +6,7 @@ from typing import Any
 
 from ..console import say
 from ..errors import InputError, describe
-from ..storage.trial import Trial
+from ..storage.trial import PROBE, Trial
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -19,7 +19,7 @@ class Callbacks:
         self._waiting: list[dict[str, Any]] = []
 
     def _add(self, event: str, trial: Trial, **more: Any) -> None:
-        if self._functions:
+        if self._functions and trial.number != PROBE:
             about = {"trial": trial.number, "seed": trial.config["seed"], "settings": trial.point}
             self._waiting.append({"event": event, **about, "config": trial.config, **more})
 

@@ -29,6 +29,8 @@ CPU = torch.device("cpu")
 CORNERS = 16
 #: A start that takes more than this share of the budget is made lazy, or gets a note.
 COSTLY_START = 0.2
+#: For each objective, the domains of B1 and B2.
+Batches = dict[str, dict[str, Any]]
 
 
 def _corners(study: Study, objective: str) -> list[Point]:
@@ -53,10 +55,14 @@ def _largest_growth(staging: Mapping[str, Any]) -> float:
 
 
 class Feasible:
-    """The budget, methods, batch sizes and stages that a study can pay for. What it cannot run is refused."""
+    """The budget, methods, batch sizes and stages that a study can pay for. What it cannot run is refused.
 
-    def __init__(self, study: Study, inputs: Inputs) -> None:
-        self.study, self.inputs = study, inputs
+    A rung of a ladder is `offered` its batch sizes for each objective, and leaves out the sizes and the methods that
+    it cannot pay for.
+    """
+
+    def __init__(self, study: Study, inputs: Inputs, offered: Batches | None = None) -> None:
+        self.study, self.inputs, self._offered = study, inputs, offered
         self._divided = study.resources.processes > 1 or any(extremes(study.space.get("micro_batch")))
         if self._divided and "single-point" in as_list(study.space.get("correction")):
             raise SettingError(
@@ -74,8 +80,7 @@ class Feasible:
         if any(extremes(self.warm_starts)):
             self.problem.warm_problem()
         self.samples = study.budget.samples or defaults.samples(self.problem)
-        #: For each objective, the domains of B1 and B2.
-        self.batches = {name: self._batches(name) for name in names}
+        self.batches: Batches = {name: self._batches(name) for name in names}
         #: Whether the default start would take so much of the budget that it is made lazy.
         self.made_lazy = self._may_be_lazy() and (costly := self._costly_start()) is not None
         if self.made_lazy:
@@ -83,6 +88,8 @@ class Feasible:
             self.starts = ["lazy"]
             self.batches = {name: self._batches(name) for name in names}
         self.methods = [method for method in study.methods or defaults.methods(study) if self._allows(method)]
+        if not self.methods:
+            raise SettingError(inputs.notes[-1])
         #: For each method under each stage-wise rule, the domains of `stages` and `batch_growth`.
         self.staging = {
             (method, rule): self._staging(method, rule)
@@ -151,6 +158,9 @@ class Feasible:
         """The domains of B1 and B2. The default ones lose the sizes that the budget cannot pay for."""
         if self.study.shapes:
             return self.study.shapes[0].model_dump(exclude={"samples"})
+        if self._offered:
+            offered = self._offered[objective]
+            return self._affordable(objective, dict(offered), [key for key in BATCH if isinstance(offered[key], list)])
         given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
         smallest = min(self._planners[objective], key=lambda planner: planner.problem.num_blocks)
         batches = dict(zip(BATCH, defaults.batches(smallest, self.samples, self.study.defaults), strict=True)) | given
@@ -163,8 +173,11 @@ class Feasible:
             batches[key] = sorted({*batches[key], *(start[key] for start in self.study.search.start if key in start)})
         if ordinary and max(extremes(batches[BATCH[0]])) > (tasks := smallest.problem.num_blocks):
             batches[BATCH[0]] = [tasks] if len(self._planners) > 1 else batches[BATCH[0]]  # it was meant for a rival
-        for key in reversed(BATCH):
-            while key not in given and len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
+        return self._affordable(objective, batches, [key for key in BATCH if key not in given])
+
+    def _affordable(self, objective: str, batches: dict[str, Any], may_shrink: list[str]) -> dict[str, Any]:
+        for key in reversed(may_shrink):
+            while len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
                 batches[key] = batches[key][:-1]
         return batches
 
@@ -180,7 +193,7 @@ class Feasible:
             refusal = SettingError(f"its exact pass compares {self.problem.comparisons_per_pass:,} pairs; see methods")
         if refusal is None:
             return True
-        if self.study.methods or method == defaults.methods(self.study)[0]:
+        if not self._offered and (self.study.methods or method == defaults.methods(self.study)[0]):
             raise refusal
         self.inputs.note(f"{method} is left out: {refusal}")
         return False
@@ -203,7 +216,7 @@ class Feasible:
         if "batch_growth" not in space and searched and allowed_with(searched) == allowed:
             growth = searched
         asked = "stages" in space or (not allowed and "rules" in self.study.model_fields_set)
-        if len(allowed) < len(counts) and asked:
+        if len(allowed) < len(counts) and asked and not self._offered:
             self.inputs.note(f"the budget allows {method} at most {max(allowed, default=1)} of the stages of {rule}")
         limited = stages.model_copy(update={"high": allowed[-1]}) if isinstance(stages, Range) and allowed else allowed
         return {"stages": limited or 1, "batch_growth": growth}

@@ -19,6 +19,7 @@ FREE = (
         "budget.trials",
         "budget.minutes",
         "budget.trial_minutes",
+        "budget.full_runs",
         "resources",
         "search.pack",
         "search.confirm",
@@ -48,7 +49,7 @@ def has_format_2_reading(location: str | Path) -> bool:
     return bool(before.get("format_2_reading", before.get("weights_fingerprint")))
 
 
-def write(folder: Folder, space: Space, trials: int, name: str) -> None:
+def write(folder: Folder, space: Space, trials: int, name: str, full_rung: int | None) -> None:
     """Refuse a folder that holds a different study; otherwise bring its study.yaml up to date."""
     inputs = space.inputs
     content = space.filled(trials).model_dump(mode="json")
@@ -57,6 +58,7 @@ def write(folder: Folder, space: Space, trials: int, name: str) -> None:
         "format": record.FORMAT,
         "defaults": space.study.edition,
         "name": name,
+        **({} if full_rung is None else {"full_rung": full_rung}),
         "metric": space.metric,
         "mode": space.mode,
         "tasks": inputs.dataset.tasks if inputs.dataset else [],

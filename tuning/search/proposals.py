@@ -43,8 +43,10 @@ class Arm:
         if self.grid is not None:
             self.budget = min(self.budget, len(self.starts) + len(self.grid))
         # The first packs go through the objectives and methods in turn, so that each is tried.
-        self._branches = _branches(space, pinned)
+        self._branches = branches(space, pinned)
         self._openings = list(self._branches) if len(self._branches) > 1 or "method" not in pinned else []
+        #: Time is short, so no untried method gets a pack of its own, and none that is slower than the leader's.
+        self.frugal = False
         self.trials: list[Trial] = []
         self._waiting: dict[str, list[Point]] = defaultdict(list)
 
@@ -82,7 +84,7 @@ class Arm:
             key, points = next(iter(self._waiting.items()))
             pins, rest = points[:size], self._waiting.pop(key)[size:]
             self._waiting.update({key: rest} if rest else {})
-        elif opening := self._openings.pop(0) if self._openings else {}:
+        elif opening := self._openings.pop(0) if self._openings and not self.frugal else {}:
             # TPE learns a method's rates once it has so many trials, so more would be spent blindly.
             learns = self.space.study.search.pack == "auto" and self.space.study.search.sampler == "tpe"
             pins = [opening] * (min(size, samplers.STARTUP) if learns else size)
@@ -91,6 +93,10 @@ class Arm:
                 pins = samplers.first_pack(self.space, opening | self.pinned, size)
         else:
             pins = [{}] * size
+        return self.enter(journal, pins, number)
+
+    def enter(self, journal: Journal, pins: Sequence[Point], number: int) -> list[Trial]:
+        """A pack with a member for each of these. The sampler draws the settings that they leave open."""
         members: list[Trial] = []
         for pin in pins:
             shared = self.space.pack_key(members[0].point) if members else {}
@@ -98,11 +104,15 @@ class Arm:
             point, params, distributions = self._sampler.propose(self.space, pin | shared | self.pinned, history)
             if not (pin or members) and history and (leader := self._in_place_of(point)):
                 point, params, distributions = self._sampler.propose(self.space, leader | self.pinned, history)
-            fields: dict[str, Any] = {"number": number + len(members), "arm": self.name, "point": point}
+            fields = {"number": number + len(members), "arm": self.name, "point": point} | self.describe(point)
             pack = members[0].id if members else len(journal.trials)
-            members.append(journal.add(params, distributions, **fields, pack=pack, config=self.space.run_config(point)))
+            members.append(journal.add(params, distributions, **fields, pack=pack))
         self.trials += members
         return members
+
+    def describe(self, point: Point) -> dict[str, Any]:
+        """The fields of this point's trial that depend on the arm."""
+        return {"config": self.space.run_config(point)}
 
     def _in_place_of(self, point: Point) -> Point | None:
         """The leader's objective and method, if this point's method is slower, behind, and has had its share."""
@@ -112,12 +122,12 @@ class Arm:
         if leader is None or _passes(point) <= _passes(leader.point):
             return None
         own = sum(trial.point["method"] == point["method"] for trial in self.trials)
-        if own * _passes(point) < SLOW_SHARE * sum(_passes(trial.point) for trial in self.trials):
+        if not self.frugal and own * _passes(point) < SLOW_SHARE * sum(_passes(trial.point) for trial in self.trials):
             return None
         return {key: leader.point[key] for key in ("objective", "method") if key in leader.point}
 
 
-def _branches(space: Space, pinned: Point) -> list[Point]:
+def branches(space: Space, pinned: Point) -> list[Point]:
     """The pairs of an objective and a method: a baseline first, and then the quickest."""
     heads = (
         head for head in space.heads() if all(pinned.get(key, head[key]) == head[key] for key in LISTED if key in head)

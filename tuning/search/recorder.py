@@ -17,7 +17,7 @@ from msvr.algorithms.settings import BOUNDS
 from ..config import RunConfig, config_file
 from ..config.domains import extremes
 from ..storage import credit, record, tensorboard
-from ..storage.trial import Trial
+from ..storage.trial import PROBE, Trial
 from ..training.outputs import held_out_outputs
 from ..training.problems import make_problem
 from ..training.saved_model import keep_model, score_test, trained_problem
@@ -53,7 +53,8 @@ class Recorder:
     def __init__(self, search: SearchState) -> None:
         self.search, self.folder, self.space = search, search.folder, search.space
         values: dict[str, list[Any]] = {}
-        for key, domain in self.space.domains():
+        spaces = dict.fromkeys(arm.space for arm in search.arms.values())
+        for key, domain in (each for space in spaces for each in space.domains()):
             values.setdefault(key, []).extend(extremes(domain))
         self._settings = {key: _kind(key, each) for key, each in values.items() if key not in record.TRIAL_HEAD}
         self.summary = record.summary_if_intact(self.folder.path)
@@ -79,7 +80,7 @@ class Recorder:
             **(rows[-1] | {"began": rows[0]["began"]} if rows else {}),
             **dict.fromkeys(self._settings),
             **point,
-            **{name: getattr(trial, name) for name in ("state", "value", "error", "arm", "pack", "stage_ends")},
+            **{name: getattr(trial, name) for name in ("state", "value", "error", "arm", "rung", "pack", "stage_ends")},
             **{name: sum(row[name] for row in last) for name in ("samples", "passes", "seconds")},
             "trial": trial.number,
             "resolved_rule": resolve(point["rule"], point["method"]),
@@ -89,7 +90,7 @@ class Recorder:
             **credit.columns(trial),
             "collapsed": trial.number in collapsed,
             "tracked": method_named(point["method"]).tracker.remembers and not self.space.is_linear(trial.point),
-            "config": json.dumps(trial.config),
+            "config": json.dumps(self.search.config_of(trial)),
         }
 
     def _seed_rows(self) -> list[dict[str, Any]]:
@@ -110,7 +111,7 @@ class Recorder:
         """With `test`, also score the winner and the baseline on the test split."""
         search, folder = self.search, self.folder
         numeric = {key: kind in (pa.int64(), pa.float64()) for key, kind in self._settings.items()}
-        for trial in search.changed.values():
+        for trial in (each for each in search.changed.values() if each.number != PROBE):
             events = tensorboard.event_file(
                 trial, self.space.metric, numeric, several_shapes=len(search.study.shapes) > 1
             )
@@ -164,7 +165,7 @@ class Recorder:
         search, space = self.search, self.space
         if search.study.compare:
             return {} if search.finished else {"no_verdict": "not every rerun has ended; run the same command again"}
-        if not search.study.supervised:
+        if not search.study.supervised or search.study.ladder:
             return {}
         if len(search.finalists) < 2:
             return {"no_verdict": baseline.why_no_rivals(space, search.trials)}
@@ -183,13 +184,15 @@ class Recorder:
         if best and (test or best is not self._kept) and (weights := self._weights(best)):
             run, ended = RunConfig.model_validate(best.config), test and space.study.supervised
             held_out = held_out_outputs(trained_problem(run, space.inputs, weights), space.inputs) if ended else None
-            self.folder.write("best.yaml", config_file.dump(best.config))
+            self.folder.write("best.yaml", config_file.dump(search.config_of(best)))
             keep_model(self.folder, run, space.inputs, weights, held_out)
             self._kept = best
         tested = summary_of(self._test(best) if best and test else None, space.inputs)
         if best and not test and best.number == self.summary.get("best_trial"):
             tested = {key: self.summary.get(key, empty) for key, empty in tested.items()}
         edges = edge_warnings(space, best.point, kept_warm_start=best.kept_warm_start) if best else []
+        findings = search.findings()
+        warnings = [*findings.pop("warnings", ()), *(tie_warnings(space, search.trials) or edges)]
         summary = {
             "format": record.FORMAT,
             "status": status,
@@ -204,7 +207,8 @@ class Recorder:
             **(self._baseline(best) if best and test else {}),
             "trials": {state: search.counts[state] for state in record.STATES},
             "seconds": time.monotonic() - self._began,
-            "warnings": tie_warnings(space, search.trials) or edges,
+            "warnings": warnings,
+            **findings,
         }
         if search.seeds and search.finished and best:
             summary["comparison" if search.study.compare else "confirmation"] = reruns.verdict(

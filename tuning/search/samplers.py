@@ -60,9 +60,7 @@ def _renamed(trial: FrozenTrial, prefix: str, wanted: dict[str, BaseDistribution
 
 def first_pack(space: Space, head: Point, size: int) -> list[Point]:
     """A study's first trials lie in the middle of the space, but for lr, whose range they cover evenly."""
-    point = dict(head)
-    for group in space.groups:
-        point |= {key: middle(key, space.domain(key, point)) for key in group(point).keys if key not in head}
+    point = space.centre(head)
     rates = space.domain("lr", point)
     if "lr" in head or not isinstance(rates, Range) or not rates.log:
         return [head] * size

@@ -19,7 +19,7 @@ from ..training import own_parts
 from ..training.inputs import Inputs
 from ..training.problems import judge
 from . import defaults
-from .feasible import Feasible
+from .feasible import Batches, Feasible
 from .points import Point, job_at, ordinary_on_labels, with_job_filled
 
 METHOD_KEYS = (
@@ -57,11 +57,11 @@ def _is_part_option(key: str) -> bool:
 class Space:
     """Building one checks the study against its data, so that no proposal can be refused later."""
 
-    def __init__(self, study: Study, inputs: Inputs) -> None:
+    def __init__(self, study: Study, inputs: Inputs, offered: Batches | None = None) -> None:
         own_parts.load_for_study(study)
         self.study, self.inputs, self.edition = with_job_filled(study, inputs), inputs, study.defaults
         study = self.study
-        self.feasible = feasible = Feasible(study, inputs)
+        self.feasible = feasible = Feasible(study, inputs, offered)
         self.problem, self.samples, self.methods = feasible.problem, feasible.samples, feasible.methods
         self.metric, self.mode = judge(study, self.problem)
         self.scale = scale_of(self.metric)
@@ -201,11 +201,20 @@ class Space:
     def _restarts(method: str, rule: str) -> bool:
         return method_named(method).snapshots and resolve(rule, method) == "pl-v3"
 
+    def reference(self, point: Point) -> dict[str, int]:
+        """The shape at which a point's rates hold: the middle of the space, for all trials of its objective."""
+        samples = (self.study.shapes[0].samples if self.study.shapes else None) or self.samples
+        return {key: middle(key, self.domain(key, point)) for key in BATCH} | {"samples": samples}
+
+    def centre(self, pinned: Point) -> Point:
+        """The point in the middle of the space, but for these settings."""
+        point = dict(pinned)
+        for group in self.groups:
+            point |= {key: middle(key, self.domain(key, point)) for key in group(point).keys if key not in pinned}
+        return point
+
     def run_config(self, point: Point) -> dict[str, Any]:
-        """The point as a run config. All trials share one reference shape, the middle of the space."""
-        study = self.study
-        samples = (study.shapes[0].samples if study.shapes else None) or self.samples
-        reference = {key: middle(key, self.domain(key, point)) for key in BATCH} | {"samples": samples}
+        study, reference = self.study, self.reference(point)
         solver = {key: value for key, value in point.items() if "." not in key and key != "objective"}
         for key in filter(_is_part_option, point):
             kind, _, name = key.partition(".")
@@ -217,7 +226,7 @@ class Space:
             job["model"]["class_odds"] = True
         return job | {
             "solver": solver | {"reference": reference},
-            "budget": {"samples": samples, "evaluations": study.budget.evaluations, **keep, **spread},
+            "budget": {"samples": reference["samples"], "evaluations": study.budget.evaluations, **keep, **spread},
             "threads": max(1, int(study.resources.cpu)),
         }
 

@@ -38,7 +38,8 @@ class SearchState:
         self.arms = {arm.name: arm for arm in arms}
         self.journal = Journal(folder.path / JOURNAL, folder.read(JOURNAL) or b"", space.mode)
         check_journal(self.journal, folder)
-        self._halving = {arm.name: Halving(self.study.budget.evaluations, brisk=space.keep == "best") for arm in arms}
+        brisk = space.keep == "best"
+        self._halving = {arm.name: Halving(arm.space.study.budget.evaluations, brisk=brisk) for arm in arms}
         #: For each arm, its best complete trials, whose weights are kept.
         self.leaders: dict[str, list[Trial]] = {arm.name: [] for arm in arms}
         #: In a study on data, the best complete trial of ordinary training (True), and the best other one.
@@ -70,7 +71,7 @@ class SearchState:
         self._callbacks.call()
 
     def _recall(self, trial: Trial) -> None:
-        now = self.space.run_config(trial.point)  # files may have moved since the trial was proposed
+        now = self.arms[trial.arm].space.run_config(trial.point)  # files may have moved since the trial was proposed
         if lacking := {"solver", "budget", "seed"} - trial.config.keys():
             raise KeyError(lacking.pop())
         trial.config = {key: now[key] if key in PLACED else value for key, value in trial.config.items() if key in now}
@@ -110,9 +111,13 @@ class SearchState:
         leaders, confirm = self.leaders[trial.arm], self.study.search.confirm
         insort(leaders, trial, key=self._order)
         del leaders[confirm.top if confirm and not self.study.compare else 1 :]
-        if self.study.supervised and not self.study.compare and self.space.edition.races_baseline:
+        if self._races_baseline:
             side = is_ordinary(self.space, trial)
             self.finalists[side] = min(trial, self.finalists.get(side, trial), key=self._order)
+
+    @property
+    def _races_baseline(self) -> bool:
+        return self.study.supervised and not self.study.compare and self.space.edition.races_baseline
 
     def _contenders(self) -> list[Trial]:
         """The trials whose weights are kept."""
@@ -143,30 +148,41 @@ class SearchState:
 
     def new_pack(self, largest: int, workers: int, limit: float = math.inf) -> int | None:
         """Propose trials, or else a rerun, and return the pack's id. `largest` bounds `pack: auto`, `limit` any."""
-        arm = max(self.arms.values(), key=lambda each: each.left / each.budget)
-        if arm.left:
-            pack = self.study.search.pack
-            size = arm.pack_size(largest, workers / len(self.arms)) if pack == "auto" else pack
-            number = sum(len(each.trials) for each in self.arms.values())
-            members = arm.propose(self.journal, size, int(min(largest if pack == "auto" else size, limit)), number)
-        elif missing := self._missing_reruns():
-            trial, seed = missing[0]
-            fields = {name: getattr(trial, name) for name in ("number", "arm", "point")}
-            config, pack = trial.config | {"seed": seed}, len(self.journal.trials)
-            members = [self.journal.add({}, {}, **fields, config=config, pack=pack, rerun=True)]
-            self.reruns[trial.number][seed] = members[0]
-        else:
+        if not (members := self._propose(largest, workers, limit) or self._rerun()):
             return None
         self._commit()
         self.packs[members[0].pack] = members
         return members[0].pack
+
+    @property
+    def _next_number(self) -> int:
+        return sum(len(arm.trials) for arm in self.arms.values())
+
+    def _propose(self, largest: int, workers: int, limit: float) -> list[Trial]:
+        arm = max(self.arms.values(), key=lambda each: each.left / each.budget)
+        return self._search(arm, largest, workers / len(self.arms), limit) if arm.left else []
+
+    def _search(self, arm: Arm, largest: int, workers: float, limit: float) -> list[Trial]:
+        pack = self.study.search.pack
+        size = arm.pack_size(largest, workers) if pack == "auto" else pack
+        return arm.propose(self.journal, size, int(min(largest if pack == "auto" else size, limit)), self._next_number)
+
+    def _rerun(self) -> list[Trial]:
+        if not (missing := self._missing_reruns()):
+            return []
+        trial, seed = missing[0]
+        fields = {name: getattr(trial, name) for name in ("number", "arm", "point", "rung")}
+        config, pack = trial.config | {"seed": seed}, len(self.journal.trials)
+        self.reruns[trial.number][seed] = self.journal.add({}, {}, **fields, config=config, pack=pack, rerun=True)
+        return [self.reruns[trial.number][seed]]
 
     def record(self, pack: int, outcome: Outcome) -> list[Trial]:
         """Enter an outcome, prune, and return the members that go on."""
         members, done = self.packs[pack], outcome.evaluation
         # After a resume, a pack may repeat evaluations that the journal has already.
         fresh = [trial for trial in members if len(trial.evaluations) < done or outcome.members[trial.id].value is None]
-        place = {name: getattr(outcome, name) for name in ("node", "gpu", "began", "ended")} | {"pack": pack}
+        place = {name: getattr(outcome, name) for name in ("node", "gpu", "began", "ended")}
+        place |= {"pack": pack, "busy": outcome.busy / len(members)}
         for trial in fresh:
             if len(trial.evaluations) < done:
                 evaluation = outcome.members[trial.id]
@@ -254,3 +270,35 @@ class SearchState:
             return -len(values), self.loss(self.space.scale.mean(values) if values else trial.value)
 
         return min(leaders, key=standing, default=None)
+
+    def config_of(self, trial: Trial) -> dict[str, Any]:
+        """As the record shows it."""
+        return trial.config
+
+    def findings(self) -> dict[str, Any]:
+        """Keys of summary.json that only this kind of study has. Its `warnings` come before all others."""
+        return {}
+
+    @property
+    def _planned_trials(self) -> int:
+        return sum(max(arm.budget, len(arm.trials)) for arm in self.arms.values())
+
+    def plan(self) -> list[str]:
+        """The lines that say what the study will do."""
+        return [f"{self._planned_trials} trials of {self.space.samples:,} samples"]
+
+    def progress(self) -> tuple[float, str]:
+        """The share of the study that is done, and the same in words."""
+        confirm = self.study.search.confirm
+        running = sum(len(trial.evaluations) for members in self.packs.values() for trial in members)
+        reruns = sum(rerun.state != "running" for seeds in self.reruns.values() for rerun in seeds.values())
+        planned = len(self.seeds) * (confirm.top if confirm and not self.study.compare else len(self.arms))
+        done = self.counts.total() + reruns + running / self.study.budget.evaluations
+        return min(1.0, done / (self._planned_trials + planned)), f"{self.counts.total()}/{self._planned_trials} trials"
+
+    def why_no_result(self) -> str:
+        if not self.finished:
+            return "no trial finished within budget.minutes; run the same command again to go on"
+        counts = ", ".join(f"{count} {state}" for state, count in self.counts.items())
+        error = next((trial.error for trial in self.trials if trial.error), None)
+        return f"no trial finished ({counts}); " + (f"the first error: {error}" if error else "lower the range of lr")

@@ -34,15 +34,18 @@ def columns(trial: Trial) -> dict[str, Any]:
 
 
 def collapsed(trials: Sequence[Trial], chance: float | None) -> set[int]:
-    """The numbers of the trials whose last evaluation lies near `chance`."""
+    """The numbers of the trials whose last evaluation lies near `chance`. None is measured by a larger rung."""
     if chance is None or not (scored := [trial for trial in trials if trial.value is not None]):
         return set()
 
     def gain(value: Any) -> float:
         return float(value - chance if scored[0].mode == "max" else chance - value)
 
-    line = LEAST_GAIN * max(0, *(gain(trial.value) for trial in scored))
-    return {trial.number for trial in scored if gain(trial.evaluations[-1]["value"]) <= line}
+    lines = {
+        rung: LEAST_GAIN * max(0, *(gain(trial.value) for trial in scored if (trial.rung or 0) <= (rung or 0)))
+        for rung in {trial.rung for trial in scored}
+    }
+    return {trial.number for trial in scored if gain(trial.evaluations[-1]["value"]) <= lines[trial.rung]}
 
 
 def collapse_sentence(trials: Iterable[Row], summary: Mapping[str, Any]) -> str | None:

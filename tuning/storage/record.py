@@ -33,7 +33,7 @@ _PLACE = _columns(pack="int64", node="string", gpu="string", began="float64", en
 TRIAL_HEAD = _columns(trial="int64", state="string", value="float64", method="string", rule="string")
 TRIAL_TAIL = {
     **_COSTS,
-    **_columns(error="string", arm="string", resolved_rule="string", capped="string"),
+    **_columns(error="string", arm="string", rung="int64", resolved_rule="string", capped="string"),
     **_columns(kept_evaluation="int64", first_lr="float64", first_alpha="float64", first_beta="float64"),
     **_columns(earned_by="string", kept_warm_start="bool_", own_value="float64", last_value="float64"),
     **_columns(collapsed="bool_", tracked="bool_"),

@@ -21,11 +21,12 @@ from .trial import WARM_STAGE, Trial
 
 SCALARS = ("value", "train_objective", "tracker_error", "lr", "alpha", "beta", "stage")
 #: HParams starts with five columns shown: those marked as differing, and then others by the alphabet.
-SHOWN = ("earned_by", "objective", "method", "state", "lr", "rule", "alpha")
+SHOWN = ("rung", "earned_by", "objective", "method", "state", "lr", "rule", "alpha")
 
 
 def run_name(trial: Trial, keys: tuple[str, ...] = ("objective", "method")) -> str:
     names = [trial.point[key].replace(":", ".") for key in keys if key in trial.point]  # Windows allows no colon
+    names = names if trial.rung is None else [f"rung{trial.rung}", *names]
     return "-".join([*names, f"{trial.number:04d}"]) + (f"-seed{trial.config['seed']}" if trial.rerun else "")
 
 
@@ -51,6 +52,7 @@ def _hparams(tag: str, **info: Any) -> Summary:
 def _start(trial: Trial, began: float) -> Summary:
     info = plugin_data_pb2.SessionStartInfo(group_name=run_name(trial), start_time_secs=began)
     about = {"state": trial.state, "seed": trial.config["seed"]}
+    about |= {} if trial.rung is None else {"rung": trial.rung}
     if trial.earned_by:
         about["earned_by"] = warm_name(trial.earned_by) if trial.kept_warm_start else trial.earned_by
     for key, value in (trial.point | about).items():
@@ -97,7 +99,9 @@ def _events(trial: Trial, metric: str, numeric: Mapping[str, bool], several_shap
     if trial.state != "running":
         finals = {f"final {metric}" if metric in SCALARS else metric: trial.value}
         finals |= {f"own {metric}": trial.own_value} if "warm_start" in numeric else {}
-        yield Event(wall_time=now, summary=_columns(numeric, finals))
+        yield Event(
+            wall_time=now, summary=_columns(numeric if trial.rung is None else {"rung": True, **numeric}, finals)
+        )
         yield Event(wall_time=now, summary=start)
         if trial.value is not None:
             final = _scalars({"Final value": trial.value, **finals})

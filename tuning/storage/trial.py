@@ -5,6 +5,8 @@ from typing import Any
 
 #: The `stage` of an evaluation during a warm start.
 WARM_STAGE = -1
+#: The number of the short run with which a ladder times the full size. It stands in the journal, and in no result.
+PROBE = -1
 
 
 def in_warm_start(evaluation: dict[str, Any]) -> bool:
@@ -26,7 +28,9 @@ class Trial:
     #: Whether a "min" or a "max" of the value is better.
     mode: str
     rerun: bool = False
-    #: Each has `value`, `rows` for steps.parquet, and where and when it ran.
+    #: In a ladder, counted from the smallest.
+    rung: int | None = None
+    #: Each has `value`, `rows` for steps.parquet, where and when it ran, and its share of the `busy` seconds.
     evaluations: list[dict[str, Any]] = field(default_factory=list)
     state: str = "running"
     error: str | None = None
@@ -48,6 +52,11 @@ class Trial:
     @property
     def value(self) -> float | None:
         return self.kept()["value"] if self.evaluations and self.state != "failed" else None
+
+    @property
+    def busy(self) -> float:
+        """Its share of its workers' seconds. A journal from before format 3 has none."""
+        return float(sum(evaluation.get("busy", 0) for evaluation in self.evaluations))
 
     @property
     def kept_warm_start(self) -> bool:

@@ -124,22 +124,24 @@ class Training:
 
     def advance(self) -> dict[int, Evaluation]:
         """Train up to the next evaluation. Members that diverge on the way leave the pack at once."""
-        results = {member: Evaluation() for member in self.members}
+        results, budget = {member: Evaluation() for member in self.members}, self.run.budget
         with self._arithmetic():
             for index, pack in enumerate(self.packs):
                 while self.members and (left := self._marks[index][self.done] - pack.steps_done) > 0:
                     self._steps(index, min(left, LOOK_EVERY), results)
             self.done += 1
             for index, pack in enumerate(self.packs if self.members else ()):
-                for place, reading in enumerate(measure(pack, validate=self.metric != "objective")):
+                readings = measure(pack, validate=self.metric != "objective", metric_only=budget.metric_only)
+                for place, reading in enumerate(readings):
                     results[self.members[place]].rows.append(self._row(index, place) | reading._asdict())
+        measured = ["value"] if budget.metric_only else ["value", "train_objective"]
         for place, (member, schedule) in enumerate(zip(self.members, self.packs[0].schedules, strict=True)):
             result = results[member]
             result.stage_ends = [schedule.warm_samples + schedule.samples_after(end) for end in schedule.ends]
             result.first_rates = [schedule.uncapped(0)[0], *schedule.rates(0)[1:]]
-            if all(abs(row["train_objective"]) < HUGE and abs(row["value"]) < HUGE for row in result.rows):
+            if all(abs(row[name]) < HUGE for row in result.rows for name in measured):
                 result.value = scale_of(self.metric).mean([row["value"] for row in result.rows])
-                if self.run.budget.keep == "best":
+                if budget.keep == "best":
                     self._best.offer(member, result.value, self.packs[0], place)
         self.keep([member for member in self.members if results[member].value is not None])
         return results

@@ -44,6 +44,8 @@ class Outcome:
     gpu: str
     began: float = field(default_factory=time.time)
     ended: float = 0.0
+    #: The seconds of its steps and its evaluation. Starting a process and building the model are not in them.
+    busy: float = 0.0
     evaluation: int = 0
     members: dict[int, Evaluation] = field(default_factory=dict)
     finished: bool = False
@@ -109,7 +111,9 @@ class Worker:
         return training
 
     def _fill(self, outcome: Outcome, training: Training) -> None:
+        began = time.perf_counter()
         outcome.members = training.advance()
+        outcome.busy = time.perf_counter() - began
         outcome.evaluation, outcome.finished = training.done, training.finished
         if training.finished and self._order.test:
             outcome.tests = {member: training.test(member) for member in training.members}

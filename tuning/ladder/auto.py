@@ -1,0 +1,56 @@
+"""`ladder: auto`. Each step down halves the model's width, and takes a quarter of the samples."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msvr.algorithms.models import MODELS
+
+from ..config import BATCH, Study
+from ..config.rungs import Changes
+from ..search.space import Space
+from .work import steps_of
+
+LEVELS = 3
+NARROWEST, SMALLEST_BATCH = 8, 16
+#: The batch shrinks until a stand-in takes so many steps, or until it is a quarter of the full one.
+STEPS, MOST_SHRINKING = 400, 4
+#: A stand-in with fewer steps says little about a long run.
+FEWEST_STEPS = 200
+
+
+class StandIn(NamedTuple):
+    """How a rung differs from the full size."""
+
+    changes: Changes
+    #: All choices of the batch size are divided by this.
+    shrinking: int = 1
+
+
+def batch_key(space: Space) -> str:
+    """The setting that says how many rows a step has."""
+    return BATCH[0] if space.problem.blocks_are_items else BATCH[1]
+
+
+def _narrowed(study: Study, times: int) -> Changes:
+    """Nothing for a model whose width is unknown, is searched, or is that of its starting weights."""
+    model = study.network
+    option = MODELS[model.name].width if study.supervised and model.name in MODELS else None
+    if not option or not model.options[option] or model.options["weights"] or f"model.{option}" in study.space:
+        return {}
+
+    def narrow(width: Any) -> Any:
+        return list(map(narrow, width)) if isinstance(width, list) else max(min(width, NARROWEST), width // times)
+
+    return {f"model.{option}": narrow(model.options[option])}
+
+
+def stand_ins(full: Space) -> Iterator[StandIn]:
+    """From the largest down. There is always one."""
+    batch = full.reference(next(full.heads()))[batch_key(full)]
+    for level in range(1, LEVELS + 1):
+        steps, shrinking = steps_of(full) / 4**level, 1
+        while steps * shrinking < STEPS and shrinking < MOST_SHRINKING and batch >= 2 * shrinking * SMALLEST_BATCH:
+            shrinking *= 2
+        if level > 1 and steps * shrinking < FEWEST_STEPS:
+            return
+        yield StandIn({"samples": full.samples // 4**level} | _narrowed(full.study, 2**level), shrinking)

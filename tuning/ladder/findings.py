@@ -1,0 +1,108 @@
+"""What a ladder tells its user: the plan before it starts, and its part of summary.json."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..config import scaling
+from ..config.scaling import SCALED_RATES, Rate
+from ..search.points import Point
+from .allowance import Allowance, planned_runs
+from .evidence import Evidence
+from .fit import Line
+from .rungs import Rung
+
+#: With fewer trials, the smallest rung has not searched broadly.
+BROAD = 12
+
+
+def plan(rungs: Sequence[Rung]) -> list[str]:
+    full_runs = rungs[-1].space.study.budget.full_runs or 0
+    runs = planned_runs(full_runs)
+    lines = [
+        f"a ladder that costs at most {full_runs:g} runs of the full size, by the time that a short probe of it takes"
+    ]
+    for rung in rungs:
+        work = f"about 1/{1 / rung.work:.0f} of the work" if rung.work < 0.5 else ""
+        task = "a close search round the forecast" if rung.number else f"a broad search of up to {rung.budget} trials"
+        task = f"the full size, {runs} run{'s' * (runs > 1)}" if rung.is_full else task
+        lines.append(f"  {rung.name}: {task}; {rung.label}" + (f"; a trial has {work}" if work else ""))
+    return lines
+
+
+def _rates(point: Point) -> dict[Rate, float]:
+    return {rate: point[rate] for rate in SCALED_RATES if rate in point}
+
+
+def _rung(evidence: Evidence, rung: Rung, like: Point, lines: dict[Rate, Line], unit: float) -> dict[str, Any]:
+    best, regions = next(iter(evidence.ranked(rung)), None), {r: evidence.region(rung, r, like) for r in lines}
+    return {
+        "rung": rung.number,
+        "label": rung.label,
+        "size": rung.size(like),
+        "work": rung.work,
+        "trials": len(rung.trials),
+        "cost": sum(trial.busy for trial in rung.trials) / unit,
+        "best_trial": best.number if best else None,
+        "value": best.value if best else None,
+        "best": _rates(best.point) if best else None,
+        "forecast": _rates(rung.trials[0].point) if rung.number and rung.trials else None,
+        "forecast_value": rung.trials[0].value if rung.number and rung.trials else None,
+        "good": {rate: 2**region.middle for rate, region in regions.items() if region},
+        "fitted": {rate: line.at(rung.size(like)) for rate, line in lines.items()},
+    }
+
+
+def summary(evidence: Evidence, allowance: Allowance | None, *, finished: bool) -> dict[str, Any]:
+    """The keys `ladder`, `no_verdict` and `warnings`. The exponents are those of the best trial on the highest rung."""
+    leaders = [ranked[0] for rung in evidence.rungs if (ranked := evidence.ranked(rung))]
+    if not allowance or not leaders:
+        return {"ladder": None}
+    like = leaders[-1].point
+    lines, exponents = evidence.lines(like, evidence.rungs), evidence.exponents(like, evidence.rungs)
+    theory = scaling.from_theory(like["update"], like["method"])
+    ladder = {
+        "cost": allowance.cost,
+        "full_runs": allowance.full_runs,
+        "seconds_per_run": allowance.unit,
+        "exponents": exponents,
+        "theory": {rate: theory[rate] for rate in exponents},
+        "rungs": [_rung(evidence, rung, like, lines, allowance.unit) for rung in evidence.rungs],
+    }
+    reason = "a ladder runs the full size too seldom to judge an objective; `msvr compare` does that, without a ladder"
+    found = {"ladder": ladder, "warnings": list(_warnings(evidence, allowance)) if finished else []}
+    return found | ({"no_verdict": reason} if evidence.space.study.supervised else {})
+
+
+def _backing_off(full: Rung) -> str:
+    first, lowest = full.trials[0], min(trial.point["lr"] for trial in full.trials)
+    fate = (
+        f"trial {first.number} {'diverged' if first.state == 'diverged' else 'collapsed'} at lr {first.point['lr']:.3g}"
+    )
+    sequel = "the budget had no room to back off; raise budget.full_runs"
+    if lowest < first.point["lr"]:
+        sequel = f"the study backed off to lr {lowest:.3g}"
+    return f"the forecast proved wrong at the full size: {fate}, and {sequel}"
+
+
+def _warnings(evidence: Evidence, allowance: Allowance) -> Iterator[str]:
+    smallest, full = evidence.rungs[0], evidence.rungs[-1]
+    if full.trials and full.trials[0] in evidence.went_wrong(full):
+        yield _backing_off(full)
+    if (ranked := evidence.ranked(full)) and (below := evidence.below(full)):
+        best, small = ranked[0], evidence.ranked(below)[0]
+        if evidence.loss(best.value) > evidence.loss(small.value) + evidence.tolerance(small.value):
+            yield (
+                f"the full size ({best.value:.4g}) did worse than trial {small.number} on {below.name} "
+                f"({small.value:.4g}): the forecast is off, or the larger run overfits. `msvr export --trial "
+                f"{small.number}` gives the smaller config"
+            )
+    if (tried := len(smallest.trials)) < min(BROAD, smallest.budget):
+        yield (
+            f"the smallest rung had time for only {tried} trial{'s' * (tried > 1)}; raise budget.full_runs, give a "
+            "smaller rung or, if a full run is quick, do without a ladder"
+        )
+    if allowance.cost > allowance.full_runs:
+        yield (
+            f"the study cost {allowance.cost:.2f} full runs, and budget.full_runs is {allowance.full_runs:g}: it needs "
+            "one pack of the smallest rung and one run of the full size, and a run can be quicker than its probe"
+        )

@@ -1,0 +1,75 @@
+"""A ladder: the value against the step size on each rung, the good step size against the size, and the cost."""
+
+import numpy as np
+import pandas as pd
+
+from ..storage import ladders
+from . import plots
+from .parts import Figure, Json, Note, Panel, Part, Table, number
+from .view import View
+
+
+def _by_step_size(view: View, rung: Json, trials: pd.DataFrame, colour: str) -> Figure:
+    """Outliers on the bad side would flatten all else, so they are drawn at Tukey's fence."""
+    trials = trials[trials["value"].notna()]
+    loss = pd.Series(view.sign * view.scaled(trials["value"]), trials.index)
+    first, third = loss.quantile([0.25, 0.75])
+    fence = third + 1.5 * (third - first)
+    marks = np.where(loss > fence, "x", np.where(trials["state"] == "complete", "circle", "circle-open"))
+    texts = [
+        f"trial {t.trial}, {t.method}, {t.state}: {number(t.value)} at lr {number(t.lr, 3)}"
+        for t in trials.itertuples()
+    ]
+    heights = view.unscaled(view.sign * loss.clip(upper=fence))
+    dots = plots.dots(f"rung {rung['rung']}", trials["lr"], heights, colour, texts, symbol=marks.tolist(), size=8)
+    rules = [plots.rule(x=rung["forecast"]["lr"], label="forecast")] if rung["forecast"] else []
+    plot = plots.plot([dots], plots.axis("lr", log=True), view.value_axis(), height=260, rules=rules)
+    return Figure(f"Rung {rung['rung']}: {rung['label']}", plot)
+
+
+def _by_size(rungs: list[Json]) -> Figure:
+    def at(key: str) -> tuple[list[float], list[float]]:
+        known = [rung for rung in rungs if "lr" in (rung[key] or {})]
+        return [rung["work"] for rung in known], [rung[key]["lr"] for rung in known]
+
+    def dots(key: str, name: str, colour: str, **marker: object) -> Json:
+        return plots.dots(name, *at(key), colour, [f"{name}: lr {number(lr, 3)}" for lr in at(key)[1]], **marker)
+
+    traces = [
+        plots.line("fitted line", *at("fitted"), plots.MUTED),
+        dots("good", "middle of the good region", plots.ACCENT, size=10),
+        dots("best", "best trial", plots.CAUTION, symbol="star", size=12),
+        dots("forecast", "forecast", plots.ALARM, symbol="diamond-open", size=12),
+    ]
+    x = plots.axis("work of a trial, as a share of a full run's", log=True)
+    return Figure("Step size against size", plots.plot(traces, x, plots.axis("lr", log=True)))
+
+
+def ladder_section(view: View) -> list[Part]:
+    if not (ladder := view.summary.get("ladder")):
+        return [Note("No rung has a result yet." if view.study.get("ladder") else "It has no ladder.", "aside")]
+    rungs, scored = ladder["rungs"], view.trials[view.trials["value"].notna()]
+    figures = [
+        _by_step_size(view, rung, own, view.palette[f"rung {rung['rung']}"])
+        for rung in rungs
+        if len(own := scored[scored["rung"] == rung["rung"]])
+    ]
+    each = (
+        "Hollow points were pruned, and a cross stands for a trial far worse than the rest. The trials of a rung "
+        "differ in other settings too. A step size is that for the rung's middle batch size."
+    )
+    legend = {"fitted line": plots.MUTED, "middle of the good region": plots.ACCENT}
+    legend |= {"best trial": plots.CAUTION, "forecast": plots.ALARM}
+    line = (
+        "The good region is that of the trials with the winner's objective, rule and update. The line is a power of "
+        "the width, the batch and the samples, so it bends where the rungs grow in other proportions."
+    )
+    powers = "When an axis of the size grows κ times, a rate is multiplied by κ to this power. Theory's is in brackets."
+    return [
+        Note(f"The study cost {ladders.cost_sentence(ladder)}."),
+        Table("The forecast and the outcome; cost is in full runs", *ladders.rungs_table(ladder, view.metric), words=2),
+        Panel({"": figures}, caption=each, size="small"),
+        Panel({"": [_by_size(rungs)]}, legend, line),
+        Table("Fitted exponents", *ladders.exponents_table(ladder)),
+        Note(powers, "aside"),
+    ]

@@ -1,0 +1,31 @@
+"""Reads from the shapes of their parameters how much wider one network is than another."""
+
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from msvr.algorithms.problem import Problem
+
+from .problems import kept_module
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Widening(NamedTuple):
+    ratio: float
+    #: Whether the two have the same layers, and no change but that of the width.
+    only_width: bool
+
+
+def trained_shapes(problem: Problem) -> Shapes:
+    """Of the matrices and kernels that are trained. As in torch's layers, the second axis is the fan-in."""
+    named = kept_module(problem).named_parameters()
+    return {name: tuple(each.shape) for name, each in named if each.requires_grad and each.dim() > 1}
+
+
+def widening(before: Shapes, after: Shapes) -> Widening:
+    """The mean growth of the fan-ins that changed. With other layers, that of the widest hidden layer."""
+    if before.keys() == after.keys():
+        grown = [after[name][1] / shape[1] for name, shape in before.items() if after[name][1] != shape[1]]
+        return Widening(round(geometric_mean(grown), 6) if grown else 1.0, bool(grown) or before == after)
+    widest = [max((shape[0] for shape in list(shapes.values())[:-1]), default=0) for shapes in (before, after)]
+    return Widening(widest[1] / widest[0] if all(widest) else 1.0, False)
