@@ -93,6 +93,14 @@ def studies(tmp_path_factory, rare):
             },
             "budget": few | {"samples": 4000},
         },
+        "ladder": {
+            "data": {"name": "digits"},
+            "model": {"name": "mlp", "hidden": [64]},
+            "methods": "sox",
+            "objective": "auc",
+            "budget": {"trials": 8, "samples": 16_000, "evaluations": 2, "full_runs": 100},
+            "ladder": [{"samples": 4000, "model.hidden": [8]}],
+        },
         "clear": {
             "data": {"name": "digits"},
             "model": "linear",

@@ -70,6 +70,16 @@ def test_a_plain_study_names_its_winner_and_draws_every_figure(visit, studies):
     assert curves.locator(".trace").count() == before - 2
 
 
+def test_a_ladder_shows_each_rung_the_fitted_line_and_its_cost(visit, studies):
+    page, record = visit(studies("ladder")), load(studies("ladder"))
+    ladder, titles = record.summary["ladder"], drawn(page)
+    assert {"Step size against size", *(f"Rung {r['rung']}: {r['label']}" for r in ladder["rungs"])} <= set(titles)
+    smallest = page.locator("figure", has_text="Rung 0:").locator(".scatterlayer .point")
+    assert smallest.count() == record.trials.query("rung == 0").value.notna().sum()
+    assert f"The study cost {ladder['cost']:.2f} of 100 full runs" in page.inner_text("main")
+    assert f"{ladder['rungs'][1]['forecast']['lr']:.3g}" in page.locator("table", has_text="forecast lr").inner_text()
+
+
 def test_a_comparison_gives_its_verdict_on_a_phone(visit, studies):
     page = visit(studies("compare"), width=375)
     verdict = json.loads((studies("compare") / "summary.json").read_text())["comparison"]

@@ -1,0 +1,79 @@
+"""What a ladder tries and spends, on landscapes whose answer is known."""
+
+import math
+
+import pytest
+from landscape import RUN_SECONDS, STUDY, Landscape
+
+
+def with_runs(full_runs):
+    return STUDY | {"budget": STUDY["budget"] | {"full_runs": full_runs}}
+
+
+def spent(state):
+    return sum(trial.busy for trial in state.journal.trials) / RUN_SECONDS
+
+
+def width_exponent(state):
+    return state.findings()["ladder"]["exponents"]["lr"]["width"]
+
+
+@pytest.mark.parametrize("power", [-0.25, -0.5, -0.9])
+def test_the_rungs_correct_the_exponent_and_the_winner_is_near_the_best(tmp_path, power):
+    state = Landscape(power=power).climb(STUDY, tmp_path)
+    assert width_exponent(state) == pytest.approx(power, abs=0.15)
+    assert state.winner().rung == 2
+    assert abs(math.log2(state.winner().point["lr"] / 0.001)) < 1
+    assert state.config_of(state.winner())["scaling"]["exponents"]["lr"]["width"] == width_exponent(state)
+
+
+@pytest.mark.parametrize("noise", [0, 0.002])
+def test_a_flat_landscape_leaves_the_exponent_near_theory(tmp_path, noise):
+    assert width_exponent(Landscape(curvature=0, noise=noise).climb(STUDY, tmp_path)) == pytest.approx(-0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("workers", [1, 8])
+@pytest.mark.parametrize("full_runs", [1.5, 3, 10])
+def test_the_cost_stays_within_the_budget(tmp_path, full_runs, workers):
+    landscape = Landscape(noise=0.002)
+    state = landscape.climb(with_runs(full_runs), tmp_path, workers=workers)
+    assert 1 < spent(state) <= full_runs
+    assert state.findings()["ladder"]["cost"] == pytest.approx(spent(state))
+    assert 1 <= len(state.full.trials) <= 3
+    assert landscape.most_at_once == min(workers, len(state.full.trials))
+    assert full_runs < 10 or len(state.full.trials) == 3
+
+
+def test_after_a_collapse_at_the_full_size_it_backs_off_within_the_budget(tmp_path):
+    state = Landscape(cliff=0.0005).climb(STUDY, tmp_path)
+    assert (state.full.trials[0].state, state.full.trials[0].value) == ("pruned", 0.5)
+    assert state.winner().point["lr"] <= 0.0005
+    assert spent(state) <= 3
+    assert "the forecast proved wrong at the full size" in state.findings()["warnings"][0]
+    assert "backed off to lr" in state.findings()["warnings"][0]
+
+
+def test_a_full_size_that_always_collapses_is_no_silent_success(tmp_path):
+    state = Landscape(cliff=0).climb(STUDY, tmp_path)
+    assert spent(state) <= 3
+    assert "the forecast proved wrong" in state.findings()["warnings"][0]
+
+
+def test_it_resumes_at_any_point_and_changes_no_earlier_trial(tmp_path):
+    earlier = []
+    while not (state := Landscape().climb(STUDY, tmp_path, outcomes=7)).finished:
+        ended = [(t.number, t.point, t.value) for t in state.trials if t.state != "running"]
+        assert ended[: len(earlier)] == earlier
+        earlier = ended
+    assert len(earlier) > 10
+    assert state.winner().rung == 2
+    assert spent(state) <= 3
+
+
+def test_a_larger_budget_extends_a_finished_ladder(tmp_path):
+    first = Landscape(power=-0.9).climb(with_runs(1.5), tmp_path)
+    second = Landscape(power=-0.9).climb(with_runs(5), tmp_path)
+    assert [t.point for t in second.trials[: len(first.trials)]] == [t.point for t in first.trials]
+    assert len(second.full.trials) > len(first.full.trials) == 1
+    assert second.winner().value >= first.winner().value
+    assert spent(second) <= 5

@@ -1,0 +1,74 @@
+"""The rungs that a study gets, and those that it is refused."""
+
+import pytest
+from landscape import STUDY, rungs_of
+
+from msvr.tuning import InputError
+from msvr.tuning.commands.tune import run_here
+
+WIDE = {"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": [512, 512]}, "budget": {"samples": 2e6}}
+OWN = """
+from torch import nn
+
+def make(input_shape, outputs, units=256):
+    if units < 16:
+        raise ValueError("too few units")
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, units), nn.ReLU(), nn.Linear(units, outputs))
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "ladder_nets.py").write_text(OWN)
+    return WIDE | {"model": {"name": "ladder_nets:make", "units": 256}, "imports": [str(tmp_path)]}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [WIDE["model"], {"name": "cnn", "channels": [32, 64]}, {"name": "resnet18", "width": 32}],
+    ids=lambda model: model["name"],
+)
+def test_auto_narrows_a_built_in_model_and_shortens_its_run(model):
+    *stand_ins, full = rungs_of(WIDE | {"model": model, "methods": "sox", "ladder": "auto"})
+    assert (full.width, full.work, full.space.samples) == (1, 1, 2_000_000)
+    assert stand_ins[0].width <= 0.25
+    assert all(rung.work < 0.2 and rung.space.samples <= 500_000 for rung in stand_ins)
+
+
+def test_the_width_of_a_users_model_is_read_from_its_parameters(own):
+    assert [rung.width for rung in rungs_of(own | {"ladder": [{"model.units": 32}]})] == [0.125, 1]
+    assert {rung.width for rung in rungs_of(own | {"ladder": "auto"})} == {1}
+
+
+def test_a_stand_in_searches_the_range_that_theory_maps_to_the_studys():
+    smallest = rungs_of(STUDY)[0].space
+    domain = smallest.domain("lr", next(smallest.heads()))
+    assert (domain.low, domain.high) == pytest.approx((8e-5, 0.24))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"ladder": [{"samples": 3e6}]}, "rung 0 .* is no cheaper than the full size"),
+        ({"ladder": [{"samples": 1e5}, {"samples": 1e4}]}, "rung 0 .* is no cheaper than rung 1"),
+        ({"ladder": [{"samples_per_block": 8}]}, "a smaller batch alone takes more steps"),
+        ({"ladder": [{"samples": 5}]}, "rung 0 of the ladder cannot run"),
+        ({"ladder": [{"model.hiden": [8]}]}, "hiden.*hidden"),
+        ({"ladder": [{"sample": 8}]}, "sample.*samples"),
+        ({"ladder": [{"samples": -1}]}, "samples"),
+        ({"ladder": []}, "write auto, or a list of rungs"),
+        ({"ladder": [{"samples": 1000 + n} for n in range(9)]}, "at most 8 rungs"),
+        ({"budget": {"full_runs": 3}}, "add ladder: auto"),
+        ({"ladder": "auto", "budget": {"full_runs": 1}}, "full_runs"),
+        ({"ladder": "auto", "compare": {"by": "method"}}, "compare needs many runs of the full size"),
+    ],
+)
+def test_a_ladder_that_cannot_work_is_refused_before_anything_is_written(tmp_path, change, cause):
+    with pytest.raises(InputError, match=cause):
+        run_here(WIDE | {"methods": "sox", "rules": "cosine"} | change, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_rung_at_which_a_users_model_fails_is_refused_with_its_error(own, tmp_path):
+    with pytest.raises(InputError, match=r"rung 0 of the ladder cannot run.*too few units"):
+        run_here(own | {"ladder": [{"model.units": 8}]}, tmp_path / "out")
