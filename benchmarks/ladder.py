@@ -30,15 +30,15 @@ def study_of(name: str, data: Path, out: Path) -> dict[str, Any]:
         job = halves(data, out, 24_000, 1).job
         return job | {
             "model": job["model"] | {"hidden": [512, 512], "embedding_size": 64},
-            "budget": {"samples": 260_000},
+            "budget": {"samples": 150_000},
         }
     models = {
-        "letter": ({"name": "mlp", "hidden": [512, 512]}, 800_000),
-        "fashion-mnist": ({"name": "cnn", "channels": [16, 32]}, 120_000),
-        "banking77": ({"name": "bag-of-words", "width": 256, "max_length": 32}, 300_000),
+        "letter": ({"name": "mlp", "hidden": [512, 512]}, 720_000),
+        "fashion-mnist": ({"name": "cnn", "channels": [16, 32]}, 60_000),
+        "banking77": ({"name": "bag-of-words", "width": 256, "max_length": 32}, 260_000),
     }
     model, samples = models[name]
-    rows = sets[name] | ({"max_rows": 12_000} if name == "fashion-mnist" else {})
+    rows = sets[name] | ({"max_rows": 8000} if name == "fashion-mnist" else {})
     return {
         "data": rows,
         "model": model,

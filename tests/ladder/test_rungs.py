@@ -20,7 +20,7 @@ def make(input_shape, outputs, units=256):
 @pytest.fixture
 def own(tmp_path):
     (tmp_path / "ladder_nets.py").write_text(OWN)
-    return WIDE | {"model": {"name": "ladder_nets:make", "units": 256}, "imports": [str(tmp_path)]}
+    return WIDE | {"model": {"name": "ladder_nets:make", "units": 256}, "imports": str(tmp_path)}
 
 
 @pytest.mark.parametrize(

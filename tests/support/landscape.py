@@ -11,7 +11,7 @@ from msvr.tuning.ladder.rungs import make_rungs, with_ladder_defaults
 from msvr.tuning.ladder.state import LadderState
 from msvr.tuning.search.points import with_numbers
 from msvr.tuning.search.space import Space
-from msvr.tuning.storage.folder import open_folder
+from msvr.tuning.commands.driver import open_folder
 from msvr.tuning.storage.tensors import to_bytes
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Evaluation
@@ -72,6 +72,7 @@ class Landscape:
     def climb(self, content, out, *, workers=1, outcomes=math.inf):
         """The state at the end, or after so many outcomes. `most_at_once` counts parallel runs of the full size."""
         with open_folder(out) as folder:
+            folder.write("study.yaml", config_file.dump(content))
             state, self.most_at_once = LadderState(rungs_of(content), folder), 0
             while not state.finished and outcomes > 0:
                 while len(state.packs) < workers and state.new_pack(32, workers) is not None:
