@@ -1,4 +1,4 @@
-"""`ladder: auto` beside a study of 48 trials at the full size, and beside stock Ray Tune. docs/ladders.md has the results.
+"""`ladder: auto` beside a study of 48 trials at the full size, and beside stock Ray Tune. See docs/ladders.md.
 
 Each search leaves its result under --out, and is not run again. The stock search starts Ray, and runs for as long as
 MOST_RUNS of the ladder's full runs. All costs are seconds of steps and evaluations, on one thread.
@@ -30,11 +30,11 @@ def study_of(name: str, data: Path, out: Path) -> dict[str, Any]:
         job = halves(data, out, 24_000, 1).job
         return job | {
             "model": job["model"] | {"hidden": [512, 512], "embedding_size": 64},
-            "budget": {"samples": 150_000},
+            "budget": {"samples": 165_000},
         }
     models = {
         "letter": ({"name": "mlp", "hidden": [512, 512]}, 720_000),
-        "fashion-mnist": ({"name": "cnn", "channels": [16, 32]}, 60_000),
+        "fashion-mnist": ({"name": "cnn", "channels": [16, 32]}, 64_000),
         "banking77": ({"name": "bag-of-words", "width": 256, "max_length": 32}, 260_000),
     }
     model, samples = models[name]

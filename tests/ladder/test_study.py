@@ -1,4 +1,4 @@
-"""A real ladder on Ray, and all that is made of it. What it decides depends on the clock, so that is tested elsewhere."""
+"""A real ladder on Ray, and all that is made of it. Its decisions depend on the clock, and are tested elsewhere."""
 
 import shutil
 

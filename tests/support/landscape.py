@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from msvr.tuning.commands.driver import open_folder
 from msvr.tuning.config import config_file
 from msvr.tuning.ladder.rungs import make_rungs, with_ladder_defaults
 from msvr.tuning.ladder.state import LadderState
 from msvr.tuning.search.points import with_numbers
 from msvr.tuning.search.space import Space
-from msvr.tuning.commands.driver import open_folder
 from msvr.tuning.storage.tensors import to_bytes
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Evaluation
