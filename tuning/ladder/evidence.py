@@ -79,7 +79,8 @@ class Evidence:
 
     def lines(self, like: Point, rungs: Sequence[Rung]) -> dict[Rate, Line]:
         """For each rate that moves, through these rungs."""
-        prior, lines = scaling.from_theory(like["update"], like["method"]), {}
+        prior = scaling.from_theory(like["update"], like["method"])
+        lines: dict[Rate, Line] = {}
         for rate in (each for each in SCALED_RATES if self.moves(each, like)):
             regions = [(rung.size(like), region) for rung in rungs if (region := self.region(rung, rate, like))]
             lines |= {rate: fit_line(regions, prior[rate])} if regions else {}

@@ -202,7 +202,7 @@ def _best_of_each(view: View, is_rung: bool) -> list[Part]:
     sizes = view.trials["group"].value_counts()
     for row in view.standings:
         ran = row.shown | record.rates_that_ran(row.shown, view.search_steps)
-        value = row.fate if row.value is None else score(row.value, digits)
+        value = str(row.fate) if row.value is None else score(row.value, digits)
         rates = (number(ran.get(key), 3) for key in _RATES)
         trials = view.trials["kept_warm_start"].sum() if row.warm else sizes[row.name]
         rows.append([row.name, ran.get("rule", "–"), value, str(ran["trial"]), *rates, f"{trials:,}"])

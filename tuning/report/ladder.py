@@ -1,5 +1,7 @@
 """A ladder: the value against the step size on each rung, the good step size against the size, and the cost."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -32,7 +34,7 @@ def _by_size(rungs: list[Json]) -> Figure:
         known = [rung for rung in rungs if "lr" in (rung[key] or {})]
         return [rung["work"] for rung in known], [rung[key]["lr"] for rung in known]
 
-    def dots(key: str, name: str, colour: str, **marker: object) -> Json:
+    def dots(key: str, name: str, colour: str, **marker: Any) -> Json:
         return plots.dots(name, *at(key), colour, [f"{name}: lr {number(lr, 3)}" for lr in at(key)[1]], **marker)
 
     traces = [

@@ -224,5 +224,7 @@ def load_own_dataset(config: DataConfig, imports: Path | None) -> Dataset:
         notes.append(f"{items.name}: only train, val and test are read, not {listing(items.unused)}")
     recipe |= {"named": True, "columns": [], "dialect": {}}
     parts: list[Any] = [source.take(rows) for rows in splits]
-    parts, recipe, more = surveyed(parts, recipe) if isinstance(source, Images) else (parts, recipe, [])
-    return assemble(parts, outcomes, splits, recipe, notes + more)
+    if isinstance(source, Images):
+        parts, recipe, more = surveyed(parts, recipe)
+        notes += more
+    return assemble(parts, outcomes, splits, recipe, notes)
