@@ -20,7 +20,7 @@ PROBE_EVALUATIONS = 128
 
 def planned_runs(full_runs: float) -> int:
     """Of the full size."""
-    return max(1, min(MOST_RUNS, math.floor(2 * full_runs / 3)))
+    return max(1, min(MOST_RUNS, math.floor(full_runs / 2)))
 
 
 def timed_seconds(probe: Trial, samples: int, evaluations: int) -> float:

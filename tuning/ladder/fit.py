@@ -14,9 +14,9 @@ from ..config.scaling import AXES, Axis, Size
 #: Rates within so much of each other count as one, so that a sampler's favourite has no more votes than any other.
 BIN = 0.5
 #: No rung places its best rate more closely than this.
-LEAST_SPREAD = 0.5
+LEAST_SPREAD = 0.35
 #: How far an exponent is expected to lie from theory's.
-PRIOR_SPREAD = 0.2
+PRIOR_SPREAD = 0.25
 
 
 class Region(NamedTuple):
@@ -35,7 +35,7 @@ def good_region(rates: Sequence[float], losses: Sequence[float], tolerance: floa
     least, places = np.transpose(list(best.values()))
     weights = np.exp((least.min() - least) / tolerance)
     middle = np.average(places, weights=weights)
-    variance = LEAST_SPREAD**2 + np.average((places - middle) ** 2, weights=weights)
+    variance = LEAST_SPREAD**2 + np.average((places - middle) ** 2, weights=weights) / weights.sum()
     return Region(float(middle), float((1 - weights.min()) / variance))
 
 
