@@ -31,7 +31,7 @@ def trained(problem: Problem, members: list[Settings], samples: int, seed: int, 
 def planted() -> Iterator[list[object]]:
     """Five stages of `msvr-v2` from B2 = 4. Each side takes the best of the same 108 settings over three seeds."""
     base = Settings(rule="pl", stages=5, blocks_per_step=5, samples_per_block=4)
-    for growth in (1, 2):
+    for samples, growth in itertools.product((156_000, 390_000), (1, 2)):
         grid = itertools.product(
             (0.02, 0.03, 0.045, 0.065, 0.09, 0.13), (0.05, 0.15, 0.45), (0.12, 0.25, 0.5), (0.1, 0.3)
         )
@@ -39,11 +39,12 @@ def planted() -> Iterator[list[object]]:
             replace(base, batch_growth=growth, lr=lr, alpha=alpha, beta=beta, gamma_scale=gamma_scale)
             for lr, alpha, beta, gamma_scale in grid
         ]
-        gaps = torch.tensor([trained(Planted(), members, 156_000, seed, "val")[0] for seed in TUNING_SEEDS])
+        gaps = torch.tensor([trained(Planted(), members, samples, seed, "val")[0] for seed in TUNING_SEEDS])
         best = members[int(gaps.log().mean(0).nan_to_num(math.inf).argmin())]
-        runs = [trained(Planted(), [best], 156_000, seed, "val") for seed in SEEDS]
+        runs = [trained(Planted(), [best], samples, seed, "val") for seed in SEEDS]
         found = [gaps[0] for gaps, _ in runs]
-        yield [growth, f"{runs[0][1].t:,}", f"{geometric_mean(found):.1e}", f"{min(found):.1e} to {max(found):.1e}"]
+        spread = f"{min(found):.1e} to {max(found):.1e}"
+        yield [f"{samples:,}", growth, f"{runs[0][1].t:,}", f"{geometric_mean(found):.1e}", spread]
 
 
 def letter(data: dict[str, Any]) -> Iterator[list[object]]:
@@ -76,7 +77,7 @@ if __name__ == "__main__":
     given = arguments(__doc__, "planted", "letter")
     torch.set_flush_denormal(True)
     if "planted" in given.only:
-        print_table(["`batch_growth`", "steps", "gap, geometric mean", "over five fresh seeds"], planted())
+        print_table(["samples", "`batch_growth`", "steps", "gap, geometric mean", "over five fresh seeds"], planted())
     if "letter" in given.only:
         header = ["schedule and batch", "η", "steps", "time", "test average precision"]
         print_table(header, letter(real_sets(given.data)["letter"]))

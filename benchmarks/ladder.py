@@ -19,7 +19,7 @@ from msvr.tuning.search.journal import NAME, Journal
 
 #: The ladder was developed on the first two. The others were run only once it was finished.
 WORKS = ("letter", "halves", "fashion-mnist", "banking77")
-SEARCHES, SEEDS, MOST_RUNS = ("ladder", "study", "stock"), (0, 1, 2), 10
+SEARCHES, SEEDS, MOST_RUNS = ("ladder", "study", "stock"), (0, 1, 2), 9
 #: Seconds, and the test score of the model that the search would keep by then.
 Curve = list[tuple[float, float]]
 

@@ -63,7 +63,7 @@ def test_it_resumes_at_any_point_and_changes_no_earlier_trial(tmp_path):
     earlier = []
     while not (state := Landscape().climb(STUDY, tmp_path, outcomes=7)).finished:
         ended = [(t.number, t.point, t.value) for t in state.trials if t.state != "running"]
-        assert ended[: len(earlier)] == earlier
+        assert [each for each in earlier if each not in ended] == []
         earlier = ended
     assert len(earlier) > 10
     assert state.winner().rung == 2

@@ -89,6 +89,14 @@ def _is_same(one: Point, other: Point) -> bool:
     return one.keys() == other.keys() and all(map(agrees, one))
 
 
+def _largest_step_won(evidence: Evidence, rung: Rung) -> bool:
+    """On the rung below. If so, a larger step size is tried before a smaller one, which is otherwise the safer."""
+    below = evidence.below(rung)
+    assert below
+    others = {trial.point["lr"] for trial in below.trials} - {best := evidence.ranked(below)[0].point["lr"]}
+    return bool(others) and best > max(others)
+
+
 def untried(evidence: Evidence, rung: Rung) -> list[Point]:
     """What the rung has yet to try, the most promising first. The neighbours are those of its best trial so far."""
     if not (moved := forecasts(evidence, rung)):
@@ -106,7 +114,7 @@ def untried(evidence: Evidence, rung: Rung) -> list[Point]:
 
     points = [
         moved[0],
-        *strides("lr", -1, 1),
+        *strides("lr", *((1, -1) if _largest_step_won(evidence, rung) else (-1, 1))),
         *strides("weight_decay", 1, -1),
         *moved[1:2],
         *_other_options(rung.space, best),
