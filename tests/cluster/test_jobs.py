@@ -62,6 +62,24 @@ def test_submit_sends_a_comparison_and_its_model_but_not_its_data(lab, project):
     assert best["data"]["path"] == str(project / "rows.csv")
 
 
+def test_submit_sends_a_ladder_of_the_users_own_parts(lab, tmp_path):
+    for name in ("own_method.py", "own_objective.py"):
+        shutil.copy(Path(__file__).parents[2] / "examples" / name, tmp_path)
+    study = {
+        "data": {"name": "digits"},
+        "objective": "own_objective:TwoWayPartialAUC",
+        "methods": "own_method:geometric",
+        "rules": "own_method:plateau",
+        "space": {"update": "own_method:Lion"},
+        "budget": {"trials": 2, "samples": 16_000, "evaluations": 2, "full_runs": 1.5},
+        "ladder": [{"samples": 4000}],
+    }
+    lab.msvr("submit", write_yaml(tmp_path / "parts.yaml", study), "--address", lab.dashboard, "--out", "parts").ends(0)
+    found = record.load(lab.home / "parts")
+    winner = found.trials.set_index("trial").loc[found.summary["best_trial"]]
+    assert (winner["rung"], winner["method"], winner["update"]) == (1, "own_method:geometric", "own_method:Lion")
+
+
 def test_a_plain_job_leaves_results_and_a_config_that_outlast_it(lab, project, tmp_path):
     command = BIN / "ray", "job", "submit", "--address", lab.dashboard, "--working-dir", project
     job = lab.start(*command, "--", "msvr", "tune", "own.yaml").ends(0)
