@@ -1,3 +1,4 @@
+import pkgutil
 import re
 from pathlib import Path
 from textwrap import indent
@@ -23,6 +24,12 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_dotted_name_exists(page):
+    for name in re.findall(r"\bmsvr\.(?:algorithms|datasets|tuning)(?:\.\w+)*", page.read_text()):
+        assert pkgutil.resolve_name(name) is not None
 
 
 def test_the_readme_lists_every_page():

@@ -19,7 +19,7 @@ LAYERS = {
     "algorithms": [
         ("errors",),
         ("options", "own", "outputs", "batches"),
-        ("problem", "models"),
+        ("problem", "models", "sources"),
         ("parts", "rows"),
         ("settings", "rules"),
         ("schedules",),
