@@ -175,9 +175,17 @@ class Settings(_Checked):
             self.check_parts()
 
     def changed(self) -> Iterator[tuple[int, "Settings"]]:
-        """For each of `changes`: its samples, and all the settings from then on."""
-        settings = replace(self, changes=None) if self.changes else self
-        for change in self.changes or ():
+        """For each of `changes`: its samples, and all the settings from then on. The reference batch stays."""
+        if not self.changes:
+            return
+        given = self.reference or Reference()
+        reference = replace(
+            given,
+            blocks_per_step=given.blocks_per_step or self.blocks_per_step,
+            samples_per_block=given.samples_per_block or self.samples_per_block,
+        )
+        settings = replace(self, changes=None, reference=reference)
+        for change in self.changes:
             settings = replace(settings, **{name: value for name, value in change.items() if name != "samples"})
             yield change["samples"], settings
 

@@ -54,6 +54,8 @@ def _with_numbers(section: Any, name: str = "") -> Any:
     """PyYAML leaves 1e-3 as text, and a count may be written 2e6."""
     if isinstance(section, Mapping):
         return {key: _with_numbers(value, key) for key, value in section.items()}
+    if isinstance(section, list):
+        return [_with_numbers(each, name) for each in section]
     if isinstance(section, str | float):
         with suppress(ValueError):
             number = float(section)
@@ -84,11 +86,12 @@ def tuned_schedule(
         return Planner(loss.objective).schedule(replace(settings, blocks_per_step=blocks), samples=samples, steps=steps)
     on_pairs = config["objective"] and objective_named(config["objective"]["name"]).on_pairs
 
-    def costs(shape: Any) -> Costs:
-        rows = max(shape.blocks_per_step, shape.samples_per_block) if on_pairs else shape.samples_per_block
+    def costs(b1: int, b2: int) -> Costs:
+        rows = max(b1, b2) if on_pairs else b2
         return Costs(settings.blocks_per_step, 1, 0 if on_pairs or settings.start == "lazy" else rows, rows)
 
-    return Schedule(settings, costs(settings), costs(settings.reference), samples=samples, steps=steps)
+    own = costs(settings.blocks_per_step, settings.samples_per_block)
+    return Schedule(settings, own, own, samples=samples, steps=steps, measure=costs)
 
 
 def beyond_an_optimiser(settings: Settings) -> Iterator[str]:

@@ -178,6 +178,7 @@ class Schedule:
 
         With `over_steps`, those are fractions of what the start leaves. A mark does not depend on a change that
         comes at it or later, so a run that is changed as it goes has the marks of one that knew its changes.
+        If a change leaves fewer steps than marks, the last marks are all the run's end.
         """
         start, marks = 0 if over_steps else self.costs.start, [0]
         budget = self.warm_samples + (self.budget or 0) - self.costs.start + start
@@ -186,9 +187,11 @@ class Schedule:
                 steps = self.warm_steps + (leg.steps or 0)
                 within = self._steps_within(budget * done // count, leg, start)
                 mark = min(max(within, marks[-1] + 1), steps - (count - done))
+                if leg.first:
+                    mark = max(mark, min(marks[-1] + 1, steps))
                 if following is None or self.warm_steps + following.first >= mark:
                     break
-            if mark <= marks[-1]:
+            if mark <= marks[-1] and not leg.first:
                 raise SettingError(
                     f"the budget buys {self.settings.method} {self.total_steps} steps, too few for {count} "
                     "evaluations; raise budget.samples or lower budget.evaluations"

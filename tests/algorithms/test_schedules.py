@@ -132,3 +132,14 @@ def test_evaluations_can_be_spread_over_what_a_costly_start_leaves():
     schedule = Solver(Planted(500, 2, 2), samples=2000 + 40 * 20, **RATES).schedule
     assert schedule.marks(4) == [1, 2, 5, 40]
     assert schedule.marks(4, over_steps=True) == [10, 20, 30, 40]
+
+
+def test_a_new_batch_moves_the_rates_by_the_rule():
+    schedule = solver_of(rule="sqrt", changes=[{"samples": 2080, "samples_per_block": 16}]).schedule
+    assert [schedule.rates(t)[0] for t in (99, 100)] == pytest.approx([0.02, 0.04])
+
+
+def test_a_change_may_leave_fewer_steps_than_evaluations():
+    before = solver_of().schedule.marks(8)
+    change = {"samples": solver_of().schedule.samples_after(before[4]), "samples_per_block": 128}
+    assert solver_of(changes=[change]).schedule.marks(8) == [*before[:5], before[4] + 1, *[before[4] + 2] * 2]

@@ -266,3 +266,13 @@ def test_the_terminal_and_the_report_name_the_winning_schedule_and_how_the_other
 def test_a_grid_is_not_multiplied_by_the_default_rules(data):
     (arm,) = make_arms(space_of({"data": data, "objective": "auc", "methods": "sox", "search": {"sampler": "grid"}}))
     assert {point["rule"] for point in arm.grid} == {"cosine-sqrt"}
+
+
+def test_a_start_that_would_eat_the_budget_is_made_lazy(tmp_path, capsys):
+    content = {"data": {"name": "planted"}, "methods": "sox", "budget": {"trials": 1, "samples": 8000}}
+    run_here(content | {"space": {"samples_per_block": 16}}, tmp_path / "lazy")
+    assert "space.start is set to lazy" in capsys.readouterr().err
+    assert export(tmp_path / "lazy")[0]["solver"]["start"] == "lazy"
+    run_here(content | {"space": {"samples_per_block": 16, "blocks_per_step": 5, "start": "pass"}}, tmp_path / "pass")
+    gaps = np.diff([3200, *load(tmp_path / "pass").steps.samples])  # the start takes 3,200 samples, and a step 80
+    assert gaps.max() - gaps.min() <= 80

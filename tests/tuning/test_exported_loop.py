@@ -114,6 +114,17 @@ def test_from_config_has_the_schedule_of_the_run(objective, table):
     assert from_config(file, loss_fn, steps=77).steps == 77
 
 
+@pytest.mark.filterwarnings("ignore:.*a batch that changes")
+def test_from_config_follows_changes_as_the_run_does_without_a_reference(table):
+    config = config_of("softmax", table)
+    config["solver"] |= {"rule": "cosine-sqrt", "reference": None, "changes": CHANGES}
+    file = write_yaml(Path("best.yaml"), config)
+    file.write_text(file.read_text().replace("lr: 0.03", "lr: 3e-2").replace("samples: 600", "samples: 6e2"))
+    expected = Solver(build_problem(config), samples=1000, **config["solver"]).schedule
+    schedule = from_config(file, None).schedule
+    assert list(map(schedule.rates, range(schedule.steps))) == list(map(expected.rates, range(expected.steps)))
+
+
 def test_batch_size_follows_the_schedule():
     solver = {"method": "bsgd", "start": "lazy", "samples_per_block": 10, "rule": "pl", "stages": 2, "batch_growth": 2}
     with pytest.warns(UserWarning, match="a batch that changes"):

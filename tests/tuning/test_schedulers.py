@@ -150,3 +150,14 @@ def test_a_change_that_cannot_be_honoured_is_an_error(tmp_path, keys, named):
     first.train()
     with pytest.raises(tuning.InputError, match=f"{named} differs from the checkpoint's"):
         tuning.MSVRTrainable(PLANTED | keys).restore(first.save(str(tmp_path)))
+
+
+@pytest.mark.parametrize(("done", "change"), [(4, {"lr": 0.01}), (2, {"samples_per_block": 400})])
+def test_a_late_change_ends_the_run_and_its_config_repeats_it(tmp_path, done, change):
+    first, second = tuning.MSVRTrainable(PLANTED), tuning.MSVRTrainable(PLANTED | {"solver": SOLVER | change})
+    for _ in range(done):
+        first.train()
+    second.restore(first.save(str(tmp_path)))
+    while not (result := second.train())["done"]:
+        pass
+    assert tuning.train(json.loads(result["run_config"]), tmp_path / "again", device="cpu")["val"] == result["value"]

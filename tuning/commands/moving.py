@@ -44,7 +44,16 @@ def move(config: dict[str, Any], assignments: Iterable[str]) -> Moved:
         if run.scaling:
             _move_reference(content, before, run)
             content["scaling"] = run.scaling.model_dump(mode="json") | {"measured": _measured(run, *sizes)}
+    lines += _overruled(run, given)
     return Moved(content, config_file.validate(RunConfig, content), reshaped, lines)
+
+
+def _overruled(run: RunConfig, given: set[str]) -> Iterator[str]:
+    """A line for each setting that was given, and that one of the config's `changes` replaces later."""
+    firsts = {name: change["samples"] for change in reversed(run.solver.changes or ()) for name in change}
+    for name, samples in firsts.items():
+        if f"solver.{name}" in given and "solver.changes" not in given:
+            yield f"warning: solver.{name} holds only for the first {samples:,} samples; then solver.changes sets it"
 
 
 def _size(run: RunConfig, width: float) -> Size:

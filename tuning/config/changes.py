@@ -55,6 +55,8 @@ def with_change(solver: dict[str, Any], given_before: dict[str, Any], given: Run
                 "only the solver's rates, batch and rule can"
             )
         change[name] = now["solver"][name]
+    if given.budget.samples and samples >= given.budget.samples:  # no step is left that it could act on
+        return solver
     if not change or not samples:
         return solver | change
     changes = {each["samples"]: each for each in solver.get("changes") or ()}
