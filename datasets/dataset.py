@@ -1,5 +1,6 @@
 """What every reader returns."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -52,3 +53,14 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # what the user should hear before training
     #: For pairs: the inputs of each side, with the same rows in each split. The `x` here then has no columns.
     parts: tuple["Dataset", ...] = ()
+
+    @property
+    def outcomes_fingerprint(self) -> str:
+        """Equal where the same rows are held out with the same outcomes, however their features are encoded."""
+        if self.parts:  # pairs have no outcomes that would tell two sets apart
+            return self.fingerprint
+        digest = hashlib.sha256()
+        for split in (self.val, self.test):
+            for values in (split.row, split.y, split.labelled, split.time, split.event, split.group):
+                digest.update(b"none" if values is None else values.tobytes())
+        return digest.hexdigest()[:32]

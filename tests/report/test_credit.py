@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -21,6 +22,7 @@ from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.report import report
 from msvr.tuning.storage import credit
+from msvr.tuning.storage.trial import Trial
 
 CREDIT = ["earned_by", "kept_warm_start", "own_value", "last_value"]
 
@@ -213,3 +215,33 @@ training.advance()
 print(len(sys.modules) - before)
 """
     assert int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout) < 10
+
+
+def test_studies_that_encode_the_same_rows_differently_are_compared(tmp_path):
+    table = {"path": str(Path(__file__).parents[1] / "cases/outliers/t.csv"), "labels": ["y"]}
+
+    def folder(name, **data):
+        budget = {"trials": 1, "samples": 2000, "evaluations": 2}
+        run_here({"data": table | data, "objective": "cross-entropy", "budget": budget}, tmp_path / name)
+        return tmp_path / name
+
+    def compared(*folders):
+        return "None is named the better" not in report(folders, str(tmp_path / "both.html")).read_text()
+
+    robust, standard = folder("robust", numbers="robust"), folder("standard", numbers="standard")
+    assert load(robust).study["record"]["fingerprint"] != load(standard).study["record"]["fingerprint"]
+    assert compared(robust, standard)
+    assert not compared(robust, folder("resplit", split_seed=1))
+    earlier, study = shutil.copytree(robust, tmp_path / "earlier"), load(robust).study
+    del study["record"]["outcomes_fingerprint"]
+    (earlier / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    assert compared(earlier, robust)
+
+
+def test_a_pruned_trial_is_measured_by_what_others_had_by_then():
+    curves = [[0.56, 0.7, 0.9], [0.55], [0.51], [0.56, 0.7, 0.55]]
+    trials = [
+        Trial(number, number, "", 0, {}, {"budget": {}}, "max", evaluations=[{"value": value} for value in curve])
+        for number, curve in enumerate(curves)
+    ]
+    assert credit.collapsed(trials, 0.5) == {2, 3}

@@ -24,10 +24,11 @@ def write_report(folder: Folder) -> None:
     folder.write(NAME, _page([folder.path]))
 
 
-def report(locations: Sequence[str | Path], out: Path | None = None, *, target: float | None = None) -> Path:
+def report(locations: Sequence[str | Path], out: str | Path | None = None, *, target: float | None = None) -> Path:
     """Write one page for these studies, which may still be running, and return its path."""
     if target is not None and not math.isfinite(target):
         raise InputError(f"--target must be a finite number, not {target}")
+    out = None if out is None else Path(out)
     if out is not None and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must name an .html file, such as {out / NAME}")
     page = _page(locations, target)

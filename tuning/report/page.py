@@ -25,7 +25,10 @@ def _views(records: Sequence[Record]) -> list[View]:
     """With one palette, so that a method has one colour; and numbered, where studies share a name."""
     palette, names = Palette(), Counter(source.name for source in records)
     views = [View(source, palette) for source in records]
+    data_of = {view: view.study["record"]["fingerprint"] for view in views}
+    outcomes = {data: view.scored_on for view, data in data_of.items() if view.scored_on != data}
     for place, view in enumerate(views, start=1):
+        view.scored_on = outcomes.get(data_of[view], view.scored_on)
         view.name += f" ({place})" if names[view.name] > 1 else ""
     return views
 

@@ -27,6 +27,8 @@ class View:
         self.single = bool(self.study["record"].get("single"))
         #: The folder of a `tune.Tuner` over our trainables, whose search we know nothing of.
         self.experiment = bool(self.study["record"].get("experiment"))
+        #: Equal for studies that hold out the same rows. A folder from before format 3 knows only its whole data's.
+        self.scored_on = self.study["record"].get("outcomes_fingerprint") or self.study["record"]["fingerprint"]
         self.metric = self.study["record"]["metric"]
         self.mode = self.study["record"]["mode"]
         #: Times a value, this gives a loss: lower is better.
@@ -83,7 +85,7 @@ class View:
         study, data = self.study, self.study["data"] or {}
         made = [data.get(key) for key in ("split_seed", "blocks", "items", "dim")]
         objective = study["objective"] if self.metric == "objective" else None
-        return repr([self.metric, study["metric"], objective, study["problem"], study["record"]["fingerprint"], made])
+        return repr([self.metric, study["metric"], objective, study["problem"], self.scored_on, made])
 
     @cached_property
     def rows(self) -> list[Json]:

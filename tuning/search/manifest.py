@@ -63,6 +63,7 @@ def write(folder: Folder, space: Space, trials: int, name: str, full_rung: int |
         "mode": space.mode,
         "tasks": inputs.dataset.tasks if inputs.dataset else [],
         **fingerprint.stored(),
+        "outcomes_fingerprint": inputs.dataset.outcomes_fingerprint if inputs.dataset else None,
         "revisions": {name: file.revision for name, file in files.items() if file.revision},
         "versions": {package: version(package) for package in ("msvr-tune", "torch", "ray", "optuna")},
     }

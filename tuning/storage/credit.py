@@ -8,6 +8,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from msvr.algorithms.parts.methods import METHOD_SETTINGS
@@ -34,18 +35,26 @@ def columns(trial: Trial) -> dict[str, Any]:
 
 
 def collapsed(trials: Sequence[Trial], chance: float | None) -> set[int]:
-    """The numbers of the trials whose last evaluation lies near `chance`. None is measured by a larger rung."""
+    """The numbers of the trials whose last evaluation lies near `chance`.
+
+    A pruned trial is measured by what others had at that evaluation, and none by a larger rung.
+    """
     if chance is None or not (scored := [trial for trial in trials if trial.value is not None]):
         return set()
 
-    def gain(value: Any) -> float:
-        return float(value - chance if scored[0].mode == "max" else chance - value)
+    def gain(evaluation: Row) -> float:
+        return float(evaluation["value"] - chance if scored[0].mode == "max" else chance - evaluation["value"])
 
-    lines = {
-        rung: LEAST_GAIN * max(0, *(gain(trial.value) for trial in scored if (trial.rung or 0) <= (rung or 0)))
-        for rung in {trial.rung for trial in scored}
+    @cache
+    def best_gain(rung: int, done: int) -> float:
+        alike = (gain(trial.kept(done)) for trial in scored if (trial.rung or 0) == rung)
+        return max(0, *alike, *(gain(trial.kept()) for trial in scored if (trial.rung or 0) < rung))
+
+    return {
+        trial.number
+        for trial in scored
+        if gain(trial.evaluations[-1]) <= LEAST_GAIN * best_gain(trial.rung or 0, len(trial.evaluations))
     }
-    return {trial.number for trial in scored if gain(trial.evaluations[-1]["value"]) <= lines[trial.rung]}
 
 
 def collapse_sentence(trials: Iterable[Row], summary: Mapping[str, Any]) -> str | None:
