@@ -5,6 +5,8 @@ import math
 import pytest
 from landscape import RUN_SECONDS, STUDY, Landscape
 
+from msvr.tuning.storage.trial import PROBE
+
 
 def with_runs(full_runs):
     return STUDY | {"budget": STUDY["budget"] | {"full_runs": full_runs}}
@@ -77,3 +79,33 @@ def test_a_larger_budget_extends_a_finished_ladder(tmp_path):
     assert len(second.full.trials) > len(first.full.trials) == 1
     assert second.winner().value >= first.winner().value
     assert spent(second) <= 5
+
+
+def test_a_run_that_begins_well_and_stays_collapsed_is_ended(tmp_path):
+    state = Landscape(cliff=0.0005, grace=1).climb(with_runs(3.9), tmp_path)
+    assert (state.full.trials[0].state, len(state.full.trials[0].evaluations)) == ("pruned", 5)  # of 8
+    assert state.winner().value > 0.9
+
+
+def test_with_a_fixed_step_size_the_only_run_is_kept_and_the_advice_names_the_cause(tmp_path):
+    state = Landscape(cliff=0).climb(with_runs(10) | {"space": STUDY["space"] | {"lr": 0.004}}, tmp_path)
+    assert state.winner().value == 0.5
+    assert "space fixes lr" in state.findings()["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("fails", "cause"),
+    [
+        (lambda trial: trial.number == PROBE, "the full size cannot run: out of memory"),
+        (lambda trial: trial.rung == 2, "no run of the full size finished; the last error: out of memory"),
+    ],
+)
+def test_a_full_size_that_failed_is_tried_again_at_the_next_start(tmp_path, fails, cause):
+    state = Landscape(fails=fails).climb(STUDY, tmp_path)
+    assert (state.winner(), state.why_no_result()) == (None, cause)
+    assert abs(math.log2(Landscape().climb(STUDY, tmp_path).winner().point["lr"] / 0.001)) < 1
+
+
+def test_it_says_when_its_trials_and_not_its_budget_held_it_back(tmp_path):
+    state = Landscape().climb(STUDY | {"budget": STUDY["budget"] | {"full_runs": 20, "trials": 12}}, tmp_path)
+    assert "raise budget.trials" in state.findings()["warnings"][-1]

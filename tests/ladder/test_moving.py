@@ -4,6 +4,7 @@ import pytest
 
 from msvr.tuning import train
 from msvr.tuning.commands.moving import move
+from msvr.tuning.training.width import widening
 
 CONFIG = {
     "data": {"name": "digits"},
@@ -63,3 +64,16 @@ def test_the_rule_adds_nothing_to_a_ladders_move(tmp_path, capsys):
     summary = train(FITTED, tmp_path, overrides=["solver.samples_per_block=128"], device="cpu")
     assert summary["first_lr"] == pytest.approx(0.04)
     assert "batch x 2: by the exponents that its ladder fitted" in capsys.readouterr().err
+
+
+def test_a_setting_that_a_change_replaces_later_gets_a_warning():
+    changing = CONFIG | {"solver": CONFIG["solver"] | {"changes": [{"samples": 3200, "lr": 0.01}]}}
+    assert "solver.lr holds only for the first 3,200 samples" in move(changing, ["solver.lr=0.1"]).lines[0]
+    assert move(changing, ["solver.alpha=0.5"]).lines == []
+
+
+def test_a_vocabulary_is_not_taken_for_a_width():
+    def encoder(width, layers):
+        return {"words": (30_000, width)} | {f"layer{number}": (width, width) for number in range(layers)}
+
+    assert widening(encoder(128, 2), encoder(512, 6)) == (4, False)

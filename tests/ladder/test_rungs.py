@@ -1,11 +1,17 @@
 """The rungs that a study gets, and those that it is refused."""
 
+from itertools import pairwise
+from pathlib import Path
+
 import pytest
+from commands import write_yaml
 from landscape import STUDY, rungs_of
 
 from msvr.tuning import InputError
 from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config import config_file
 
+TEXTS = str(Path(__file__).parents[1] / "released/format-2/texts.csv")
 WIDE = {"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": [512, 512]}, "budget": {"samples": 2e6}}
 OWN = """
 from torch import nn
@@ -72,3 +78,29 @@ def test_a_ladder_that_cannot_work_is_refused_before_anything_is_written(tmp_pat
 def test_a_rung_at_which_a_users_model_fails_is_refused_with_its_error(own, tmp_path):
     with pytest.raises(InputError, match=r"rung 0 of the ladder cannot run.*too few units"):
         run_here(own | {"ladder": [{"model.units": 8}]}, tmp_path / "out")
+
+
+@pytest.mark.parametrize("samples", [30_000, 100_000, 400_000, 1_600_000])
+def test_auto_finds_rungs_where_the_steps_are_all_the_work(samples):
+    content = WIDE | {"model": "linear", "methods": "sox", "budget": {"samples": samples}, "ladder": "auto"}
+    works = [rung.work for rung in rungs_of(content | {"space": {"samples_per_block": 256}})]
+    assert len(works) > 1
+    assert all(smaller < 0.75 * larger for smaller, larger in pairwise(works))
+
+
+@pytest.mark.parametrize("key", ["blocks_per_step", "samples_per_block"])
+def test_on_pairs_either_key_sets_a_rungs_batch(key):
+    content = {"data": {"path": TEXTS, "pairs": ["question", "topic"]}, "methods": "sox", "space": {key: 32}}
+    content |= {"model": "bag-of-words", "budget": {"samples": 20_000}, "ladder": [{"samples": 1000, key: 8}]}
+    shapes = [rung.space.reference(next(rung.space.heads())) for rung in rungs_of(content)]
+    assert [max(shape["blocks_per_step"], shape["samples_per_block"]) for shape in shapes] == [8, 32]
+
+
+def test_paths_in_rungs_start_at_the_study_file(tmp_path):
+    (tmp_path / "small").mkdir()
+    rungs = [{"model.id": "small", "model.weights": "a.pt"}, {"model": {"id": "a/hub-model", "weights": "b.pt"}}]
+    file = write_yaml(tmp_path / "study.yaml", {"model": {"name": "pretrained", "id": "a/large"}, "ladder": rungs})
+    assert config_file.read(file)["ladder"] == [
+        {"model.id": str(tmp_path / "small"), "model.weights": str(tmp_path / "a.pt")},
+        {"model": {"id": "a/hub-model", "weights": str(tmp_path / "b.pt")}},
+    ]

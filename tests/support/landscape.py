@@ -1,6 +1,7 @@
 """Runs a ladder's decisions on a made-up landscape, with a made-up clock. Nothing is trained, so all is exact."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,11 +50,15 @@ class Landscape:
     noise: float = 0.0
     #: A run of the full size ends at chance above this step size.
     cliff: float = math.inf
+    #: It has so many fair evaluations first.
+    grace: int = 0
+    #: Whether a trial fails, instead of training.
+    fails: Callable = lambda trial: False
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
-    def value(self, rung, lr):
+    def value(self, rung, lr, done):
         if rung.is_full and lr > self.cliff:
-            return 0.5
+            return 0.5 if done > self.grace else 0.8
         distance = math.log2(lr / (self.best * rung.width**self.power))
         return max(0.5, 0.97 - self.curvature * distance**2 + self.noise * self.rng.normal())
 
@@ -65,7 +70,7 @@ class Landscape:
         outcome = Outcome("here", "", busy=seconds * len(members), evaluation=done)
         outcome.finished = done == budget["evaluations"]
         for trial in members:
-            outcome.members[trial.id] = Evaluation(self.value(rung, trial.point["lr"]), [row])
+            outcome.members[trial.id] = Evaluation(self.value(rung, trial.point["lr"], done), [row])
             outcome.weights[trial.id] = to_bytes({"weight": torch.zeros(1)})
         return outcome
 
@@ -81,6 +86,9 @@ class Landscape:
                 running = sum(trial.state == "running" for trial in state.full.trials)
                 self.most_at_once = max(self.most_at_once, running)
                 for pack in list(state.packs):
-                    state.record(pack, self.outcome(state, state.packs[pack]))
+                    if self.fails(state.packs[pack][0]):
+                        state.fail(pack, "out of memory")
+                    else:
+                        state.record(pack, self.outcome(state, state.packs[pack]))
                     outcomes -= 1
         return state

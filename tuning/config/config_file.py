@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -25,7 +25,7 @@ MAX_BYTES = 2**20
 HUB = "hf://"
 #: Aliases multiply, so a short file with many could stand for a huge one.
 MAX_ALIASES = 20
-_PATHS = (*(("data", key) for key in PATH_KEYS), ("model", "weights"), ("space", "model.weights"), ("imports",))
+_PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("imports",))
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
 _EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
 #: What `msvr tune` runs when it is given no file.
@@ -127,22 +127,34 @@ def _copied(content: Any) -> Any:
     return [_copied(item) for item in content] if isinstance(content, list) else content
 
 
+def _model_options(content: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, Any]]:
+    """Each mapping that may hold a model's options, with what their keys begin with, and that model's name."""
+    model, rungs = content.get("model"), content.get("ladder")
+    name = model.get("name") if isinstance(model, dict) else model
+    places = [(model, "", name)]
+    if isinstance(model, dict) and isinstance(second := model.get("second"), dict):
+        places.append((second, "", second.get("name")))
+    for rung in (each for each in rungs if isinstance(each, dict)) if isinstance(rungs, list) else ():
+        places += [(rung, "model.", name), (rung.get("model"), "", name)]
+    return (place for place in places if isinstance(place[0], dict))
+
+
 def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(path: Any) -> Any:
+        if isinstance(path, list):
+            return [*map(absolute, path)]
         local = isinstance(path, str | Path) and not str(path).startswith(HUB)
         return str((folder / expanded(path)).resolve()) if local else path
 
     for *sections, key in _PATHS:
         holder = content.get(sections[0]) if sections else content
         if isinstance(holder, dict) and key in holder:
-            holder[key] = [*map(absolute, holder[key])] if isinstance(holder[key], list) else absolute(holder[key])
-    model = content.get("model")
-    second = model.get("second") if isinstance(model, dict) else None
-    for each in (model, second):
-        if isinstance(each, dict) and each.get("name") == "pretrained" and (folder / str(each.get("id"))).is_dir():
-            each["id"] = absolute(each["id"])
-    if isinstance(second, dict) and "weights" in second:
-        second["weights"] = absolute(second["weights"])
+            holder[key] = absolute(holder[key])
+    for options, prefix, name in _model_options(content):
+        if f"{prefix}weights" in options:
+            options[f"{prefix}weights"] = absolute(options[f"{prefix}weights"])
+        if name == "pretrained" and (folder / str(options.get(f"{prefix}id"))).is_dir():
+            options[f"{prefix}id"] = absolute(options[f"{prefix}id"])
     if content.get("imports") is None and functions.names_in(content):
         content["imports"] = str(folder.resolve())
     return content

@@ -26,11 +26,6 @@ class StandIn(NamedTuple):
     shrinking: int = 1
 
 
-def batch_key(space: Space) -> str:
-    """The setting that says how many rows a step has."""
-    return BATCH[0] if space.problem.blocks_are_items else BATCH[1]
-
-
 def _narrowed(study: Study, times: int) -> Changes:
     """Nothing for a model whose width is unknown, is searched, or is that of its starting weights."""
     model = study.network
@@ -46,7 +41,8 @@ def _narrowed(study: Study, times: int) -> Changes:
 
 def stand_ins(full: Space) -> Iterator[StandIn]:
     """From the largest down. There is always one."""
-    batch = full.reference(next(full.heads()))[batch_key(full)]
+    blocks, rows = (full.reference(next(full.heads()))[key] for key in BATCH)
+    batch = max(blocks, rows) if full.problem.blocks_are_items else rows
     for level in range(1, LEVELS + 1):
         steps, shrinking = steps_of(full) / 4**level, 1
         while steps * shrinking < STEPS and shrinking < MOST_SHRINKING and batch >= 2 * shrinking * SMALLEST_BATCH:

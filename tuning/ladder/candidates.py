@@ -124,7 +124,7 @@ def untried(evidence: Evidence, rung: Rung) -> list[Point]:
     ]
     fresh: list[Point] = []
     for point in points:
-        known = (*(trial.point for trial in rung.trials), *fresh)
+        known = (*(trial.point for trial in evidence.tried(rung)), *fresh)
         if point["lr"] < SAME * highest and not any(_is_same(point, other) for other in known):
             fresh.append(point)
     return fresh

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -29,6 +30,11 @@ OF_GAP = 0.15
 class Evidence:
     def __init__(self, rungs: Sequence[Rung]) -> None:
         self.rungs, self.space = rungs, rungs[-1].space
+        #: The ids of trials that failed before this start, and may be tried again.
+        self.forgiven: set[int] = set()
+
+    def tried(self, rung: Rung) -> list[Trial]:
+        return [trial for trial in rung.trials if trial.id not in self.forgiven]
 
     def loss(self, value: float | None) -> float:
         """Lower is better, and differences are on the scale on which the metric is averaged."""
@@ -99,15 +105,29 @@ class Evidence:
         measured = {axis: (min(each), max(each)) for axis, each in shares.items()}
         return Scaling(exponents=self.exponents(point, self.rungs), measured=measured)
 
-    def has_collapsed(self, trial: Trial, *, kept: bool = False) -> bool:
-        """Whether a trial's latest value, or its `kept` one, is far behind what a smaller run had by its samples."""
-        if not trial.evaluations or trial.value is None or not (smaller := self.below(self.rungs[trial.rung or 0])):
+    def _is_far_behind(self, trial: Trial, evaluation: dict[str, Any], value: float | None) -> bool:
+        """Whether the value is far behind what a smaller run had by the samples of this evaluation."""
+        if value is None or not (smaller := self.below(self.rungs[trial.rung or 0])):
             return False
-        latest, best = trial.evaluations[-1], self.ranked(smaller)[0]
-        samples = latest["rows"][0]["samples"]
+        samples, best = evaluation["rows"][0]["samples"], self.ranked(smaller)[0]
         by_then = [each["value"] for each in best.evaluations if each["rows"][0]["samples"] <= samples]
         expected = max(map(self._gain, by_then), default=0)
-        return expected > 0 and self._gain(trial.value if kept else latest["value"]) <= LEAST_GAIN * expected
+        return expected > 0 and self._gain(value) <= LEAST_GAIN * expected
+
+    def has_collapsed(self, trial: Trial, *, ago: int = 0) -> bool:
+        """At its latest evaluation, or so many before it."""
+        if len(trial.evaluations) <= ago or trial.value is None:
+            return False
+        evaluation = trial.evaluations[-1 - ago]
+        return self._is_far_behind(trial, evaluation, evaluation["value"])
+
+    def is_lost(self, trial: Trial) -> bool:
+        """Whether a run has never been good; or has stayed collapsed, with no model that beats a smaller run's."""
+        if not (self.has_collapsed(trial) and (smaller := self.below(self.rungs[trial.rung or 0]))):
+            return False
+        is_beaten = self.loss(trial.value) > self.loss(self.ranked(smaller)[0].value)
+        stays_down = self.has_collapsed(trial, ago=1) and is_beaten
+        return stays_down or self._is_far_behind(trial, trial.evaluations[-1], trial.value)
 
     def went_wrong(self, rung: Rung) -> list[Trial]:
         return [trial for trial in rung.trials if trial.state == "diverged" or self.has_collapsed(trial)]

@@ -73,12 +73,22 @@ def summary(evidence: Evidence, allowance: Allowance | None, *, finished: bool) 
     return found | ({"no_verdict": reason} if evidence.space.study.supervised else {})
 
 
-def _backing_off(full: Rung) -> str:
+def why_no_backing_off(evidence: Evidence) -> str:
+    """And what the user can do about it."""
+    smallest, full = evidence.rungs[0], evidence.rungs[-1]
+    if not evidence.moves("lr", full.trials[0].point):
+        return "space fixes lr; give it a range or a lower value, in a new study"
+    limits = "budget.full_runs" + ("" if smallest.left else " and budget.trials")
+    return f"the budget has no room to back off further; raise {limits}, and run the same command again"
+
+
+def _backing_off(evidence: Evidence) -> str:
+    full = evidence.rungs[-1]
     first, lowest = full.trials[0], min(trial.point["lr"] for trial in full.trials)
     fate = (
         f"trial {first.number} {'diverged' if first.state == 'diverged' else 'collapsed'} at lr {first.point['lr']:.3g}"
     )
-    sequel = "the budget had no room to back off; raise budget.full_runs"
+    sequel = why_no_backing_off(evidence)
     if lowest < first.point["lr"]:
         sequel = f"the study backed off to lr {lowest:.3g}"
     return f"the forecast proved wrong at the full size: {fate}, and {sequel}"
@@ -87,7 +97,7 @@ def _backing_off(full: Rung) -> str:
 def _warnings(evidence: Evidence, allowance: Allowance) -> Iterator[str]:
     smallest, full = evidence.rungs[0], evidence.rungs[-1]
     if full.trials and full.trials[0] in evidence.went_wrong(full):
-        yield _backing_off(full)
+        yield _backing_off(evidence)
     if (ranked := evidence.ranked(full)) and (below := evidence.below(full)):
         best, small = ranked[0], evidence.ranked(below)[0]
         if evidence.loss(best.value) > evidence.loss(small.value) + evidence.tolerance(small.value):
@@ -101,6 +111,8 @@ def _warnings(evidence: Evidence, allowance: Allowance) -> Iterator[str]:
             f"the smallest rung had time for only {tried} trial{'s' * (tried > 1)}; raise budget.full_runs, give a "
             "smaller rung or, if a full run is quick, do without a ladder"
         )
+    if not smallest.left and allowance.cost < allowance.full_runs / 2:
+        yield "over half of budget.full_runs is left, and the smallest rung has run all its trials; raise budget.trials"
     if allowance.cost > allowance.full_runs:
         yield (
             f"the study cost {allowance.cost:.2f} full runs, and budget.full_runs is {allowance.full_runs:g}: it needs "

@@ -1,5 +1,6 @@
 """Builds a ladder's rungs, each with a space of its own, and refuses those that cannot run or save nothing."""
 
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -25,8 +26,8 @@ TRIALS = 96
 EVALUATIONS = 4, 2
 #: `auto` leaves out a rung with more of the full size's work, and goes no further down than one with less.
 MOST_WORK, LEAST_WORK = 1 / 6, 1 / 100
-#: A rung must do with this share of the next one's work.
-CHEAPER = 0.95
+#: A rung must do with this share of the next one's work, and one that `auto` makes with that share.
+CHEAPER, WORTH_A_RUNG = 0.95, 0.75
 
 
 class Rung(Arm):
@@ -83,18 +84,21 @@ def make_rungs(full: Space) -> list[Rung]:
 
 
 def _chosen_by_auto(full: Space) -> list[StandIn]:
-    chosen: list[tuple[StandIn, float]] = []
-    for stand_in in auto.stand_ins(full):
-        try:
-            space = _space(full, stand_in, 0, full.methods, tells=False)
-        except InputError:
-            if not chosen:
-                raise
-            break
-        chosen.insert(0, (stand_in, work_of(space) / work_of(full)))
-        if chosen[0][1] < LEAST_WORK:
-            break
-    return [chosen[0][0], *(stand_in for stand_in, work in chosen[1:] if work <= MOST_WORK)]
+    """From the smallest up. Where steps are most of the work, a smaller batch can eat what fewer samples save."""
+
+    def work(stand_in: StandIn) -> float:
+        return work_of(_space(full, stand_in, 0, full.methods, tells=False)) / work_of(full)
+
+    largest, *smaller = auto.stand_ins(full)
+    while (share := work(largest)) > WORTH_A_RUNG and largest.shrinking > 1:
+        largest = largest._replace(shrinking=largest.shrinking // 2)
+    chosen = [(largest, share)]
+    with suppress(InputError):  # a stand-in that cannot run ends the descent
+        for stand_in in smaller:
+            if chosen[0][1] < LEAST_WORK or (share := work(stand_in)) > WORTH_A_RUNG * chosen[0][1]:
+                break
+            chosen.insert(0, (stand_in, share))
+    return [chosen[0][0], *(stand_in for stand_in, share in chosen[1:] if share <= MOST_WORK)]
 
 
 def _space(full: Space, stand_in: StandIn, number: int, methods: list[str], *, tells: bool) -> Space:
@@ -141,19 +145,21 @@ def _study(full: Space, stand_in: StandIn, methods: list[str], evaluations: int)
 
 
 def _batches(full: Space, stand_in: StandIn) -> Batches:
-    def shrunk(size: float) -> int:
-        return max(1, round(size / stand_in.shrinking))
+    def shrunk(domain: Any) -> Any:
+        if isinstance(domain, Range):
+            (low,), (high,) = shrunk(domain.low), shrunk(domain.high)
+            return domain.model_copy(update={"low": low, "high": high})
+        return sorted({max(1, round(size / stand_in.shrinking)) for size in as_list(domain)})
 
-    batches, key = {}, auto.batch_key(full)
+    batches, on_pairs = {}, full.problem.blocks_are_items
     for objective, domains in full.feasible.batches.items():
         given = {name: stand_in.changes[name] for name in BATCH if name in stand_in.changes}
-        if objective and objective_named(objective).baseline and key != BATCH[0]:  # it trains all tasks in each step
+        if on_pairs and len(given) == 1:  # a batch has max(B1, B2) pairs, so either key gives its size
+            given = {BATCH[0]: min(full.problem.num_blocks, *given.values()), BATCH[1]: 1} | given
+        if objective and objective_named(objective).baseline and not on_pairs:  # it trains all tasks in each step
             given.pop(BATCH[0], None)
-        if isinstance(domain := domains[key], Range):
-            domain = domain.model_copy(update={"low": shrunk(domain.low), "high": shrunk(domain.high)})
-        else:
-            domain = sorted(set(map(shrunk, as_list(domain))))
-        batches[objective] = domains | {key: domain} | given
+        shrinks = BATCH if on_pairs else BATCH[1:]
+        batches[objective] = domains | {key: shrunk(domains[key]) for key in shrinks} | given
     return batches
 
 

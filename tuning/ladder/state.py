@@ -32,6 +32,11 @@ class LadderState(SearchState):
         #: The executor asks all the time, and the answer changes only with the journal.
         self._must_wait = False
         super().__init__(self.full.space, list(rungs), folder, callbacks)
+        # The user may have mended what made the full size fail, such as a lack of memory.
+        if self._probe and self._probe.state == "failed" and not self.allowance:
+            del self.reruns[PROBE][self.study.seed]
+        if not self.winner():
+            self.evidence.forgiven = {trial.id for trial in self.full.trials if trial.state == "failed"}
 
     def _commit(self) -> None:
         self._must_wait = False
@@ -100,7 +105,7 @@ class LadderState(SearchState):
             return 0
         room = allowance.room(rung)
         if rung.is_full:
-            room = min(room, self._runs_left()) if rung.trials else 1
+            room = min(room, self._runs_left()) if self.evidence.tried(rung) else 1
         elif not rung.trials and room < FEWEST_TRIALS:
             return 0
         return room and min(room, len(candidates.untried(self.evidence, rung)))
@@ -108,7 +113,8 @@ class LadderState(SearchState):
     def _runs_left(self) -> int:
         """Of the full size, since the last stand-in. One that went wrong counts as half."""
         since = max(trial.number for rung in self.rungs[:-1] for trial in rung.trials)
-        runs, wrong = (trial for trial in self.full.trials if trial.number > since), self.evidence.went_wrong(self.full)
+        runs = (trial for trial in self.evidence.tried(self.full) if trial.number > since)
+        wrong = self.evidence.went_wrong(self.full)
         return max(0, int(MOST_RUNS - sum(0.5 if trial in wrong else 1 for trial in runs)))
 
     def _verdict(self, trial: Trial, outcome: Outcome) -> str | None:
@@ -118,12 +124,17 @@ class LadderState(SearchState):
             return super()._verdict(trial, outcome)
         allowance, rung = self.allowance, self.rungs[trial.rung or 0]
         if rung.is_full:
-            others = any(other.state in ("running", "complete") for other in rung.trials if other is not trial)
-            replaceable = others or bool(allowance and allowance.room(rung, without=trial) and self._runs_left())
-            return "pruned" if replaceable and self.evidence.has_collapsed(trial, kept=True) else None
+            return "pruned" if self.evidence.is_lost(trial) and self._can_do_without(trial) else None
         if allowance and allowance.stand_ins_are_over and self.evidence.ranked(self.rungs[0]):
             return "pruned"
         return super()._verdict(trial, outcome) if rung.number == 0 else None
+
+    def _can_do_without(self, run: Trial) -> bool:
+        """Whether another run of the full size is there, or can follow."""
+        if any(other.state in ("running", "complete") for other in self.full.trials if other is not run):
+            return True
+        is_paid_for = self.allowance and self.allowance.room(self.full, without=run) and self._runs_left()
+        return bool(is_paid_for and candidates.untried(self.evidence, self.full))
 
     @staticmethod
     def _if_diverged(trial: Trial, outcome: Outcome) -> str | None:
@@ -167,9 +178,11 @@ class LadderState(SearchState):
     def why_no_result(self) -> str:
         if self._probe and self._probe.error:
             return f"the full size cannot run: {self._probe.error}"
-        if self.finished and self.evidence.went_wrong(self.full):
-            return (
-                "every run of the full size diverged or collapsed, and the budget has no room for another; raise "
-                "budget.full_runs, and run the same command again"
-            )
-        return super().why_no_result()
+        if not self.evidence.below(self.full):
+            return super().why_no_result()
+        if not self.finished:
+            return "no run of the full size finished within budget.minutes; run the same command again to go on"
+        if self.evidence.went_wrong(self.full):
+            return f"every run of the full size diverged or collapsed, and {findings.why_no_backing_off(self.evidence)}"
+        errors = [trial.error for trial in self.full.trials if trial.error]
+        return "no run of the full size finished" + "".join(f"; the last error: {error}" for error in errors[-1:])

@@ -1,6 +1,6 @@
 """Reads from the shapes of their parameters how much wider one network is than another."""
 
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from msvr.algorithms.problem import Problem
@@ -23,9 +23,9 @@ def trained_shapes(problem: Problem) -> Shapes:
 
 
 def widening(before: Shapes, after: Shapes) -> Widening:
-    """The mean growth of the fan-ins that changed. With other layers, that of the widest hidden layer."""
+    """The mean growth of the fan-ins that changed. With other layers, that of the median fan-in after the first."""
     if before.keys() == after.keys():
         grown = [after[name][1] / shape[1] for name, shape in before.items() if after[name][1] != shape[1]]
         return Widening(round(geometric_mean(grown), 6) if grown else 1.0, bool(grown) or before == after)
-    widest = [max((shape[0] for shape in list(shapes.values())[:-1]), default=0) for shapes in (before, after)]
-    return Widening(widest[1] / widest[0] if all(widest) else 1.0, False)
+    old, new = ([shape[1] for shape in shapes.values()][1:] for shapes in (before, after))
+    return Widening(median(new) / median(old) if old and new else 1.0, False)
