@@ -31,7 +31,7 @@ def trained(problem: Problem, members: list[Settings], samples: int, seed: int, 
 def planted() -> Iterator[list[object]]:
     """Five stages of `msvr-v2` from B2 = 4. Each side takes the best of the same 108 settings over three seeds."""
     base = Settings(rule="pl", stages=5, blocks_per_step=5, samples_per_block=4)
-    for samples, growth in itertools.product((156_000, 390_000), (1, 2)):
+    for samples, growth in itertools.product((156_000, 390_000), (1, 1.85, 2)):
         grid = itertools.product(
             (0.02, 0.03, 0.045, 0.065, 0.09, 0.13), (0.05, 0.15, 0.45), (0.12, 0.25, 0.5), (0.1, 0.3)
         )

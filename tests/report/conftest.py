@@ -44,7 +44,7 @@ def studies(tmp_path_factory, rare):
     contents = {
         "plain": TINY
         | {"budget": TINY["budget"] | {"trials": 16}, "rules": "stagewise"}
-        | {"space": TINY["space"] | {"batch_growth": 1}},
+        | {"methods": ["sox", "msvr-v1", "msvr-v2", "msvr-v3"], "space": TINY["space"] | {"batch_growth": 1}},
         "random": TINY | {"methods": ["sox", "msvr-v1"], "search": RANDOM | {"confirm": {"top": 2, "seeds": 2}}},
         "compare": TINY
         | {

@@ -136,7 +136,7 @@ def _model_options(content: dict[str, Any]) -> Iterator[tuple[dict[str, Any], st
         places.append((second, "", second.get("name")))
     for rung in (each for each in rungs if isinstance(each, dict)) if isinstance(rungs, list) else ():
         places += [(rung, "model.", name), (rung.get("model"), "", name)]
-    return (place for place in places if isinstance(place[0], dict))
+    return ((options, prefix, name) for options, prefix, name in places if isinstance(options, dict))
 
 
 def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:

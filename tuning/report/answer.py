@@ -205,7 +205,7 @@ def _best_of_each(view: View, is_rung: bool) -> list[Part]:
         value = str(row.fate) if row.value is None else score(row.value, digits)
         rates = (number(ran.get(key), 3) for key in _RATES)
         trials = view.trials["kept_warm_start"].sum() if row.warm else sizes[row.name]
-        rows.append([row.name, ran.get("rule", "–"), value, str(ran["trial"]), *rates, f"{trials:,}"])
+        rows.append([row.name, str(ran.get("rule", "–")), value, str(ran["trial"]), *rates, f"{trials:,}"])
     header = [view.kind, "rule", view.label, "trial", *_RATES.values(), "trials"]
     remarks = [row.remark for row in view.standings if row.remark]
     if any(row.warm for row in view.standings):
