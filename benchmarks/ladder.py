@@ -17,7 +17,7 @@ from contrastive import halves
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.search.journal import NAME, Journal
 
-#: The ladder was developed on the first two. The others were run only once it was finished.
+#: The ladder was developed on the first two. The others then led to one change, which docs/ladders.md names.
 WORKS = ("letter", "halves", "fashion-mnist", "banking77")
 SEARCHES, SEEDS, MOST_RUNS = ("ladder", "study", "stock"), (0, 1, 2), 9
 #: Seconds, and the test score of the model that the search would keep by then.

@@ -41,6 +41,11 @@ def test_auto_narrows_a_built_in_model_and_shortens_its_run(model):
     assert all(rung.work < 0.2 and rung.space.samples <= 500_000 for rung in stand_ins)
 
 
+def test_a_short_run_still_gets_two_stand_ins_and_the_smaller_takes_enough_steps():
+    short = {"methods": "sox", "budget": {"samples": 64_000}, "space": {"samples_per_block": 128}, "ladder": "auto"}
+    assert [rung.space.samples for rung in rungs_of(WIDE | short)] == [200 * 32, 16_000, 64_000]
+
+
 def test_the_width_of_a_users_model_is_read_from_its_parameters(own):
     assert [rung.width for rung in rungs_of(own | {"ladder": [{"model.units": 32}]})] == [0.125, 1]
     assert {rung.width for rung in rungs_of(own | {"ladder": "auto"})} == {1}

@@ -47,6 +47,9 @@ def stand_ins(full: Space) -> Iterator[StandIn]:
         steps, shrinking = steps_of(full) / 4**level, 1
         while steps * shrinking < STEPS and shrinking < MOST_SHRINKING and batch >= 2 * shrinking * SMALLEST_BATCH:
             shrinking *= 2
-        if level > 1 and steps * shrinking < FEWEST_STEPS:
+        # The second stand-in is made longer if it must be, since one alone shows no trend and gets no close search.
+        longer = max(1, FEWEST_STEPS / (steps * shrinking)) if level > 1 else 1
+        if level > 2 and longer > 1:
             return
-        yield StandIn({"samples": full.samples // 4**level} | _narrowed(full.study, 2**level), shrinking)
+        samples = int(longer * full.samples / 4**level)
+        yield StandIn({"samples": samples} | _narrowed(full.study, 2**level), shrinking)

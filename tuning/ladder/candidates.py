@@ -93,8 +93,9 @@ def _largest_step_won(evidence: Evidence, rung: Rung) -> bool:
     """On the rung below. If so, a larger step size is tried before a smaller one, which is otherwise the safer."""
     below = evidence.below(rung)
     assert below
-    others = {trial.point["lr"] for trial in below.trials} - {best := evidence.ranked(below)[0].point["lr"]}
-    return bool(others) and best > max(others)
+    best = evidence.ranked(below)[0].point
+    others = {trial.point["lr"] for trial in evidence.alike(below, best)} - {best["lr"]}
+    return bool(others) and best["lr"] > max(others)
 
 
 def untried(evidence: Evidence, rung: Rung) -> list[Point]:

@@ -74,10 +74,12 @@ class Evidence:
         """Whether the point has this rate, and the study leaves it open."""
         return point.get(rate, 0) > 0 and varies(self.space.domain(rate, point))
 
+    def alike(self, rung: Rung, point: Point) -> list[Trial]:
+        return [trial for trial in rung.trials if all(trial.point.get(key) == point.get(key) for key in ALIKE)]
+
     def region(self, rung: Rung, rate: Rate, like: Point) -> Region | None:
         """Among the rung's trials that are like this point. None if none of them is complete."""
-        alike = [t for t in rung.trials if all(t.point.get(key) == like.get(key) for key in ALIKE)]
-        ended = [t for t in alike if t.point.get(rate, 0) > 0 and t.state not in ("running", "failed")]
+        ended = [t for t in self.alike(rung, like) if t.point.get(rate, 0) > 0 and t.state not in ("running", "failed")]
         if not (best := next((trial for trial in self.ranked(rung) if trial in ended), None)):
             return None
         losses = [self.loss(trial.value) if trial.value is not None else float("inf") for trial in ended]

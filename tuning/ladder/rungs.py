@@ -1,5 +1,6 @@
 """Builds a ladder's rungs, each with a space of its own, and refuses those that cannot run or save nothing."""
 
+import math
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -24,8 +25,10 @@ from .work import work_of
 TRIALS = 96
 #: Of a trial on the smallest rung, which prunes, and on a later stand-in. They are much of a small run's cost.
 EVALUATIONS = 4, 2
-#: `auto` leaves out a rung with more of the full size's work, and goes no further down than one with less.
-MOST_WORK, LEAST_WORK = 1 / 6, 1 / 100
+#: `auto` leaves out its smallest rung, its second or a later one if it has more of the full size's work.
+MOST_WORK = math.inf, 1 / 3, 1 / 6
+#: It goes no further down than a rung with less.
+LEAST_WORK = 1 / 100
 #: A rung must do with this share of the next one's work, and one that `auto` makes with that share.
 CHEAPER, WORTH_A_RUNG = 0.95, 0.75
 
@@ -98,7 +101,7 @@ def _chosen_by_auto(full: Space) -> list[StandIn]:
             if chosen[0][1] < LEAST_WORK or (share := work(stand_in)) > WORTH_A_RUNG * chosen[0][1]:
                 break
             chosen.insert(0, (stand_in, share))
-    return [chosen[0][0], *(stand_in for stand_in, share in chosen[1:] if share <= MOST_WORK)]
+    return [stand_in for place, (stand_in, share) in enumerate(chosen) if share <= MOST_WORK[min(place, 2)]]
 
 
 def _space(full: Space, stand_in: StandIn, number: int, methods: list[str], *, tells: bool) -> Space:
