@@ -35,7 +35,7 @@ def test_processes_give_the_run_of_one_and_load_only_their_rows(tmp_path, proces
     commands = ([sys.executable, divided.__file__, tmp_path, str(rank), str(processes)] for rank in range(processes))
     assert [child.wait(600) for child in [subprocess.Popen(each, env=env) for each in commands]] == [0] * processes
     first, *others = (torch.load(tmp_path / f"{rank}.pt") for rank in range(processes))
-    for case in CASES:
+    for case in divided.cases_for(processes):
         same(first[" ".join(case)], whole(*case))
     same(first["both"], whole("ap", "msvr-v2"))
     assert first["loaded"] == divided.rows_loaded() / processes

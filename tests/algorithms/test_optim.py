@@ -58,9 +58,9 @@ def assert_follows_solver(name, method, **settings):
     for index in batches:
         ours.step(index)
         solver.step(problem.estimate(index).blocks, index)
-        torch.testing.assert_close(
-            torch.cat([p.detach().flatten() for p in ours.parameters()]), flat(problem), atol=1e-9, rtol=0
-        )
+        weights = torch.cat([p.detach().flatten() for p in ours.parameters()])
+        # Under Cox's the last bias has no gradient, so Adam moves it by the rounding error over its epsilon.
+        torch.testing.assert_close(weights, flat(problem), atol=1e-7 if name == "cox" else 1e-9, rtol=0)
     assert not torch.allclose(flat(problem.model), flat(make_model(1)), atol=1e-3)
 
 

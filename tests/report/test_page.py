@@ -65,9 +65,10 @@ def test_a_plain_study_names_its_winner_and_draws_every_figure(visit, studies):
     assert curves.evaluate("plot => plot.layout.yaxis.type") == "log"
     page.get_by_role("button", name="passes").click()
     assert curves.locator(".xtitle").text_content() == "passes"
-    before = curves.locator(".trace").count()
-    page.locator(".legend button").first.click()
-    assert curves.locator(".trace").count() == before - 2
+    before, button = curves.locator(".trace").count(), page.locator(".legend button").first
+    own = curves.evaluate("plot => plot.data.map(trace => trace.legendgroup)").count(button.get_attribute("value"))
+    button.click()
+    assert 0 < curves.locator(".trace").count() == before - own < before
 
 
 def test_a_ladder_shows_each_rung_the_fitted_line_and_its_cost(visit, studies):

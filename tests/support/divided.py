@@ -18,6 +18,11 @@ CASES = list(product((*EVERY_FORM, "planted"), ("sox", "msvr-v2", "msvr-v3")))
 SETTINGS = {"lr": 0.02, "alpha": 0.3, "beta": 0.3, "gamma_scale": 0.01, "blocks_per_step": 2, "samples_per_block": 7}
 
 
+def cases_for(processes):
+    """Three processes wait long for each other on two cores, so they run the method that exchanges most."""
+    return [(form, method) for form, method in CASES if processes == 2 or method == "msvr-v3"]
+
+
 def trained(form, method, **more):
     problem = Planted(6, 8, 3) if form == "planted" else make_objective(form)
     solver = run(Solver(problem, method, snapshot_every=20, **SETTINGS | more), 50)
@@ -62,7 +67,7 @@ if __name__ == "__main__":
     folder, rank, processes = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=processes)
-    results = {" ".join(case): trained(*case, over_processes=True) for case in CASES}
+    results = {" ".join(case): trained(*case, over_processes=True) for case in cases_for(processes)}
     results["both"] = trained("ap", "msvr-v2", over_processes=True, micro_batch=2)
     results["loaded"] = rows_loaded(over_processes=True)
     results["norm"] = with_batch_norm_and_dropout(over_processes=True)

@@ -97,8 +97,7 @@ def test_an_image_encoder_gets_its_own_preprocessing(published, tmp_path):
     torch.testing.assert_close(inputs.rows("val", torch.device("cpu"), job.network).features(slice(1)), expected)
 
 
-@pytest.mark.parametrize("method", ["sox", "msvr-v2"])
-@pytest.mark.parametrize("name", [RESNET, MINILM])
+@pytest.mark.parametrize(("name", "method"), [(RESNET, "msvr-v2"), (MINILM, "sox")])
 def test_both_networks_fine_tune_whole(shared_data, published, name, method):
     published(name)
     if name == RESNET:

@@ -154,7 +154,8 @@ def test_a_change_that_cannot_be_honoured_is_an_error(tmp_path, keys, named):
 
 @pytest.mark.parametrize(("done", "change"), [(4, {"lr": 0.01}), (2, {"samples_per_block": 400})])
 def test_a_late_change_ends_the_run_and_its_config_repeats_it(tmp_path, done, change):
-    first, second = tuning.MSVRTrainable(PLANTED), tuning.MSVRTrainable(PLANTED | {"solver": SOLVER | change})
+    solver = SOLVER | {"start": "lazy"}
+    first, second = (tuning.MSVRTrainable(PLANTED | {"solver": each}) for each in (solver, solver | change))
     for _ in range(done):
         first.train()
     second.restore(first.save(str(tmp_path)))
