@@ -158,6 +158,12 @@ def test_a_winner_at_the_edge_of_a_range_is_flagged():
     assert "lr = 0.95 lies at the high end" in edge_warnings(space, point | {"lr": 0.95})[0]
 
 
+def test_nobody_is_advised_to_try_a_single_stage():
+    space = space_of(TINY, "rules=stagewise", "space.stages={low: 2, high: 4}")
+    point = {"method": "sox", "rule": "stagewise", "update": "plain"}
+    assert [len(edge_warnings(space, point | {"stages": stages})) for stages in (2, 3, 4)] == [0, 0, 1]
+
+
 def test_halving_ranks_within_a_rule_and_spares_each_methods_best():
     halving = Halving(8)
     for loss in range(8):

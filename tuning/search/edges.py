@@ -13,6 +13,9 @@ from ..storage.trial import Trial
 from .points import Point
 from .space import RATE_KEYS, Space
 
+#: One stage would be no schedule, so nobody is advised to try it.
+FEWEST_STAGES = 2
+
 
 def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) -> list[str]:
     """A warning for each setting within a twentieth of an end of its range, if the range could go further."""
@@ -29,7 +32,8 @@ def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) 
         scale: Callable[[float], float] = math.log if domain.log else float
         place = (scale(value) - scale(domain.low)) / (scale(domain.high) - scale(domain.low))
         side, end = ("low", domain.low) if place < 0.5 else ("high", domain.high)
-        if abs(place - 0.5) > 0.45 and not (bounds and end == getattr(bounds, side)):
+        is_final = (bounds and end == getattr(bounds, side)) or (key, side, end) == ("stages", "low", FEWEST_STAGES)
+        if abs(place - 0.5) > 0.45 and not is_final:
             warnings.append(
                 f"the kept trial's {key} = {value:.3g} lies at the {side} end of its range, "
                 f"{domain.low:g} to {domain.high:g}; a wider range may do better"
