@@ -18,6 +18,11 @@ from msvr.algorithms.problem import Problem, evaluating
 from msvr.tuning.search.statistics import interval
 
 TUNING_SEEDS, SEEDS = (0, 6, 7), range(1, 6)
+#: For each B1 on planted: the values of `batch_growth`, and those of η, α, β and `gamma_scale` that each tries.
+PLANTED = {
+    5: ((1, 1.85, 2), [(0.02, 0.03, 0.045, 0.065, 0.09, 0.13), (0.05, 0.15, 0.45), (0.12, 0.25, 0.5), (0.1, 0.3)]),
+    200: ((1, 1.85), [(0.02, 0.04, 0.08, 0.16, 0.3), (0.05, 0.3), (0.02, 0.06, 0.2), (0.1,)]),
+}
 
 
 def trained(problem: Problem, members: list[Settings], samples: int, seed: int, split: str) -> tuple[list[float], Pack]:
@@ -29,12 +34,10 @@ def trained(problem: Problem, members: list[Settings], samples: int, seed: int, 
 
 
 def planted() -> Iterator[list[object]]:
-    """Five stages of `msvr-v2` from B2 = 4. Each side takes the best of the same 108 settings over three seeds."""
-    base = Settings(rule="pl", stages=5, blocks_per_step=5, samples_per_block=4)
-    for samples, growth in itertools.product((156_000, 390_000), (1, 1.85, 2)):
-        grid = itertools.product(
-            (0.02, 0.03, 0.045, 0.065, 0.09, 0.13), (0.05, 0.15, 0.45), (0.12, 0.25, 0.5), (0.1, 0.3)
-        )
+    """Five stages of `msvr-v2` from B2 = 4. Each row takes the best of its settings over three seeds."""
+    for blocks, growth in ((blocks, growth) for blocks, (growths, _) in PLANTED.items() for growth in growths):
+        base = Settings(rule="pl", stages=5, blocks_per_step=blocks, samples_per_block=4)
+        samples, grid = 31_200 * blocks, itertools.product(*PLANTED[blocks][1])
         members = [
             replace(base, batch_growth=growth, lr=lr, alpha=alpha, beta=beta, gamma_scale=gamma_scale)
             for lr, alpha, beta, gamma_scale in grid
@@ -44,7 +47,7 @@ def planted() -> Iterator[list[object]]:
         runs = [trained(Planted(), [best], samples, seed, "val") for seed in SEEDS]
         found = [gaps[0] for gaps, _ in runs]
         spread = f"{min(found):.1e} to {max(found):.1e}"
-        yield [f"{samples:,}", growth, f"{runs[0][1].t:,}", f"{geometric_mean(found):.1e}", spread]
+        yield [blocks, growth, f"{runs[0][1].t:,}", f"{geometric_mean(found):.1e}", spread]
 
 
 def letter(data: dict[str, Any]) -> Iterator[list[object]]:
@@ -77,7 +80,7 @@ if __name__ == "__main__":
     given = arguments(__doc__, "planted", "letter")
     torch.set_flush_denormal(True)
     if "planted" in given.only:
-        print_table(["samples", "`batch_growth`", "steps", "gap, geometric mean", "over five fresh seeds"], planted())
+        print_table(["B1", "`batch_growth`", "steps", "gap, geometric mean", "over five fresh seeds"], planted())
     if "letter" in given.only:
         header = ["schedule and batch", "η", "steps", "time", "test average precision"]
         print_table(header, letter(real_sets(given.data)["letter"]))
