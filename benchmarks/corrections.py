@@ -5,6 +5,7 @@ lowest training objective and the one with the best validation score are rerun o
 differences. docs/when-it-pays.md has the table.
 """
 
+import sys
 from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import torch
 from common import arguments, print_table, real_sets, span
 from runs import inputs_of, run_pack
 
+from msvr.algorithms import SettingError
 from msvr.algorithms.parts import METHODS
 from msvr.tuning.search.statistics import paired
 
@@ -61,7 +63,7 @@ def tuned(job: dict[str, Any], inputs: Any, tried: list[dict[str, Any]], samples
 
 def rows(name: str, sets: dict[str, Any]) -> Iterator[list[object]]:
     table, objective, b1, step = WORKS[name]
-    # With 2,000 training rows or so, the budget pays for several of -v3's snapshots.
+    # Few training rows make -v3's snapshots cheap.
     data = sets[table] | {"numbers": "robust", "max_rows": 2500} | ({"group": 8} if name == "adult" else {})
     job = {"data": data, "objective": objective, "model": {"name": "mlp", "hidden": [32]}}
     inputs = inputs_of(job)
@@ -69,13 +71,18 @@ def rows(name: str, sets: dict[str, Any]) -> Iterator[list[object]]:
     for method in ("msvr-v1", "msvr-v2", "msvr-v3"):
         cells = []
         for share in (1, METHODS["sox"].passes / METHODS[method].passes):
-            own = tuned(job, inputs, settings(method, b1), round(share * STEPS * step))
+            try:
+                own = tuned(job, inputs, settings(method, b1), round(share * STEPS * step))
+            except SettingError as error:
+                print(f"{name}: {error}", file=sys.stderr)  # the budget may not pay for one of -v3's snapshots
+                cells += ["cannot run"] * 2
+                continue
             cells += [
-                paired(own.objectives, sox.objectives),
-                paired(own.scores, sox.scores, (own.resamples, sox.resamples)),
+                span(paired(own.objectives, sox.objectives), 3),
+                span(paired(own.scores, sox.scores, (own.resamples, sox.resamples)), 3),
             ]
         label = f"`{objective['name']}`, {table}" if method == "msvr-v1" else ""
-        yield [label, f"`{method}`", *(span(cell, 3) for cell in cells)]
+        yield [label, f"`{method}`", *cells]
 
 
 if __name__ == "__main__":
