@@ -16,6 +16,8 @@ def lab(cluster):
     shared = len(cluster.processes)
     yield cluster
     cluster.end(keep=shared)
+    head = cluster.nodes[0]
+    assert head.popen.poll() is None, f"the head node has died:\n{head.stdout}{head.stderr}"
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,9 @@ class Lab:
             "RAY_prestart_worker_first_driver": "0",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
+            # On two busy cores, the dashboard needs about as long to start as Ray allows it.
+            "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "200",
+            "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
         }
         self.processes, self.nodes = [], []
         self.address = self.dashboard = None

@@ -1,5 +1,6 @@
 """Processes that a test starts, each in a session of its own, so that all their descendants can be found."""
 
+import itertools
 import os
 import signal
 import socket
@@ -11,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+_FIRST_PORT = 20_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 12)
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def wait_for(condition, what, timeout=240):
@@ -22,8 +25,13 @@ def wait_for(condition, what, timeout=240):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """One that stays free while a server takes its time to start. A Ray node dies if a port of its own is taken.
+
+    So it is none that the kernel hands out, from 32768 up, and none that another pytest worker may choose.
+    """
+    while listens(port := next(_PORTS)):
+        pass
+    return port
 
 
 def listens(port):
