@@ -38,14 +38,14 @@ def suggest(space: Space, trial: optuna.Trial) -> dict[str, str]:
 
 
 class Timed(MSVRTrainable):
-    """It adds what a ladder counts: the seconds of steps and evaluations. The test score is outside them."""
+    """It adds the processor time of steps and evaluations, so Ray's own work and the test score cost it nothing."""
 
     def setup(self, config: dict[str, Any]) -> None:
         super().setup(json.loads(config["run"]))
 
     def step(self) -> dict[str, Any]:
-        began = time.perf_counter()
-        result = super().step() | {"busy": time.perf_counter() - began}
+        began = time.process_time()
+        result = super().step() | {"busy": time.process_time() - began}
         if result["complete"]:
             kept_module(self.training.problem).load_state_dict(from_bytes(self.training.weights(0), "weights"))
             result["test"] = score(self.training.problem, "test")

@@ -24,11 +24,13 @@ def planned_runs(full_runs: float) -> int:
 
 
 def timed_seconds(probe: Trial, samples: int, evaluations: int) -> float:
-    """Of a whole run, from the probe's last stretch. Its first pays for what a process does only once."""
-    last = probe.evaluations[-1]
-    before = probe.evaluations[-2]["rows"][0] if len(probe.evaluations) > 1 else {"seconds": 0, "samples": 0}
-    seconds, drawn = (last["rows"][0][key] - before[key] for key in ("seconds", "samples"))
-    return float(seconds * samples / drawn + evaluations * max(0, last["busy"] - seconds))
+    """Of a whole run, from the probe's quickest stretch. A process's first steps, or a busy machine, only add time."""
+    estimates, before = [], {"seconds": 0, "samples": 0}
+    for evaluation in probe.evaluations:
+        seconds, drawn = (evaluation["rows"][0][key] - before[key] for key in ("seconds", "samples"))
+        estimates.append(seconds * samples / drawn + evaluations * max(0, evaluation["busy"] - seconds))
+        before = evaluation["rows"][0]
+    return float(min(estimates))
 
 
 class Allowance:

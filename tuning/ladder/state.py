@@ -81,7 +81,7 @@ class LadderState(SearchState):
         point |= {key: max(extremes(space.domain(key, point))) for key in BATCH}
         point |= {key: min(extremes(space.domain(key, point))) for key in ("lr", "warm_start") if key in point}
         config = space.run_config(point)
-        config["budget"] |= {"evaluations": PROBE_EVALUATIONS, "keep": "last", "metric_only": True}
+        config["budget"] |= {"evaluations": PROBE_EVALUATIONS, "keep": "last"}
         fields = {"number": PROBE, "arm": self.full.name, "point": point, "pack": len(self.journal.trials)}
         self.reruns[PROBE][self.study.seed] = self.journal.add({}, {}, **fields, config=config, rerun=True)
         return self.reruns[PROBE][self.study.seed]
