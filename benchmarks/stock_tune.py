@@ -13,7 +13,6 @@ from ray.tune.search.optuna import OptunaSearch
 
 from msvr.algorithms.scoring.monitor import score
 from msvr.tuning.config import Range, as_list, config_file
-from msvr.tuning.config.domains import is_whole
 from msvr.tuning.search.points import Point, with_numbers
 from msvr.tuning.search.space import Space
 from msvr.tuning.storage.tensors import from_bytes
@@ -29,7 +28,7 @@ def suggest(space: Space, trial: optuna.Trial) -> dict[str, str]:
         for key, domain in [(key, space.domain(key, point)) for key in keys]:
             name = (prefix + key).replace("/", " ")  # Tune takes a slash for nesting
             if isinstance(domain, Range):
-                draw: Any = trial.suggest_int if is_whole(key, domain) else trial.suggest_float
+                draw: Any = trial.suggest_int if domain.is_whole(key) else trial.suggest_float
                 point[key] = draw(name, domain.low, domain.high, log=domain.log)
             else:
                 name += f" of {domain}"

@@ -32,11 +32,12 @@ LAYERS = {
     ],
     "tuning": [
         ("errors", "console"),
+        ("paths",),
         ("signals", "config"),
         ("storage",),
         ("training",),
         ("search",),
-        ("ladder",),
+        ("ladder", "function"),
         ("backends", "report"),
         ("commands", "trainables"),
         ("cli",),

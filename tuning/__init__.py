@@ -12,6 +12,8 @@ _NAMES = {
     "training.problems": "build_problem model_weights",
     "storage.record": "load",
     "training.saved_model": "load_model",
+    "commands.status": "status stop",
+    "function.kept_state": "keep_state",
     "commands.train": "train",
     "commands.tune": "compare tune",
     "trainables": "BSGDTrainable MSVRTrainable MSVRv1Trainable MSVRv2Trainable MSVRv3Trainable SOXTrainable "

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .console import say
+from .console import printable, say
 from .errors import InputError, Interrupted, StudyError, describe, is_out_of_memory
 
 app = typer.Typer(
@@ -100,6 +100,28 @@ def _show(location: str | Path) -> None:
 
 
 @app.command()
+def status(results: Results, as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:
+    """Show how far a study is, and whether its driver is alive. It may run on another host."""
+    import json
+
+    from .commands.status import lines, status
+
+    found = status(results)
+    print(json.dumps(found, indent=2) if as_json else "\n".join(map(printable, lines(found))))
+
+
+@app.command()
+def stop(
+    results: Results,
+    trial: Annotated[int | None, Option(min=0, metavar="N", help="End only this trial.")] = None,
+) -> None:
+    """End a running study with a full record, or one of its trials. `msvr tune` goes on from there."""
+    from .commands.status import stop
+
+    print(printable(stop(results, trial)))
+
+
+@app.command()
 def submit(
     address: Annotated[str, Option(metavar="URL", help="The cluster's dashboard, such as http://HOST:8265.")],
     study: StudyFile = None,
@@ -180,7 +202,7 @@ def export(
     from .commands.export import export
     from .commands.scripts import as_script
     from .config.config_file import dump
-    from .storage.record import to_json
+    from .storage.record import refuse_function, to_json
 
     if form in (Format.python, Format.loop) and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
@@ -199,6 +221,8 @@ def export(
         print(export_loop(results, method=method, objective=objective, trial=trial, overrides=sets or ()), end="")
         return
     configs = export(results, top=top or 1, method=method, objective=objective, trial=trial, overrides=sets or ())
+    if form is Format.python:
+        refuse_function(results, "there is no script to write")
     content = configs if top else configs[0]
     print(
         as_script(configs[0]) if form is Format.python else to_json(content) if form is Format.json else dump(content),

@@ -62,7 +62,8 @@ def _watching(out, notice):
     fsync, replace, unlink = os.fsync, os.replace, os.unlink
 
     def before(step, path):
-        if Path(path).is_relative_to(out) and Path(path).exists():
+        is_status = "status.json" in Path(path).name  # it is no part of the record, and is posted by the clock
+        if Path(path).is_relative_to(out) and Path(path).exists() and not is_status:
             notice(step, re.sub(r"^\.|\.\w+\.partial$", "", Path(path).name))
 
     with (

@@ -168,7 +168,7 @@ def test_an_option_that_is_given_is_not_searched(data):
 def test_what_a_released_study_file_named_still_acts(data):
     start = {"method": "sox", "rule": "theorem", "update": "adam", "blocks_per_step": 1, "lr": 0.001, "offset": 0.2}
     space = space_of({"data": data, "search": {"start": [start]}, "space": {"stages": [2, 3]}})
-    assert make_arms(space)[0].starts[0].items() >= start.items()
+    assert make_arms(space)[0].starts[0].pins.items() >= start.items()
     assert space.inputs.notes == []
 
 

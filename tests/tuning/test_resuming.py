@@ -13,8 +13,8 @@ from msvr.tuning import InputError
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.search.journal import NAME as JOURNAL
+from msvr.tuning.search.model_recorder import ModelRecorder
 from msvr.tuning.search.proposals import make_arms
-from msvr.tuning.search.recorder import Recorder
 from msvr.tuning.search.space import Space
 from msvr.tuning.search.state import SearchState
 from msvr.tuning.storage import record
@@ -95,7 +95,7 @@ def test_leaders_that_a_later_confirm_adds_get_their_weights_back(tmp_path):
 def test_a_trial_that_was_cut_before_its_first_evaluation_gets_sound_curves(tmp_path):
     run_here(TINY | {"budget": TINY["budget"] | {"trials": 1}}, tmp_path)
     search_in(tmp_path).new_pack(1, 1)
-    Recorder(search_in(tmp_path)).write("running")
+    ModelRecorder(search_in(tmp_path)).write("running")
     run_here(TINY, tmp_path)
     assert len(list(tmp_path.glob("tensorboard/*"))) == 8
     open_every_file(tmp_path)

@@ -31,6 +31,8 @@ class Dispatcher:
         self._size_limit = math.inf
         self._excuses: Counter[int] = Counter()
         self._workers = 1
+        #: Packs whose trials the user has all stopped, while a worker still has them.
+        self._abandoned: set[int] = set()
         self.clock = Clock(search.study.budget.trial_minutes)
 
     def next_order(self, workers: int) -> Order | None:
@@ -57,6 +59,8 @@ class Dispatcher:
 
     def report(self, pack: int, outcome: Outcome) -> list[int]:
         """Enter an outcome. Returns the members that the worker goes on with; with none, it is free."""
+        if self._was_abandoned(pack):
+            return []
         if outcome.error is not None:
             self._failed(pack, outcome)
             return []
@@ -70,6 +74,24 @@ class Dispatcher:
         if not going_on:
             self.clock.stop(pack)
         return going_on
+
+    def stop_trial(self, number: int) -> bool:
+        """Returns whether it was running. It leaves its pack at the next evaluation, or else its worker is killed."""
+        if (pack := self.search.stop(number)) is None:
+            return False
+        if pack not in self.search.packs:
+            self.clock.stop(pack)
+            if pack in self._waiting:
+                self._waiting.remove(pack)
+            else:
+                self._abandoned.add(pack)
+        return True
+
+    def _was_abandoned(self, pack: int) -> bool:
+        """For a pack whose worker has answered or gone."""
+        found = pack in self._abandoned
+        self._abandoned.discard(pack)
+        return found
 
     def _failed(self, pack: int, outcome: Outcome) -> None:
         """A worker that has trained other packs may have been spoiled by those, so its pack is not yet blamed."""
@@ -93,8 +115,9 @@ class Dispatcher:
     def overdue(self) -> list[int]:
         """Executors call this all the time, and kill the workers of these packs. It also names packs that are quiet."""
         for pack, seconds in self.clock.gone_quiet():
-            say(f"{self._named(pack)}: no evaluation for {seconds:.0f} s; budget.trial_minutes ends a trial that hangs")
-        return self.clock.overdue()
+            way_out = "budget.trial_minutes or `msvr stop --trial` ends a trial that hangs"
+            say(f"{self._named(pack)}: no evaluation for {seconds:.0f} s; {way_out}")
+        return [*self.clock.overdue(), *self._abandoned]
 
     def _timed_out(self, pack: int) -> None:
         self.clock.stop(pack)
@@ -102,12 +125,14 @@ class Dispatcher:
 
     def worker_started(self, pack: int | None = None) -> None:
         self._failed_starts = 0
-        if pack is not None:
+        if pack is not None and pack not in self._abandoned:
             rows = [row for evaluation in self.search.packs[pack][0].evaluations[-1:] for row in evaluation["rows"]]
             self.clock.start(pack, sum(row["seconds"] for row in rows))  # a member's own share of earlier stretches
 
     def worker_never_started(self, pack: int, why: str, workers: int) -> None:
         """That is no trial's fault."""
+        if self._was_abandoned(pack):
+            return
         say(f"lost a worker: {why}")
         self._failed_starts += 1
         if self._failed_starts >= STARTS * workers:
@@ -119,6 +144,8 @@ class Dispatcher:
 
         A node that runs out of memory loses some worker, not always the cause, so a lone trial is retried.
         """
+        if self._was_abandoned(pack):
+            return
         if self.clock.is_overdue(pack):
             self._timed_out(pack)
             return

@@ -123,7 +123,7 @@ class _Hooks(tune.Callback):
         forget_finished(trials)
         overdue = self.dispatcher.overdue()
         for trial in trials if overdue else ():
-            if self.searcher.running.get(trial.trial_id) in overdue and trial.trial_id not in self.killed:
+            if self.searcher.running.get(trial.trial_id) in overdue and trial.trial_id in self.started - self.killed:
                 self.killed.add(trial.trial_id)
                 ray.kill(actor_of(trial))
 

@@ -12,15 +12,12 @@ from ..backends.in_process import InProcess
 from ..config import Study
 from ..console import say
 from ..errors import InputError, StudyError
-from ..ladder.rungs import make_rungs, with_ladder_defaults
-from ..ladder.state import LadderState
+from ..ladder.rungs import with_ladder_defaults
 from ..report import write_report
 from ..search import manifest
 from ..search.callbacks import Callback, Callbacks
 from ..search.points import with_numbers
-from ..search.proposals import make_arms
 from ..search.recorder import Recorder
-from ..search.space import Space
 from ..search.state import SearchState
 from ..signals import Signals
 from ..storage import job_files, locations, saved_table
@@ -28,7 +25,9 @@ from ..storage.folder import Folder
 from ..storage.remote_folder import RemoteFolder
 from ..storage.tensors import from_bytes, to_bytes
 from ..training.inputs import Inputs
+from .plans import make_plan
 from .progress import Progress
+from .steering import Steering
 
 
 def open_folder(out: str | Path) -> Folder:
@@ -44,41 +43,53 @@ def drive(
     inputs = Inputs(study, format_2_reading=manifest.has_format_2_reading(out))
     study, table = saved_table.detached(study, out)
     inputs.defers_features = True
-    space = Space(study, inputs)
-    arms = make_arms(space)
-    rungs = make_rungs(space) if study.ladder else []
-    if study.search.pack not in ("auto", 1) and (reason := space.feasible.why_not_packed()):
-        raise InputError(f"search.pack is {study.search.pack}, but this model cannot be packed: {reason}")
-    folder = open_folder(out)
+    plan, folder = make_plan(study, inputs), open_folder(out)
     try:
         with folder:
-            name, trials = Path(folder.location.partition("?")[0]).name, max(arm.budget for arm in arms)
-            manifest.write(folder, space, trials, name, rungs[-1].number if rungs else None)
+            about = {"name": Path(folder.location.partition("?")[0]).name, **plan.about}
+            edits = manifest.write(folder, plan.space, plan.arms, plan.trials, about)
             if table:
                 folder.write(saved_table.NAME, table)
-            for note in space.inputs.notes:
+            for note in inputs.notes:
                 say(f"note: {note}")
-            search = LadderState(rungs, folder, listeners) if rungs else SearchState(space, arms, folder, listeners)
-            recorder, progress = Recorder(search), Progress(search, deadline)
-            _recall_features(inputs, folder)
-            if search.finished:
-                _say_plan(search)
-                _make_features(inputs, folder, InProcess(1), lambda: False)
-            else:
-                with connect(study, inputs) as executor:
+            search = plan.open_search(folder, listeners)
+            recorder, progress = plan.recorder(search), Progress(search, deadline)
+            recorder.edits, steering = edits, Steering(out, recorder, progress)
+            with steering.running():
+                _recall_features(inputs, folder)
+                if search.finished:
                     _say_plan(search)
-                    with signals.defer(), progress:
-                        _run(recorder, progress, executor, signals)
-            recorder.write("finished" if search.finished else "out of time", test=True)
-            write_report(folder)
+                    _make_features(inputs, folder, InProcess(1), lambda: False)
+                else:
+                    with connect(study, inputs) as executor:
+                        _say_plan(search)
+                        with signals.defer(), progress:
+                            _run(recorder, progress, steering, executor, signals)
+                _end(recorder, stopped=steering.stopped)
     except OSError as error:
         raise StudyError(
             f"cannot write to {folder.location}: {locations.shown(error.strerror or str(error))}. "
             "The trials recorded there are safe; mend that and run the same command again"
         ) from error
     if recorder.summary["best_trial"] is None:
-        raise StudyError(search.why_no_result())
+        raise StudyError(search.why_no_result() if search.finished else _why_not_yet(study, stopped=steering.stopped))
     return recorder.summary
+
+
+def _why_not_yet(study: Study, *, stopped: bool) -> str:
+    what, when = "run of the full size" if study.ladder else "trial", "before `msvr stop`"
+    return f"no {what} finished {when if stopped else 'within budget.minutes'}; run the same command again to go on"
+
+
+def _end(recorder: Recorder, *, stopped: bool) -> None:
+    search = recorder.search
+    recorder.write("finished" if search.finished else "stopped" if stopped else "out of time", final=True)
+    write_report(search.folder)
+    for note in search.notes() if search.finished else ():
+        say(f"note: {note}")
+    if search.finished and recorder.edits and recorder.edits[-1]["from_trial"] == len(search.trials):
+        more = "budget.full_runs" if search.study.ladder else "budget.trials"
+        say(f"note: no trial has run since the study was changed; raise {more} for more")
 
 
 def _say_plan(search: SearchState) -> None:
@@ -106,34 +117,35 @@ def _make_features(inputs: Inputs, folder: Folder, executor: Executor, should_st
     inputs.defers_features = False
 
 
-def _run(recorder: Recorder, progress: Progress, executor: Executor, signals: Signals) -> None:
+def _run(recorder: Recorder, progress: Progress, steering: Steering, executor: Executor, signals: Signals) -> None:
     """After a signal the record is written before Ray is shut down, since a kill may follow within seconds."""
     search = recorder.search
 
     def tick() -> bool:
         if not signals.code:
+            steering.update(dispatcher)
             recorder.update()
             progress.update()
         return should_stop()
 
     def should_stop() -> bool:
-        return bool(signals.code) or time.monotonic() > progress.deadline
+        return bool(signals.code) or steering.stopped or time.monotonic() > progress.deadline
 
+    dispatcher = Dispatcher(search, 1, tick)
     search.space.inputs.gpu_bytes = executor.gpu_bytes(tick)
     _make_features(search.space.inputs, search.folder, executor, should_stop)
     if should_stop() and search.space.inputs.defers_features:
-        if not signals.code:
-            raise StudyError("budget.minutes ran out while the frozen backbone ran; raise it")
-        return
+        if signals.code:
+            return
+        if steering.stopped:
+            raise StudyError("the study was stopped while the frozen backbone ran; run the same command to go on")
+        raise StudyError("budget.minutes ran out while the frozen backbone ran; raise it")
     recorder.write("running")
     try:
-        largest = (
-            search.space.feasible.largest_pack(search.space.inputs.gpu_bytes)
-            if search.study.search.pack == "auto"
-            else 1
-        )
+        if search.study.search.pack == "auto":
+            dispatcher.largest = search.space.largest_pack()
         if not tick():
-            executor.run(Dispatcher(search, largest, tick))
+            executor.run(dispatcher)
     except StudyError:
         recorder.write("interrupted")
         raise

@@ -15,6 +15,7 @@ from ..console import say
 from ..errors import InputError
 from ..storage import credit, experiment, locations, record
 from ..storage.credit import Row
+from ..storage.trial import Trial
 from .moving import move
 
 if TYPE_CHECKING:
@@ -33,11 +34,15 @@ def export(
     """The run configs of the best complete trials, the winner first. The study may still be running.
 
     With `method` or `objective`, they are the best of that name, by what each reached after its warm start.
-    `trial` is the number of any one trial that has ended.
+    `trial` is the number of any one trial that has ended. Of a training function, a config is its argument.
     """
     if trial is not None and top > 1:
         raise InputError("--trial names one trial; leave --top out")
     configs, overrides = [], list(overrides)
+    if overrides or method or objective:
+        record.refuse_function(location, "--set, --method and --objective do not apply")
+    if (settings := _of_function(location, trial)) is not None:
+        return settings[:top]
     moved = []
     for config in islice(ranked_configs(location, method, objective, trial), top):
         content, run, changed, lines = move(config, overrides)
@@ -50,6 +55,28 @@ def export(
     if configs:
         note_functions(run)
     return configs
+
+
+def _of_function(location: str | Path, trial: int | None) -> list[dict[str, Any]] | None:
+    """What a training function was called with, the best first. None for any other kind of study."""
+    try:
+        study = record.read_manifest(location)
+    except record.NoStudy:
+        return None
+    if not study.get("function"):
+        return None
+    trials: list[Row] = []
+    with suppress(record.Damaged):
+        table = record.read_table(location, "trials.parquet", record.FUNCTION_HEAD | record.FUNCTION_TAIL)
+        trials = table.select([*record.FUNCTION_HEAD, "config"]).to_pylist()
+    trials = trials or [
+        {"trial": each.number, "state": each.state, "value": each.value, "config": json.dumps(each.called_with)}
+        for each in _ended_in_journal(location, study["record"]["mode"])
+    ]
+    if trial is not None:
+        return [_config(_numbered(location, trials, trial))]
+    winner = record.summary_if_intact(location).get("best_trial")
+    return [*map(_config, _ranked(location, trials, {}, study["record"], winner))]
 
 
 def note_functions(run: "RunConfig") -> None:
@@ -129,7 +156,7 @@ def _config(trial: Row) -> dict[str, Any]:
     """With a note if training it will not give what its name suggests."""
     if trial["state"] != "complete":
         say(f"note: trial {trial['trial']} is not complete, but {trial['state']}")
-    elif trial["kept_warm_start"]:
+    elif trial.get("kept_warm_start"):
         say(f"note: the model that trial {trial['trial']} keeps was trained {credit.trained_with(trial)}")
     return dict(json.loads(trial["config"]))
 
@@ -144,16 +171,19 @@ def _trials(location: str | Path, metric: str, mode: str) -> list[Row]:
             rows = list(credit.with_columns(rows, steps, metric, mode))
         if rows and all(row["own_value"] is not None for row in rows if row["state"] == "complete"):
             return rows
-    from ..search.journal import NAME, Journal  # Optuna is slow to import
-
-    journal = Journal(Path(NAME), locations.read(location, NAME) or b"", mode)
     return [
         t.point
         | credit.columns(t)
         | {"trial": t.number, "rung": t.rung, "state": t.state, "value": t.value, "config": json.dumps(t.config)}
-        for t in journal.trials
-        if not t.rerun and t.state != "running"
+        for t in _ended_in_journal(location, mode)
     ]
+
+
+def _ended_in_journal(location: str | Path, mode: str) -> list[Trial]:
+    from ..search.journal import NAME, Journal  # Optuna is slow to import
+
+    journal = Journal(Path(NAME), locations.read(location, NAME) or b"", mode)
+    return [trial for trial in journal.trials if not trial.rerun and trial.state != "running"]
 
 
 def _pinned(config: dict[str, Any], revisions: dict[str, str]) -> dict[str, Any]:

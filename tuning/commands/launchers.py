@@ -12,6 +12,7 @@ from ..config import Study, config_file
 from ..config.config_file import DIGITS
 from ..console import say
 from ..errors import InputError
+from ..paths import is_uri
 from ..storage.folder import replace_file
 from ..training import user_code
 from .tune import default_out
@@ -47,6 +48,7 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
 
         own_parts.load_for_study(checked)
     paths = [getattr(checked.data, key, None) for key in PATH_KEYS]
+    paths += [each for each in checked.search.learn_from if not is_uri(each)]
     for path in filter(None, [*paths, checked.model.options.get("weights") if checked.model else None]):
         if not str(path).startswith(config_file.HUB):
             say(f"note: {path} is not sent; the cluster's head node must have it at that path")

@@ -21,6 +21,7 @@ from msvr.algorithms.tuned import SOLVERS_ONLY, beyond_an_optimiser
 from ..config import RunConfig, default_objective
 from ..console import say
 from ..errors import InputError, exit_is_failure
+from ..storage import record
 from ..training import own_parts
 from ..training.inputs import Inputs
 from ..training.problems import make_problem
@@ -39,6 +40,7 @@ def export_loop(
     overrides: Iterable[str] = (),
 ) -> str:
     """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
+    record.refuse_function(location, "there is no loop to write")
     overrides = list(overrides)
     for place, found in enumerate(ranked_configs(location, method, objective, trial)):
         config, run, _, lines = move(found, overrides)

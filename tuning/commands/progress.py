@@ -12,7 +12,6 @@ from rich.progress import Progress as Bar
 
 from ..console import say
 from ..search.state import SearchState
-from ..storage.credit import warm_name
 
 #: Seconds between updates of a bar, and between lines when standard error is not a terminal.
 BAR_INTERVAL, LINE_INTERVAL = 0.25, 10.0
@@ -46,7 +45,7 @@ class Progress:
     def _suggest_ladder(self) -> None:
         """Once, and as soon as a trial's pace is known."""
         study = self.search.study
-        if self._has_suggested or study.ladder or study.compare or study.shapes:
+        if self._has_suggested or study.ladder or study.function or study.compare or study.shapes:
             return
         for trial in self.search.trials[:MANY_TRIALS]:
             seconds = trial.busy * study.budget.evaluations / max(1, len(trial.evaluations))
@@ -57,6 +56,14 @@ class Progress:
                     "first, and costs three such runs in all"
                 )
                 return
+
+    def seconds_left(self) -> float | None:
+        """None until the pace is known."""
+        now, fraction = time.monotonic(), self.search.progress()[0]
+        if self._origin is None or fraction <= self._origin[1]:
+            return None
+        began, first = self._origin
+        return max(0.0, min((now - began) * (1 - fraction) / (fraction - first), self.deadline - now))
 
     def update(self) -> None:
         now = time.monotonic()
@@ -71,11 +78,10 @@ class Progress:
         self._suggest_ladder()
         parts = [words]
         if best := self.search.winner():
-            name = warm_name(best.warm_objective) if best.kept_warm_start else best.point["method"]
-            parts.append(f"best {self.search.space.metric} {best.value:.5g} (trial {best.number}, {name})")
-        if fraction > self._origin[1]:
-            left = min((now - self._origin[0]) * (1 - fraction) / (fraction - self._origin[1]), self.deadline - now)
-            parts.append(f"about {timedelta(seconds=round(max(0, left)))} left")
+            which = ", ".join(filter(None, (f"trial {best.number}", self.search.name_of(best))))
+            parts.append(f"best {self.search.space.metric} {best.value:.5g} ({which})")
+        if (left := self.seconds_left()) is not None:
+            parts.append(f"about {timedelta(seconds=round(left))} left")
         if self._bar:
             self._bar.update(self._task, completed=fraction, description=", ".join(parts))
         else:

@@ -11,9 +11,11 @@ from rich.table import Table
 
 from ..config.scales import enough_digits
 from ..console import printable
-from ..storage import credit, ladders, locations, record, schedules
+from ..storage import credit, edits, ladders, locations, record, schedules
 
-_SETTINGS = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "B1", "samples_per_block": "B2"}
+_SHORT_NAMES = {"blocks_per_step": "B1", "samples_per_block": "B2"}
+#: Of a training function, so many of the best trials are shown.
+TOP = 8
 
 
 def _cell(value: Any, digits: int = 3) -> str:
@@ -24,26 +26,61 @@ def _table(title: str, header: list[str], rows: list[list[str]], remarks: list[s
     """A row's remark stands below the table, where a narrow terminal has room for it."""
     notes = "\n".join(printable(remark) for remark in remarks if remark)
     style: dict[str, Any] = {"box": box.SIMPLE_HEAD, "pad_edge": False, "padding": (0, 0, 0, 1), "caption_style": ""}
-    table = Table(*header, title=title, title_justify="left", caption=notes or None, caption_justify="left", **style)
+    table = Table(
+        *header, title=title or None, title_justify="left", caption=notes or None, caption_justify="left", **style
+    )
     for row in rows:
         table.add_row(*row)
     return table
 
 
-def _best_of_each(trials: list[dict[str, Any]], steps: Any, summary: dict[str, Any], where: str) -> Table:
+def _within(width: int, title: str, header: list[str], rows: list[list[str]], remarks: list[str]) -> list[Table]:
+    """Columns that do not fit go on in further tables, which repeat the column `trial`."""
+    widths = [2 + max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    key = len(header) - 1 - header[::-1].index("trial")
+    parts = [list(range(key + 1))]
+    for column in range(key + 1, len(header)):
+        if sum(widths[each] for each in (*parts[-1], column)) > width - 2:
+            parts.append([key])
+        parts[-1].append(column)
+    tables = []
+    for part in parts:
+        names, *cells = ([row[column] for column in part] for row in (header, *rows))
+        tables.append(_table(title if part is parts[0] else "", names, cells, remarks if part is parts[-1] else []))
+    return tables
+
+
+def _best_of_each(source: record.Record, trials: list[dict[str, Any]], where: str, width: int) -> list[Table]:
     several = len({trial.get("objective") for trial in trials}) > 1 or any(t["kept_warm_start"] for t in trials)
     keys = ["objective", "method"] if several else ["method"]
-    best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), summary["mode"])
-    digits = enough_digits((row.value for row in best), 5)
-    rows = []
-    for row in best:
+    best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), source.summary["mode"])
+    ran = [row.shown | record.rates_that_ran(row.shown, _search_steps(source)) for row in best]
+    searched = (key for key in record.searched_columns(source.study, trials) if key not in keys)
+    settings = [key for key in searched if any(each.get(key) is not None for each in ran)]
+    digits, rows = enough_digits((row.value for row in best), 5), []
+    for row, shown in zip(best, ran, strict=True):
         names = [row.trial["earned_by"], "warm start"] if row.warm else [_cell(row.trial[key]) for key in keys]
-        ran = row.shown | record.rates_that_ran(row.shown, steps)
         value = row.fate if row.value is None else _cell(row.value, digits)
-        rows.append([*names, value, *(_cell(ran.get(key)) for key in ("trial", "rule", *_SETTINGS))])
-    header = [*keys, printable(summary["metric"]), "trial", "rule", *_SETTINGS.values()]
-    remarks = [row.remark for row in best if row.remark]
-    return _table(f"Best trial of each method{where}, with the rates at which it began", header, rows, remarks)
+        rows.append([*names, value, *(_cell(shown.get(key)) for key in ("trial", *settings))])
+    header = [*keys, source.summary["metric"], "trial", *(_SHORT_NAMES.get(key, key) for key in settings)]
+    title = f"Best trial of each method{where}, with the rates at which it began"
+    return _within(width, title, [*map(printable, header)], rows, [row.remark for row in best if row.remark])
+
+
+def _best_of_function(source: record.Record, trials: list[dict[str, Any]], width: int) -> list[Table]:
+    sign, comparing = -1 if source.summary["mode"] == "max" else 1, source.study["compare"]
+    best: dict[Any, dict[str, Any]] = {}
+    for trial in sorted((each for each in trials if each["state"] == "complete"), key=lambda t: sign * t["value"]):
+        best.setdefault(trial["arm" if comparing else "trial"], trial)
+    shown, settings = list(best.values())[: None if comparing else TOP], record.searched_columns(source.study, trials)
+    digits = enough_digits((trial["value"] for trial in shown), 5)
+    rows = [[_cell(each["value"], digits), *(_cell(each[key]) for key in ("trial", *settings))] for each in shown]
+    header = [*map(printable, (source.summary["metric"], "trial", *settings))]
+    return _within(width, "Best trial of each rival" if comparing else "Best trials", header, rows, [])
+
+
+def _search_steps(source: record.Record) -> Any:
+    return source.steps[source.steps["seed"] == source.study["seed"]]
 
 
 def _schedules(fared: list[schedules.Fared], summary: dict[str, Any], where: str) -> Table:
@@ -75,9 +112,9 @@ def _span(interval: dict[str, Any], digits: int = 5) -> str:
     return "{} ({} to {})".format(*(_cell(interval[key], digits) for key in ("mean", "low", "high")))
 
 
-def _reruns(verdict: dict[str, Any], summary: dict[str, Any]) -> Table:
-    split = "test" if verdict["column"] == "test" else "validation"
-    what = "log10 gap" if verdict["scale"] == "log10" else f"{split} {summary['metric']}"
+def _reruns(verdict: dict[str, Any], source: record.Record) -> Table:
+    split = "test " if verdict["column"] == "test" else "" if source.study.get("function") else "validation "
+    what = "log10 gap" if verdict["scale"] == "log10" else f"{split}{source.summary['metric']}"
     rows = [
         [
             _cell(arm["name"]),
@@ -112,39 +149,51 @@ def _next_steps(summary: dict[str, Any], location: str | Path) -> list[str]:
     return lines
 
 
+def _tables(source: record.Record, trials: list[dict[str, Any]], width: int) -> list[Table]:
+    if source.study.get("function"):
+        return _best_of_function(source, trials, width)
+    summary, rivals = source.summary, [trial for trial in trials if not trial.get("rung")]
+    where = " on the smallest rung" if (ladder := summary.get("ladder")) else ""
+    tables = _best_of_each(source, rivals, where, width)
+    if fared := schedules.how_each_fared(rivals, summary["mode"]):
+        tables.append(_schedules(fared, summary, where))
+    return tables + (_ladder(ladder, summary["metric"]) if ladder else [])
+
+
+def _winner(source: record.Record, winner: dict[str, Any]) -> list[str]:
+    summary = source.summary
+    title = f"{'Kept' if summary.get('comparison') else 'Winner'}: trial {winner['trial']}"
+    value = f"{summary['metric']} {_cell(summary['val'], 5)}"
+    if source.study.get("function"):
+        return [f"{title}, {value}", "A study of your own function has no packs, model or `msvr predict`."]
+    name = credit.warm_name(winner["earned_by"]) if winner["kept_warm_start"] else winner["method"]
+    ends = summary.get("test_interval")
+    return [
+        f"{title} ({name}), validation {value}, test {summary['test_metric']} {_cell(summary['test'], 5)}"
+        + (f" (95% interval {_cell(ends[0], 4)} to {_cell(ends[1], 4)})" if ends else ""),
+        f"Schedule: {schedules.sentence(winner, _search_steps(source))}",
+    ]
+
+
 def show(location: str | Path) -> None:
-    summary = record.read_summary(location)
-    trials = record.read_table(location, "trials.parquet", {}).to_pylist()
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    source, trials = record.load(location), record.read_table(location, "trials.parquet", {}).to_pylist()
+    summary, console = source.summary, Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200
-    steps = record.read_table(location, "steps.parquet", record.STEPS).to_pandas()
-    steps = steps[steps["seed"] == record.read_manifest(location)["seed"]]
-    ladder, rivals = summary.get("ladder"), [trial for trial in trials if not trial.get("rung")]
-    where = " on the smallest rung" if ladder else ""
-    console.print(_best_of_each(rivals, steps, summary, where))
-    if fared := schedules.how_each_fared(rivals, summary["mode"]):
-        console.print(_schedules(fared, summary, where))
-    for table in _ladder(ladder, summary["metric"]) if ladder else ():
+    for table in _tables(source, trials, console.width):
         console.print(table)
     if verdict := summary.get("comparison") or summary.get("confirmation"):
-        console.print(_reruns(verdict, summary))
+        console.print(_reruns(verdict, source))
         answer = f"{verdict['winner']} wins" if verdict["winner"] else f"no clear winner; {verdict['leader']} leads"
         console.print(printable(f"Verdict: {', but '.join([answer, *verdict.get('lacking', ())])}."))
-    winner = next(trial for trial in trials if trial["trial"] == summary["best_trial"])
     counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
-    name = credit.warm_name(winner["earned_by"]) if winner["kept_warm_start"] else winner["method"]
-    collapse = credit.collapse_sentence(trials, summary)
-    ends = summary.get("test_interval")
+    collapse, ladder = credit.collapse_sentence(trials, summary), summary.get("ladder")
     lines = [
-        f"{'Kept' if summary.get('comparison') else 'Winner'}: trial {winner['trial']} ({name}), "
-        f"validation {summary['metric']} {_cell(summary['val'], 5)}, "
-        f"test {summary['test_metric']} {_cell(summary['test'], 5)}"
-        + (f" (95% interval {_cell(ends[0], 4)} to {_cell(ends[1], 4)})" if ends else ""),
-        f"Schedule: {schedules.sentence(winner, steps)}",
+        *_winner(source, next(trial for trial in trials if trial["trial"] == summary["best_trial"])),
         *_verdict(summary),
         f"Trials: {counts}, in {summary['seconds']:.0f} s"
-        + ("" if summary["status"] == "finished" else "; out of time"),
+        + ("" if summary["status"] == "finished" else f"; {summary['status']}"),
+        *(f"Changed: {edits.sentence(edit)}" for edit in summary.get("edits", ())),
         *([f"Cost: {ladders.cost_sentence(ladder)}"] if ladder else []),
         *([f"Collapsed: {collapse}"] if collapse else []),
         *(f"Warning: {warning}" for warning in summary["warnings"]),

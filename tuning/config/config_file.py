@@ -15,6 +15,7 @@ from msvr.algorithms.parts.kinds import PART_KINDS
 from msvr.datasets.spec import PATH_KEYS
 
 from ..errors import InputError
+from ..paths import expanded, is_uri
 from . import functions
 from .domains import as_list
 from .job import DEFAULT_MODEL, Job
@@ -25,7 +26,7 @@ MAX_BYTES = 2**20
 HUB = "hf://"
 #: Aliases multiply, so a short file with many could stand for a huge one.
 MAX_ALIASES = 20
-_PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("imports",))
+_PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("search", "learn_from"), ("imports",))
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
 _EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
 #: What `msvr tune` runs when it is given no file.
@@ -107,17 +108,21 @@ def read(source: Source) -> dict[str, Any]:
     elif isinstance(source, Mapping):
         content = _copied(functions.with_names(source))
     else:
-        try:
-            with Path(source).open("rb") as file:
-                text = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {source}: {error.strerror}") from None
-        if len(text) > MAX_BYTES:
-            raise InputError(f"{source} is over 1 MiB, too large for a config; a table goes under data.path")
-        content, folder = parse(text, str(source)), Path(source).absolute().parent
+        content, folder = _parse_file(Path(source)), Path(source).absolute().parent
         if not isinstance(content, dict):
             raise InputError(f"{source} must hold keys and values, such as data: {{name: digits}}")
     return _anchored(content, folder)
+
+
+def _parse_file(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is over 1 MiB, too large for a config; a table goes under data.path")
+    return parse(text, str(path))
 
 
 def _copied(content: Any) -> Any:
@@ -143,7 +148,7 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(path: Any) -> Any:
         if isinstance(path, list):
             return [*map(absolute, path)]
-        local = isinstance(path, str | Path) and not str(path).startswith(HUB)
+        local = isinstance(path, str | Path) and not is_uri(path)
         return str((folder / expanded(path)).resolve()) if local else path
 
     for *sections, key in _PATHS:
@@ -155,9 +160,16 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
             options[f"{prefix}weights"] = absolute(options[f"{prefix}weights"])
         if name == "pretrained" and (folder / str(options.get(f"{prefix}id"))).is_dir():
             options[f"{prefix}id"] = absolute(options[f"{prefix}id"])
+    if isinstance(search := content.get("search"), dict) and search.get("start"):
+        search["start"] = [start for entry in as_list(search["start"]) for start in _starts_in(entry, folder)]
     if content.get("imports") is None and functions.names_in(content):
         content["imports"] = str(folder.resolve())
     return content
+
+
+def _starts_in(entry: Any, folder: Path) -> list[Any]:
+    """An entry of `search.start` may name a file that `msvr export` has printed."""
+    return as_list(_parse_file(folder / expanded(entry)) if isinstance(entry, str | Path) else entry)
 
 
 def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]:
@@ -219,15 +231,6 @@ def _refuse_truths(given: Any, checked: Any, key: str) -> None:
         raise InputError(f"{key}: must be a number, not {str(given).lower()}")
     for name, value in given.items() if isinstance(given, Mapping) else ():
         _refuse_truths(value, getattr(checked, name, None), f"{key}.{name}" if key else name)
-
-
-def expanded(path: str | Path) -> Path:
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:
-        raise InputError(
-            f"{path} begins with the home folder of an unknown user; write ./{path} for a folder of that name"
-        ) from None
 
 
 def read_study(study: Source | None, overrides: Iterable[str] = ()) -> Study:

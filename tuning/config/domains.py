@@ -25,6 +25,18 @@ class Range(Section):
             raise ValueError("a log range needs a low above 0")
         return self
 
+    def is_whole(self, key: str) -> bool:
+        if key in BOUNDS:
+            return BOUNDS[key].whole
+        return isinstance(self.low, int) and isinstance(self.high, int) and not key.startswith("objective.")
+
+
+class FunctionRange(Range):
+    """Of a setting of the user's function, whose name says nothing about it."""
+
+    def is_whole(self, key: str) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
 
 def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
@@ -61,15 +73,21 @@ def varies(domain: Any) -> bool:
     return domain.low < domain.high if isinstance(domain, Range) else len(as_list(domain)) > 1
 
 
-def is_whole(key: str, domain: Range) -> bool:
-    if key in BOUNDS:
-        return BOUNDS[key].whole
-    return isinstance(domain.low, int) and isinstance(domain.high, int) and not key.startswith("objective.")
-
-
 def middle(key: str, domain: Any) -> Any:
     if not isinstance(domain, Range):
         values = as_list(domain)
         return sorted(values)[(len(values) - 1) // 2] if key in BATCH else values[0]
     centre = math.sqrt(domain.low * domain.high) if domain.log else (domain.low + domain.high) / 2
-    return round(centre) if is_whole(key, domain) else centre
+    return round(centre) if domain.is_whole(key) else centre
+
+
+def nearest(key: str, domain: Any, value: Any) -> Any:
+    """The domain's value that is most like this one: among numbers by their ratio, and otherwise its middle."""
+    if not isinstance(domain, Range) and holds(domain, value):
+        return next(each for each in as_list(domain) if each == value)
+    if not all(isinstance(each, int | float) for each in (value, *extremes(domain))):
+        return middle(key, domain)
+    if not isinstance(domain, Range):
+        return min(as_list(domain), key=lambda each: abs(each - value) / (abs(each) + abs(value)))
+    within = min(max(value, domain.low), domain.high)
+    return round(within) if domain.is_whole(key) else within

@@ -20,6 +20,7 @@ __all__ = ["MAIN", "names_in", "registered", "with_names"]
 PLACES = (
     *((key, "name") for key in ("model", "problem", "metric", "objective")),
     ("model", "second", "name"),
+    ("function",),
     ("data", "dataset"),
     ("methods",),
     ("rules",),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from msvr.algorithms.errors import unknown
 from msvr.algorithms.models import MODELS, PAIRED, model_options
@@ -81,17 +81,15 @@ class Metric(Section):
     def _bare_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given
 
-    @field_validator("name")
-    @classmethod
-    def _known(cls, name: str) -> str:
-        if name not in (*METRICS, "objective") and ":" not in name:
-            raise ValueError(unknown("metric", name, (*METRICS, "objective")))
-        return name
+    def check_is_ours(self) -> None:
+        """For all but a number that the user's training function yields, which may have any name."""
+        if self.name not in (*METRICS, "objective") and ":" not in self.name:
+            raise ValueError(f"metric.name: {unknown('metric', self.name, (*METRICS, 'objective'))}")
+        if self.mode and ":" not in self.name:
+            raise ValueError(f"metric: mode is for a metric of your own, my_module:function; {self.name} has its own")
 
     @model_validator(mode="after")
-    def _mode_is_for_own(self) -> Self:
-        if self.mode and ":" not in self.name:
-            raise ValueError(f"mode is for a metric of your own, my_module:function; {self.name} has its own")
+    def _takes_k(self) -> Self:
         if self.k and self.name not in (takers := [name for name, entry in METRICS.items() if "k" in entry.options]):
             raise ValueError(f"k is for {' and '.join(takers)}, not for {self.name}")
         return self
@@ -161,17 +159,25 @@ class Job(Section):
         return given
 
     @model_validator(mode="after")
-    def _one_problem(self) -> Self:
+    def _consistent(self) -> Self:
+        self._check_job()
+        return self
+
+    def _check_job(self) -> None:
+        if self.metric:
+            self.metric.check_is_ours()
+        self._check_one_problem()
+        self._check_pairs()
+
+    def _check_one_problem(self) -> None:
         if self.data is None and self.problem is None:
             raise ValueError("data is missing; write, for example, data: {name: digits}")
         judged = self.metric and self.metric.name != "objective"
         if not self.supervised and (self.model or getattr(self, "objective", None) or judged):
             source = "a problem of your own" if self.problem else "planted data"
             raise ValueError(f"{source} brings its model, objective and metric; leave those keys out")
-        return self
 
-    @model_validator(mode="after")
-    def _pairs_go_together(self) -> Self:
+    def _check_pairs(self) -> None:
         objectives = getattr(self, "objective", None) or []
         names = [each.name for each in (objectives if isinstance(objectives, list) else [objectives])]
         needs = [(name, OBJECTIVES[name].metric) for name in names if name in OBJECTIVES]
@@ -193,7 +199,6 @@ class Job(Section):
             fill_options("model", PAIRED, {key: value for key, value in self.model.options.items() if key in PAIRED})
             if self.second_model and (self.model.options.get("shared") or PAIRED.keys() & self.second_model.options):
                 raise ValueError("model.second is a plain model, and a tower of its own, so it cannot be shared")
-        return self
 
 
 def _is_arrays(data: DataConfig) -> bool:

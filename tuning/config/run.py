@@ -10,6 +10,7 @@ from .job import Job, Objective, Section
 from .scaling import Scaling
 
 BATCH = ("blocks_per_step", "samples_per_block")
+MAX_EVALUATIONS = 1000
 
 Count = Annotated[int, Field(ge=1, le=10**15)]
 Keep = Literal["best", "last"]
@@ -35,7 +36,7 @@ class Shape(Section):
 
 class Length(Section):
     samples: Count | None = Field(default=None, description="For each run; default: from the size of the data.")
-    evaluations: int = Field(default=8, ge=1, le=1000)
+    evaluations: int = Field(default=8, ge=1, le=MAX_EVALUATIONS)
 
 
 class RunBudget(Length):

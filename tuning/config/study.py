@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -13,8 +14,9 @@ from msvr.algorithms.options import fill_options
 from msvr.algorithms.own.names import is_own
 from msvr.algorithms.parts.kinds import PART_KINDS
 from msvr.algorithms.scoring import METRICS
-from msvr.algorithms.settings import Settings, check_setting
+from msvr.algorithms.settings import Reference, Settings, check_setting
 
+from . import exported, function_study
 from .domains import Range, as_domain, as_list, extremes
 from .editions import EDITIONS, LATEST, Edition
 from .job import Job, Objective, Section, default_objective
@@ -24,6 +26,7 @@ from .rungs import FEWEST_FULL_RUNS, SIZES, Ladder
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
 MAX_PROCESSES = 1024
+MAX_EARLIER = 20
 #: The solver's settings that `space` may hold. A part's options stand there as method.NAME, and so on.
 SEARCHABLE = tuple(
     field.name
@@ -41,6 +44,13 @@ def _known(kind: str) -> AfterValidator:
         return list(dict.fromkeys(names))
 
     return AfterValidator(check)
+
+
+def _check_reference(given: Any) -> None:
+    try:
+        Reference(**given)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"search.start: a config's solver.reference is wrong: {error}") from None
 
 
 Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
@@ -66,8 +76,32 @@ class Search(Section):
     pruner: Literal["halving", "none"] = "halving"
     pack: Annotated[int, Field(ge=1, le=MAX_PACK)] | Literal["auto"] = "auto"
     keep: Keep | None = Field(default=None, description="Default: best for a held-out metric, else last.")
-    start: list[dict[str, Any]] = Field(default=[], description="Settings to try first.")
+    start: list[dict[str, Any]] = Field(default=[], description="Settings or run configs to try first.")
+    learn_from: list[str] = Field(
+        default=[], max_length=MAX_EARLIER, description="Earlier studies, whose best settings are tried first."
+    )
     confirm: Confirm | None = Field(default=None, description="Rerun the top few on fresh seeds to name the winner.")
+
+    @field_validator("start", mode="before")
+    @classmethod
+    def _as_settings(cls, given: Any) -> Any:
+        return [exported.settings_of(each) if exported.is_run_config(each) else each for each in as_list(given)]
+
+    @field_validator("learn_from", mode="before")
+    @classmethod
+    def _as_texts(cls, given: Any) -> Any:
+        return [str(each) if isinstance(each, Path) else each for each in as_list(given)]
+
+    @model_validator(mode="after")
+    def _grid_learns_nothing(self) -> Self:
+        if self.learn_from and self.sampler == "grid":
+            raise ValueError("a grid runs every point, so it has nothing to learn; leave learn_from out")
+        return self
+
+    @property
+    def chosen_keys(self) -> set[str]:
+        """Those that the user wrote under `start`. A run config has all keys, and so shows no interest in any."""
+        return {key for start in self.start if not exported.is_exported(start) for key in start}
 
 
 class Compare(Section):
@@ -99,6 +133,7 @@ class Resources(Section):
 class Study(Job):
     """A study file. Only `data` is needed."""
 
+    function: str | None = Field(default=None, description="my_module:train, a generator that trains by itself.")
     objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] | None = None
     methods: Annotated[Names, _known("method")] | None = None
     #: A model on data has other default rules; see search/defaults.py.
@@ -146,6 +181,14 @@ class Study(Job):
             return [usual]
         return [usual, Objective(name="infonce" if self.paired else "cross-entropy")]
 
+    @property
+    def own_names(self) -> list[str]:
+        return [self.function] if self.function else super().own_names
+
+    @property
+    def own_parts(self) -> list[str]:
+        return [] if self.function else super().own_parts
+
     def part_names(self, kind: str) -> list[str]:
         """The methods, rules or updates that the study names."""
         listed = {"method": self.methods or [], "rule": self.rules, "update": as_list(self.space.get("update", []))}
@@ -153,13 +196,29 @@ class Study(Job):
 
     def _written_for_auc(self, fitting: str) -> bool:
         """Whether the study has settings that the fitting objective might refuse. Groups can be fewer than tasks."""
-        keys = {*self.space, *(key for start in self.search.start for key in start)}
+        keys = {*self.space, *self.search.chosen_keys}
         own = {f"objective.{name}" for name in OBJECTIVES[fitting].options}
         foreign = any(key.startswith("objective.") for key in keys - own)
         return foreign or (fitting == "group-dro" and bool(self.shapes or BATCH[0] in keys))
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_job(self) -> None:
+        for key, domain in self.space.items():
+            if isinstance(domain, Range) and self.search.sampler == "grid":
+                raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
+        if self.function:
+            self._check_function()
+            return
+        super()._check_job()
+        self._check_search()
+        self._check_ladder()
+
+    def _check_function(self) -> None:
+        given = self.model_dump(exclude_defaults=True, warnings=False)
+        inner = (f"{section}.{key}" for section in ("budget", "search", "resources") for key in given.get(section, ()))
+        function_study.check(self.model_dump(warnings=False), {*given, *inner})
+        self.check_values(own_parts=False)
+
+    def _check_search(self) -> None:
         names = [objective.name for objective in self.objectives]
         if len(set(names)) < len(names):
             raise ValueError("an objective is listed twice; search its options in space, as objective.NAME")
@@ -181,13 +240,9 @@ class Study(Job):
             incidental = any(option in entry.incidental for entry in OBJECTIVES.values())
             if by_objective and owner == "objective" and not incidental and len(extremes(domain)) > 1:
                 raise ValueError(f"space.{key} changes the objective, so its value cannot judge the trials")
-            if isinstance(domain, Range) and self.search.sampler == "grid":
-                raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
         self.check_values(own_parts=False)
-        return self
 
-    @model_validator(mode="after")
-    def _ladder_fits(self) -> Self:
+    def _check_ladder(self) -> None:
         if self.budget.full_runs and not self.ladder:
             raise ValueError("budget.full_runs bounds the cost of a ladder; add ladder: auto, or use budget.trials")
         for key, given in {
@@ -205,12 +260,19 @@ class Study(Job):
                     self._check(key, rung[key])
                 except ValueError as error:
                     raise ValueError(f"rung {number} of the ladder, {key}: {error}") from None
-        return self
 
     def check_values(self, *, own_parts: bool) -> None:
         """Check those of `space` and `search.start`; with `own_parts`, also against the user's parts, once imported."""
+        if self.function:
+            function_study.check_values(self.space, self.search.start)
+            return
         values = [("space", key, value) for key, domain in self.space.items() for value in extremes(domain)]
-        values += [("search.start", key, value) for point in self.search.start for key, value in point.items()]
+        for start in self.search.start:
+            # A run config may be another model's, so its options are checked against the space alone.
+            keys = [key for key in start if key in (*SEARCHABLE, *LISTED) or not exported.is_exported(start)]
+            values += [("search.start", key, start[key]) for key in keys]
+            if start.get(exported.REFERENCE) is not None:
+                _check_reference(start[exported.REFERENCE])
         checks_options = own_parts or not self.own_parts
         for section, key, value in values:
             owner, _, option = key.partition(".")

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from ..config import BATCH, LISTED, Range, as_list, scaling
-from ..config.domains import holds, middle, varies
+from ..config import BATCH, LISTED, Range, scaling
+from ..config.domains import holds, middle, nearest, varies
 from ..config.scaling import SCALED_RATES, Rate
 from ..search.points import Point
 from ..search.space import Space
@@ -22,15 +21,9 @@ BACK_OFF = 4
 SAME = 1.25
 
 
-def _nearest(domain: Any, value: float) -> Any:
-    if isinstance(domain, Range):
-        return min(max(value, domain.low), domain.high)
-    return min(as_list(domain), key=lambda each: abs(math.log(each / value)) if each else math.inf)
-
-
 def _with_rates(rung: Rung, point: Point, rates: Mapping[Rate, float]) -> Point:
     """A stand-in may leave its ranges, which are a guess. The full size keeps to the study's."""
-    allowed = {r: _nearest(rung.space.domain(r, point), x) if rung.is_full else x for r, x in rates.items()}
+    allowed = {r: nearest(r, rung.space.domain(r, point), x) if rung.is_full else x for r, x in rates.items()}
     return point | {str(rate): scaling.within_bounds(rate, value) for rate, value in allowed.items()}
 
 
@@ -41,7 +34,9 @@ def _in_space(point: Point, source: Space, space: Space) -> Point:
         for key in group(moved).keys:
             domain = space.domain(key, moved)
             if key in BATCH:
-                moved[key] = round(_nearest(domain, point[key] * middle(key, domain) / source.reference(point)[key]))
+                moved[key] = round(
+                    nearest(key, domain, point[key] * middle(key, domain) / source.reference(point)[key])
+                )
             else:
                 moved[key] = point[key] if key in point and holds(domain, point[key]) else middle(key, domain)
     return moved
@@ -75,7 +70,7 @@ def _other_options(space: Space, point: Point) -> Iterator[Point]:
         domain = space.domain(key, point)
         if isinstance(domain, Range) and isinstance(point[key], float) and domain.log:
             stride = (domain.high / domain.low) ** (1 / 3)
-            yield from (point | {key: _nearest(domain, point[key] * times)} for times in (stride, 1 / stride))
+            yield from (point | {key: nearest(key, domain, point[key] * times)} for times in (stride, 1 / stride))
         elif not isinstance(domain, Range) and varies(domain):
             place = domain.index(point[key])
             yield from (point | {key: domain[other]} for other in (place + 1, place - 1) if 0 <= other < len(domain))

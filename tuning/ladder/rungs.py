@@ -9,6 +9,7 @@ from msvr.algorithms.errors import SettingError
 from msvr.algorithms.objectives import objective_named
 
 from ..config import BATCH, Range, Study, as_list, scaling
+from ..config.exported import REFERENCE
 from ..config.rungs import FULL_RUNS, OWNERS
 from ..config.scaling import SCALED_RATES, Size
 from ..errors import InputError, describe
@@ -35,6 +36,8 @@ CHEAPER, WORTH_A_RUNG = 0.95, 0.75
 
 class Rung(Arm):
     """One size of the run, and the trials at it."""
+
+    space: Space
 
     def __init__(self, space: Space, number: int, stand_in: StandIn | None, full: Space) -> None:
         super().__init__(space, {})
@@ -129,7 +132,7 @@ def _study(full: Space, stand_in: StandIn, methods: list[str], evaluations: int)
     }
     gone = {*BATCH, *changes}
     starts = [
-        {key: value for key, value in start.items() if key not in gone}
+        {key: None if key == REFERENCE else value for key, value in start.items() if key not in gone}
         for start in study.search.start
         if start.get("method", methods[0]) in methods
     ]

@@ -5,9 +5,10 @@ from itertools import takewhile
 from typing import Any
 
 from ..config import BATCH, extremes
+from ..errors import InputError
 from ..search.callbacks import Callbacks
 from ..search.points import Point
-from ..search.proposals import branches
+from ..search.proposals import Arm, branches
 from ..search.state import SearchState
 from ..storage.folder import Folder
 from ..storage.trial import PROBE, Trial
@@ -42,6 +43,11 @@ class LadderState(SearchState):
         self._must_wait = False
         super()._commit()
 
+    def _arm_that_searches(self, name: str) -> Arm:
+        if name != self.rungs[0].name:
+            raise InputError(f"a ladder takes trials only in Optuna's study {self.rungs[0].name!r}")
+        return self.rungs[0]
+
     @property
     def _probe(self) -> Trial | None:
         return self.reruns[PROBE].get(self.study.seed)
@@ -71,7 +77,7 @@ class LadderState(SearchState):
         if rung.is_full or self.study.search.pack != "auto":
             return 1 if rung.is_full else int(self.study.search.pack)
         if rung.number not in self._largest_packs:
-            self._largest_packs[rung.number] = rung.space.feasible.largest_pack(self.space.inputs.gpu_bytes)
+            self._largest_packs[rung.number] = rung.space.largest_pack()
         return self._largest_packs[rung.number]
 
     def _add_probe(self) -> Trial:
@@ -82,7 +88,7 @@ class LadderState(SearchState):
         point |= {key: min(extremes(space.domain(key, point))) for key in ("lr", "warm_start") if key in point}
         config = space.run_config(point)
         config["budget"] |= {"evaluations": PROBE_EVALUATIONS, "keep": "last"}
-        fields = {"number": PROBE, "arm": self.full.name, "point": point, "pack": len(self.journal.trials)}
+        fields = {"number": PROBE, "arm": self.full.name, "point": point, "pack": self.journal.next_id}
         self.reruns[PROBE][self.study.seed] = self.journal.add({}, {}, **fields, config=config, rerun=True)
         return self.reruns[PROBE][self.study.seed]
 
@@ -162,8 +168,17 @@ class LadderState(SearchState):
             return trial.config
         return trial.config | {"scaling": self.evidence.scaling(trial.point).model_dump(mode="json")}
 
+    def notes(self) -> list[str]:
+        waiting = "settings that you gave have not run, since the ladder's budget is spent; raise budget.full_runs"
+        return [waiting] if self.rungs[0].wanted else []
+
     def findings(self) -> dict[str, Any]:
         return findings.summary(self.evidence, self.allowance, finished=self.finished)
+
+    @property
+    def planned(self) -> int:
+        """As far as the budget is known to pay for them."""
+        return sum(len(rung.trials) + self._room(rung) for rung in self.rungs)
 
     def progress(self) -> tuple[float, str]:
         if not (allowance := self.allowance):
@@ -180,8 +195,6 @@ class LadderState(SearchState):
             return f"the full size cannot run: {self._probe.error}"
         if not self.evidence.below(self.full):
             return super().why_no_result()
-        if not self.finished:
-            return "no run of the full size finished within budget.minutes; run the same command again to go on"
         if self.evidence.went_wrong(self.full):
             return f"every run of the full size diverged or collapsed, and {findings.why_no_backing_off(self.evidence)}"
         errors = [trial.error for trial in self.full.trials if trial.error]

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from ..storage import record
+from ..storage import edits, record
 from .parts import Part, Table, count
 from .view import View
 
@@ -15,17 +15,20 @@ def about_section(view: View) -> list[Part]:
     states = view.trials["state"].value_counts()
     more = f", and {len(tasks) - MOST_TASKS:,} more" if len(tasks) > MOST_TASKS else ""
     facts = {
+        "function": study.get("function"),
         "data": data.get("name") or PurePath(data.get("path") or "").name,
         count(len(tasks), "task"): ", ".join(map(str, tasks[:MOST_TASKS])) + more,
         "problem": (study["problem"] or {}).get("name"),
         "objective": ", ".join(objective["name"] for objective in study["objective"] or ()),
         "model": (study["model"] or {}).get("name"),
         "judged by": f"{view.label}; {'higher' if view.sign < 0 else 'lower'} is better",
-        "methods": ", ".join(study["methods"]),
-        "rules": ", ".join(study["rules"]),
+        "methods": ", ".join(study["methods"] or ()),
+        "rules": ", ".join(study["rules"] or ()),
         "search": f"sampler {search['sampler']}, pruner {search['pruner']}, seed {study['seed']}",
-        "budget": f"{count(budget['trials'], 'trial')} of {budget['samples']:,} samples"
+        "budget": count(budget["trials"], "trial")
+        + (f" of {budget['samples']:,} samples" if budget["samples"] else "")
         + (f" for each {view.kind}" if study["compare"] else ""),
+        "learnt from": ", ".join(PurePath(each.partition("?")[0]).name for each in search.get("learn_from", ())),
         "trials": ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states),
         "versions": ", ".join(f"{name} {version}" for name, version in study["record"]["versions"].items()),
     }
@@ -35,4 +38,5 @@ def about_section(view: View) -> list[Part]:
         facts["budget"] = f"{budget['full_runs']:g} full runs of {budget['samples']:,} samples, with a ladder"
     if view.experiment:
         facts["search"] = "a Ray Tune experiment, with a searcher and a scheduler of its own"
-    return [Table("", [], [[name, fact] for name, fact in facts.items() if fact], words=2)]
+    changes = [["changed", edits.sentence(edit)] for edit in study["record"].get("edits", ())]
+    return [Table("", [], [*([name, fact] for name, fact in facts.items() if fact), *changes], words=2)]

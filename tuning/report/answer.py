@@ -7,6 +7,7 @@ from ..config import config_file
 from ..config.scales import enough_digits, scale_of
 from ..storage import credit, record, schedules
 from . import plots
+from .function import FunctionView, best_trials
 from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
 from .view import View
 
@@ -15,6 +16,7 @@ MOST_TASKS = 5
 _UNFINISHED = {
     "running": "The study was still running when this page was made; `msvr report` brings it up to date.",
     "interrupted": "The study was interrupted; the same command resumes it.",
+    "stopped": "The study was stopped; the same command resumes it.",
     "out of time": "The study ran out of time; the same command resumes it.",
 }
 
@@ -40,7 +42,7 @@ def answer(view: View) -> Answer:
         notes.insert(0, Note(baseline["sentence"]))
     elif winner and winner["kept_warm_start"]:
         notes.insert(0, Note(f"The kept model was trained {credit.trained_with(winner)}."))
-    if winner:
+    if winner and view.has_solver:
         notes.append(Note(f"The kept model's schedule is {schedules.sentence(winner, view.search_steps)}."))
     if reason := summary.get("no_verdict"):
         notes.append(Note(f"No verdict: {reason}."))
@@ -61,7 +63,11 @@ def answer(view: View) -> Answer:
             scored = f"; 95% interval {score(ends[0], 4)} to {score(ends[1], 4)}"
         tiles.insert(0, (score(summary["test"]), f"test {summary['test_metric']}{whose}{scored}"))
     parts = _reruns(view, verdict) if verdict else []
-    parts += [] if view.single else [*_best_of_each(view.broad_search, view.has_ladder), *view.groups_left_out()]
+    if isinstance(view, FunctionView):
+        parts += best_trials(view)
+    elif not view.single:
+        parts += _best_of_each(view.broad_search, view.has_ladder)
+    parts += view.groups_left_out()
     return Answer(headline, status, notes, tiles, _configs(view, verdict), [*parts, *_tasks(view)])
 
 
@@ -115,9 +121,7 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
             "No trial is complete" + ("" if status == "finished" else " yet"),
             f"Of those that ended: {fates}.{advice}" if fates else "No trial has ended.",
         )
-    model = f"{view.trained_by(winner)} under the {winner['rule']} rule"
-    if winner["kept_warm_start"]:
-        model = f"the {winner['earned_by']} model of its warm start"
+    model, rival = view.described(winner), "method" if view.has_solver else "choice"
     if view.single:
         return f"One run: {model}", "`msvr predict` scores rows with it."
     best = f"trial {winner['trial']}, {model}"
@@ -127,7 +131,7 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
             if view.study["compare"]
             else "`msvr train` on its config repeats it, and gives its test score."
             if view.experiment
-            else "It does not show which method is better: `msvr compare` answers that."
+            else f"It does not show which {rival} is better: `msvr compare` answers that."
         )
         return (
             f"{'Winner' if status == 'finished' else 'Best so far'}: {best}",
@@ -146,12 +150,13 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
         else f"It was rerun on {seeds}."
     )
     if view.study["compare"]:
-        kept = f"The model kept is that of trial {winner['trial']} ({view.earner(winner)}), the best by {view.label}."
+        what = "model" if view.has_solver else "config"
+        kept = f"The {what} kept is that of trial {winner['trial']} ({view.earner(winner)}), the best by {view.label}."
         return f"{leader} wins" if verdict["winner"] else "No clear winner", f"{finding} {kept}"
     doubt = "" if verdict["winner"] else "Among the top trials there is no clear winner. "
     return (
         f"{'Winner' if verdict['winner'] else 'Kept'}: {best}",
-        f"{doubt}{finding} Which method is better is a question for `msvr compare`.",
+        f"{doubt}{finding} Which {rival} is better is a question for `msvr compare`.",
     )
 
 

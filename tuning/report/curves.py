@@ -1,6 +1,7 @@
 """Learning curves with bands, and what it costs to reach a target value."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,19 @@ from ..search.statistics import LEVEL, interval
 from ..storage.trial import WARM_STAGE
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, number
-from .view import COSTS, View
+from .view import View
 
 TOP = 3
 MOST_POINTS = 60
+_COSTS = (
+    "Costs are read at the first evaluation that meets the target, as the median where there are seeds, and "
+    "≤ marks a target that the very first had met. `msvr report --target` sets another."
+)
+_SOLVERS_COSTS = (
+    " A warm start adds to a method's cost, but meets no target for it. "
+    "Samples are the rows drawn, and passes count each row once for each forward or backward pass. "
+    "The seconds of a packed trial are its share of the pack's time in steps."
+)
 
 
 @dataclass
@@ -63,10 +73,10 @@ class Curve:
         return x, values[0], np.fmin.reduce(values), np.fmax.reduce(values)
 
 
-def _runs(view: View, keys: pd.DataFrame) -> dict[tuple[int, int], pd.DataFrame]:
+def runs_of(view: View, keys: pd.DataFrame) -> dict[tuple[int, int], pd.DataFrame]:
     """By trial and seed. Across shapes, costs add up and values are averaged, as for the trial's own value."""
     rows = view.steps.merge(keys, on=["trial", "seed"])
-    how = dict.fromkeys(COSTS, "sum") | dict.fromkeys(["value", "train_objective"], "mean") | {"stage": "first"}
+    how = dict.fromkeys(view.costs, "sum") | dict.fromkeys(["value", "train_objective"], "mean") | {"stage": "first"}
     merged = rows.assign(value=view.scaled(rows["value"])).groupby(["trial", "seed", "evaluation"]).agg(how)
     return dict(iter(merged.groupby(["trial", "seed"])))
 
@@ -78,7 +88,7 @@ def find_curves(view: View) -> list[Curve]:
     # An extended study still holds the reruns of earlier leaders.
     leaders = view.complete.groupby("arm").head((view.study["search"]["confirm"] or {}).get("top", 1))
     rerun = leaders[leaders["trial"].isin(reruns["trial"])]
-    runs = _runs(view, pd.concat([top[["trial"]].assign(seed=view.study["seed"]), reruns[["trial", "seed"]]]))
+    runs = runs_of(view, pd.concat([top[["trial"]].assign(seed=view.study["seed"]), reruns[["trial", "seed"]]]))
     curves = []
     for trial, group, second in zip(rerun["trial"], rerun["group"], rerun["group"].duplicated(), strict=True):
         own = [run for (owner, seed), run in runs.items() if owner == trial and seed != view.study["seed"]]
@@ -102,7 +112,7 @@ def _warm_curve(view: View) -> list[Curve]:
     curves = []
     for row in (row for row in view.standings if row.warm):
         keys = pd.DataFrame({"trial": [row.trial["trial"]], "seed": [view.study["seed"]]})
-        for run in _runs(view, keys).values():
+        for run in runs_of(view, keys).values():
             warm = run[run["stage"] == WARM_STAGE]
             curves.append(Curve(row.name, plots.MUTED, [warm], fresh=False, warm=True, kept=_kept(view, warm)))
     return curves
@@ -116,10 +126,12 @@ def default_target(view: View, curves: list[Curve]) -> float:
     return float(f"{view.sign * math.ceil(view.sign * value / step) * step:.3g}")
 
 
-def cost_to_reach(runs: list[pd.DataFrame], target: float, sign: int) -> tuple[int, np.ndarray]:
+def cost_to_reach(
+    runs: list[pd.DataFrame], target: float, sign: int, columns: Sequence[str] = View.costs
+) -> tuple[int, np.ndarray]:
     """How many runs reach the target, and the median costs at which they first do. A miss costs infinity."""
-    hits = [run[COSTS][sign * run["value"] <= sign * target].to_numpy(float) for run in runs]
-    costs = [hit[0] if len(hit) else np.full(len(COSTS), np.inf) for hit in hits]
+    hits = [run[list(columns)][sign * run["value"] <= sign * target].to_numpy(float) for run in runs]
+    costs = [hit[0] if len(hit) else np.full(len(columns), np.inf) for hit in hits]
     return sum(len(hit) > 0 for hit in hits), np.median(costs, axis=0)
 
 
@@ -170,7 +182,7 @@ def _caption(view: View, curves: list[Curve]) -> str:
             f"top {TOP} complete trials: that shows other settings, not noise between seeds."
         )
     if any(curve.kept for curve in curves):
-        sentences.append("A star marks the evaluation whose model a trial keeps.")
+        sentences.append(f"A star marks the evaluation whose {'model' if view.has_solver else 'value'} a trial keeps.")
     if any(curve.warm_evaluations and not curve.warm for curve in curves):
         sentences.append("A dotted stretch is a warm start, and a diamond its last evaluation. It gets no star.")
     if len(view.study["shapes"]) > 1:
@@ -186,28 +198,20 @@ def curves_section(view: View, curves: list[Curve], target: float | None) -> lis
         del titles["train_objective"]
     tabs = {
         cost: [Figure(title, _plot(view, curves, cost, column, target)) for column, title in titles.items()]
-        for cost in COSTS
+        for cost in view.costs
     }
     caption = _caption(view, curves)
     if "objective" in view.settings and view.trials["objective"].nunique() > 1:
         caption += " Different objectives have different scales, so compare them by the value alone."
     rows = []
     for curve in curves:
-        reached, costs = cost_to_reach(curve.earned, float(view.scaled(target)), view.sign)
+        reached, costs = cost_to_reach(curve.earned, float(view.scaled(target)), view.sign, view.costs)
         outcome = f"{reached} of {count(len(curve.runs), 'seed')}" if curve.fresh else "yes" if reached else "no"
-        at_once = costs[0] <= np.median([run[COSTS[0]].iloc[0] for run in curve.earned])
+        at_once = costs[0] <= np.median([run[view.costs[0]].iloc[0] for run in curve.earned])
         rows.append([curve.name, outcome, *("≤" * int(at_once) + number(cost, 3) for cost in costs)])
     title = f"Cost to reach {view.label} {'≥' if view.sign < 0 else '≤'} {target:g}"
     return [
         Panel(tabs, {curve.name: curve.colour for curve in curves}, caption),
-        Table(title, ["", "reached", *COSTS], rows, words=2),
-        Note(
-            "Costs are read at the first evaluation that meets the target, as the median where there are seeds, and "
-            "≤ marks a target that the very first had met; a warm start adds to a method's cost, but meets no target "
-            "for it. "
-            "`msvr report --target` sets another. "
-            "Samples are the rows drawn, and passes count each row once for each forward or backward pass. "
-            "The seconds of a packed trial are its share of the pack's time in steps.",
-            "aside",
-        ),
+        Table(title, ["", "reached", *view.costs], rows, words=2),
+        Note(_COSTS + _SOLVERS_COSTS * view.has_solver, "aside"),
     ]

@@ -27,16 +27,17 @@ def expected_lowest(losses: np.ndarray, sizes: Iterable[int]) -> np.ndarray:
 
 
 def random_trials(view: View) -> pd.DataFrame:
-    """The trials that were drawn at random and say something of their settings. An arm runs its starts first."""
+    """The trials that were drawn at random and say something of their settings."""
 
     def same(given: Any, recorded: Any) -> bool:
         return bool(given == recorded or json.dumps(given) == recorded)
 
     trials, pinned = view.trials.sort_values("trial"), (view.study["compare"] or {}).get("by", [])
-    chosen = []
-    for _, arm in trials.groupby("arm"):
+    marked = "origin" in trials and trials["origin"].notna()
+    chosen = list(trials["trial"][marked]) if np.any(marked) else []
+    for _, arm in () if chosen else trials.groupby("arm"):  # before format 3, an arm's first trials were its starts
         first = arm.iloc[0]
-        fit = [all(same(s[key], first[key]) for key in pinned if key in s) for s in view.study["search"]["start"]]
+        fit = [all(same(s[key], first.get(key)) for key in pinned if key in s) for s in view.study["search"]["start"]]
         chosen += list(arm["trial"][: sum(fit)])
     return trials[~trials["trial"].isin(chosen) & trials["state"].isin(["complete", "diverged"])]
 

@@ -15,6 +15,7 @@ MOST_ERRORS = 5
 MARKS = {
     "complete": (plots.ACCENT, "circle"),
     "pruned": (plots.MUTED, "circle-open"),
+    "stopped": (plots.MUTED, "square"),
     "near chance": (plots.CAUTION, "triangle-down"),
     "diverged": (plots.ALARM, "x"),
     "failed": (plots.EARTH, "square-open"),
@@ -28,14 +29,14 @@ def fates(view: View) -> pd.Series:
 
 
 def telling_setting(view: View) -> str:
-    """lr, unless the ranks of another numeric setting part the diverged trials from the rest clearly better."""
+    """The main one, unless the ranks of another part the diverged trials from the rest clearly better."""
     diverged = view.trials["state"] == "diverged"
-    apart = {"lr": 0.0}
+    apart = {view.main_setting: 0.0}
     for key in view.settings:
         if view.trials[key].dtype.kind in "if" and view.trials[key].nunique() > 1:
             ranks = view.trials[key].rank(pct=True)
             apart[key] = np.nan_to_num(abs(ranks[diverged].mean() - ranks[~diverged].mean()))
-    apart["lr"] += 0.15
+    apart[view.main_setting] += 0.15
     return max(apart, key=apart.__getitem__)
 
 
@@ -63,6 +64,8 @@ def divergence(view: View, key: str) -> str:
     chance = f" {collapse}." if collapse else ""
     if "collapsed" not in view.trials:
         chance = " This folder does not say which ended near chance; running its study's command again adds that."
+    if not view.has_solver:
+        return f"{(view.trials['state'] == 'failed').sum():,} of {count(len(view.trials), 'trial')} failed."
     if values.empty:
         return f"No trial diverged.{chance}"
     low, high = number(values.min(), 3), number(values.max(), 3)

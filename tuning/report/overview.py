@@ -10,20 +10,24 @@ from .view import View
 MOST_POINTS = 200
 
 
+def _cost(view: View) -> str:
+    return "samples" if view.has_solver else "seconds"
+
+
 def best_so_far(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """The samples that all ended trials had spent, and the best value, at each improvement and at the end."""
+    """What all ended trials had spent, and the best value, at each improvement and at the end."""
     trials = view.trials.sort_values(["ended", "trial"])
     counts = (trials["state"] == "complete") & trials.index.isin(view.contenders.index)
     best = (view.sign * trials["value"]).where(counts).cummin().ffill().to_numpy()
     changes = np.flatnonzero(np.isfinite(best) & np.r_[True, best[1:] != best[:-1]])
     places = np.union1d(changes[plots.spread(len(changes), MOST_POINTS)], [len(best) - 1])
-    return trials["samples"].cumsum().to_numpy()[places], view.sign * best[places]
+    return trials[_cost(view)].fillna(0).cumsum().to_numpy()[places], view.sign * best[places]
 
 
 def _kept(view: View) -> str:
     if (winner := view.winner) is None:
         return "–"
-    return view.earner(winner) + ("" if winner["kept_warm_start"] else f", {winner['rule']}")
+    return view.earner(winner) + ("" if winner["kept_warm_start"] or not winner["rule"] else f", {winner['rule']}")
 
 
 def _test(view: View) -> str:
@@ -40,7 +44,7 @@ def overview(views: list[View]) -> list[Part]:
             score(view.summary.get("val")),
             _test(view),
             f"{len(view.trials):,}",
-            f"{view.steps.groupby(['trial', 'seed', 'shape'])['samples'].max().sum():,}",
+            f"{view.steps.groupby(['trial', 'seed', 'shape'])['samples'].max().sum():,}" if view.has_solver else "–",
             duration(view.summary.get("seconds", 0)),
         ]
         for view in views
@@ -56,7 +60,7 @@ def overview(views: list[View]) -> list[Part]:
             spent, best = best_so_far(view)
             traces.append(plots.line(view.name, spent, view.drawn(best), colours[view.name], mode="lines+markers"))
             traces[-1]["line"]["shape"] = "hv"
-        x, y = plots.axis("samples spent on the search", log=True), plots.axis("", log=alike[0].log)
+        x, y = plots.axis(f"{_cost(alike[0])} spent on the search", log=True), plots.axis("", log=alike[0].log)
         figures.append(Figure(f"Best {alike[0].label} so far", plots.plot(traces, x, y)))
     panels = [Panel({"": figures}, dict(colours))] if figures else []
     return [Table("", header, rows, words=3), *which_is_better(views), *differences(views), *panels]

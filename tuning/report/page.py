@@ -11,6 +11,7 @@ from .about import about_section
 from .answer import answer
 from .curves import curves_section, default_target, find_curves
 from .expected import expected_section
+from .function import FunctionView, yielded_section
 from .ladder import ladder_section
 from .overview import overview
 from .parts import Note, Part
@@ -18,13 +19,14 @@ from .plots import Palette
 from .rates import rates_section
 from .settings import settings_section
 from .shapes import shapes_section
+from .unfinished import unfinished, unfinished_section
 from .view import View
 
 
 def _views(records: Sequence[Record]) -> list[View]:
     """With one palette, so that a method has one colour; and numbered, where studies share a name."""
     palette, names = Palette(), Counter(source.name for source in records)
-    views = [View(source, palette) for source in records]
+    views = [(FunctionView if source.study.get("function") else View)(source, palette) for source in records]
     data_of = {view: view.study["record"]["fingerprint"] for view in views}
     outcomes = {data: view.scored_on for view, data in data_of.items() if view.scored_on != data}
     for place, view in enumerate(views, start=1):
@@ -45,27 +47,29 @@ def _curves(views: list[View], target: float | None) -> list[list[Part]]:
     return [curves_section(view, curves[view], shared(view) if target is None else target) for view in views]
 
 
-def render(records: Sequence[Record], target: float | None = None) -> str:
-    views = _views(records)
+def _sections(views: list[View], target: float | None) -> dict[str, list[list[Part]]]:
+    """For each title, the parts of each study. A section that no study has is left out."""
 
-    def of_searches(section: Callable[[View], list[Part]]) -> list[list[Part]]:
+    def of_search(section: Callable[[View], list[Part]], view: View) -> list[Part]:
         note = [Note("These are the trials of the ladder's smallest rung.", "aside")]
-        return [
-            [] if view.single or view.experiment else [*note * view.has_ladder, *section(view.broad_search)]
-            for view in views
-        ]
+        return [] if view.single or view.experiment else [*note * view.has_ladder, *section(view.broad_search)]
 
     sections = {
-        **({"The ladder": [ladder_section(view) for view in views]} if any(v.has_ladder for v in views) else {}),
+        "The ladder": [*map(ladder_section, views)] if any(view.has_ladder for view in views) else [],
+        "Unfinished trials": [*map(unfinished_section, views)] if any(map(unfinished, views)) else [],
         "Learning curves": _curves(views, target),
-        "What more trials buy": of_searches(expected_section),
-        "Which settings matter": of_searches(settings_section),
-        "Rates over time": [rates_section(view) for view in views],
-        "Step size and batch shape": of_searches(shapes_section),
-        "About the study": [about_section(view) for view in views],
+        "What the function yielded": [yielded_section(v) if isinstance(v, FunctionView) else [] for v in views],
+        "What more trials buy": [of_search(expected_section, view) for view in views],
+        "Which settings matter": [of_search(settings_section, view) for view in views],
+        "Rates over time": [rates_section(view) if view.has_solver else [] for view in views],
+        "Step size and batch shape": [of_search(shapes_section, view) if view.has_solver else [] for view in views],
+        "About the study": [*map(about_section, views)],
     }
-    if all(view.single or view.experiment for view in views):
-        sections = {title: sections[title] for title in ("Learning curves", "Rates over time", "About the study")}
+    return {title: columns for title, columns in sections.items() if any(columns)}
+
+
+def render(records: Sequence[Record], target: float | None = None) -> str:
+    views = _views(records)
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
@@ -73,6 +77,6 @@ def render(records: Sequence[Record], target: float | None = None) -> str:
         names=[view.name for view in views],
         overview=overview(views) if len(views) > 1 else [],
         answers=[answer(view) for view in views],
-        sections=sections,
+        sections=_sections(views, target),
         plotly=files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8"),
     )

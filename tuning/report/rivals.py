@@ -7,6 +7,7 @@ from typing import Any
 
 from ..search import statistics
 from ..search.statistics import FEWEST_TRIALS, LEVEL, Luck
+from ..storage.edits import as_text
 from .parts import Note, Part, Table, count, number
 from .view import View
 
@@ -68,17 +69,7 @@ def _flat(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
         if isinstance(value, dict) and "low" not in value:
             yield from _flat(value, f"{prefix}{key}.")
         elif value is not None:
-            yield f"{prefix}{key}", _text(value)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict) and "low" in value:
-        return f"{_text(value['low'])} to {_text(value['high'])}{', log' if value.get('log') else ''}"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {text}" for key, text in _flat(value)) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_text, value))}]"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+            yield f"{prefix}{key}", as_text(value)
 
 
 def _differences(title: str, contents: Mapping[str, Mapping[str, Any]]) -> list[Part]:

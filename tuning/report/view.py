@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..config.scales import scale_of
+from ..config.scales import Scale, scale_of
 from ..storage import credit, record
 from ..storage.record import as_rows
 from . import plots
@@ -16,10 +16,14 @@ from .parts import Json, Note
 
 #: A gap can round to zero, which no log axis shows.
 SMALLEST_GAP = 1e-16
-COSTS = ["samples", "passes", "seconds"]
 
 
 class View:
+    #: The columns of `steps` that say what a trial has cost.
+    costs: tuple[str, ...] = ("samples", "passes", "seconds")
+    #: The study trained with our solver, so it has methods, rates, batches and models.
+    has_solver = True
+
     def __init__(self, source: record.Record, palette: plots.Palette) -> None:
         self.name, self.study, self.summary = str(source.name), source.study, source.summary
         self.steps, self.seeds, self.palette = source.steps, source.seeds, palette
@@ -33,7 +37,8 @@ class View:
         self.mode = self.study["record"]["mode"]
         #: Times a value, this gives a loss: lower is better.
         self.sign = -1 if self.mode == "max" else 1
-        self.log, self.label = scale_of(self.metric).logarithmic, scale_of(self.metric).label
+        scale = scale_of(self.metric) if self.has_solver else Scale(self.metric)
+        self.log, self.label = scale.logarithmic, scale.label
         self.settings = [key for key in source.trials if key not in record.TRIAL_HEAD | record.TRIAL_TAIL]
         self._source, self.has_ladder = source, bool(self.study.get("ladder"))
         #: The trials that have ended, best first by what they reached after any warm start. A trial's `group` is its
@@ -114,6 +119,17 @@ class View:
         names = (trial.get("objective"), trial["method"]) if self.has_ladder else (trial["group"],)
         return ", ".join(filter(None, names))
 
+    def described(self, trial: Json) -> str:
+        """The model that a trial keeps, in a few words."""
+        if trial["kept_warm_start"]:
+            return f"the {trial['earned_by']} model of its warm start"
+        return f"{self.trained_by(trial)} under the {trial['rule']} rule"
+
+    @property
+    def main_setting(self) -> str:
+        """The one that figures show, unless another tells more."""
+        return "lr"
+
     @cached_property
     def search_steps(self) -> pd.DataFrame:
         """The rows of the search itself, without the reruns on fresh seeds."""
@@ -143,7 +159,7 @@ class View:
         return plots.axis(self.label, log=self.log, **more)
 
     def is_log(self, setting: str) -> bool:
-        domain = self.study["space"].get(setting)
+        domain = self.study["space"].get(setting.removeprefix("config/"))
         return domain["log"] if isinstance(domain, dict) else plots.spans_decades(self.trials[setting])
 
     def groups_left_out(self) -> list[Note]:

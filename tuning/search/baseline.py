@@ -17,6 +17,7 @@ from ..storage import credit
 from ..storage.trial import Trial
 from ..training.testing import percentile_interval
 from . import statistics
+from .base_space import BaseSpace
 from .space import Space
 from .statistics import FEWEST_ROWS, FEWEST_TRIALS, LEVEL, Luck
 
@@ -44,7 +45,7 @@ class Question(NamedTuple):
     obstacles: tuple[str, ...] = ()
 
 
-def is_ordinary(space: Space, trial: Trial) -> bool:
+def is_ordinary(space: BaseSpace, trial: Trial) -> bool:
     """The side of the model that the trial keeps."""
     return space.is_baseline(trial.point) or trial.kept_warm_start
 

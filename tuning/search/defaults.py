@@ -14,6 +14,7 @@ from msvr.algorithms.schedules.costs import Planner
 from ..config import Study
 from ..config.domains import Range, searched
 from ..config.editions import Edition
+from ..config.exported import is_exported
 
 TRIALS = 48
 PASSES = 30
@@ -60,10 +61,14 @@ def rules(study: Study) -> list[str]:
     if "rules" in study.model_fields_set or on_data is None or not study.supervised:
         return study.rules
     on_data = on_data[:1] if study.search.sampler == "grid" else on_data  # each more would multiply the grid
-    keys = {*study.space, *(key for start in study.search.start for key in start)}
+    keys = {*study.space, *study.search.chosen_keys}
     about_rules = study.shapes or keys & {"rule", *RULE_SETTINGS} or (study.compare and "rule" in study.compare.by)
-    named = [start["rule"] for start in study.search.start if start.get("rule") in EARLIER_RULES]
+    named = [start["rule"] for start in study.search.start if "rule" in start and _brings_its_rule(start)]
     return list(dict.fromkeys([*on_data, *(study.rules if about_rules else ()), *named]))
+
+
+def _brings_its_rule(start: dict[str, Any]) -> bool:
+    return start["rule"] in EARLIER_RULES or is_exported(start)
 
 
 def options(study: Study) -> dict[str, Any]:

@@ -1,39 +1,35 @@
-"""Tells when a winner means little: it lies at the edge of what was searched, or all trials tie."""
+"""Tells when a winner means little: it lies at an edge of the space, choices were never tried, or all trials tie."""
 
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from msvr.algorithms.settings import BOUNDS
-
 from ..config.domains import Range, as_list, varies
 from ..storage.credit import acts_in_warm_start
 from ..storage.trial import Trial
+from .base_space import BaseSpace
 from .points import Point
-from .space import RATE_KEYS, Space
 
-#: One stage would be no schedule, so nobody is advised to try it.
-FEWEST_STAGES = 2
+MOST_NAMED = 5
 
 
-def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) -> list[str]:
+def edge_warnings(space: BaseSpace, point: Point, *, kept_warm_start: bool = False) -> list[str]:
     """A warning for each setting within a twentieth of an end of its range, if the range could go further."""
     warnings = []
-    for key, value in point.items():
-        if kept_warm_start and not acts_in_warm_start(key):
+    for key in space.keys_at(point):
+        if key not in point or (kept_warm_start and not acts_in_warm_start(key)):
             continue
-        domain, bounds = space.domain(key, point), BOUNDS.get(key)
+        value, domain = point[key], space.domain(key, point)
         numbers = not isinstance(domain, Range) and all(isinstance(x, int | float) for x in as_list(domain))
-        if numbers and key in RATE_KEYS and len(as_list(domain)) > 2:
+        if numbers and space.is_free(key) and len(as_list(domain)) > 2:
             domain = Range(low=min(domain), high=max(domain), log=min(domain) > 0)
         if not isinstance(domain, Range) or not varies(domain) or not isinstance(value, int | float):
             continue
-        scale: Callable[[float], float] = math.log if domain.log else float
+        scale: Callable[[float], float] = math.log if domain.log and value > 0 else float
         place = (scale(value) - scale(domain.low)) / (scale(domain.high) - scale(domain.low))
         side, end = ("low", domain.low) if place < 0.5 else ("high", domain.high)
-        is_final = (bounds and end == getattr(bounds, side)) or (key, side, end) == ("stages", "low", FEWEST_STAGES)
-        if abs(place - 0.5) > 0.45 and not is_final:
+        if abs(place - 0.5) > 0.45 and not space.is_limit(key, side, end):
             warnings.append(
                 f"the kept trial's {key} = {value:.3g} lies at the {side} end of its range, "
                 f"{domain.low:g} to {domain.high:g}; a wider range may do better"
@@ -41,7 +37,21 @@ def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) 
     return warnings
 
 
-def tie_warnings(space: Space, trials: Sequence[Trial]) -> list[str]:
+def untried_warnings(space: BaseSpace, trials: Sequence[Trial]) -> list[str]:
+    """A warning for each list that the user wrote, if no trial had one of its choices."""
+    warnings = []
+    for key, domain in space.written.items():
+        tried = [trial.point[key] for trial in trials if key in trial.point]
+        if tried and isinstance(domain, list) and (left := [each for each in domain if each not in tried]):
+            more = f" and {len(left) - MOST_NAMED:,} more" if len(left) > MOST_NAMED else ""
+            warnings.append(
+                f"no trial had {key} {', '.join(map(str, left[:MOST_NAMED]))}{more}; raise budget.trials, or try "
+                "every choice with search.sampler: grid"
+            )
+    return warnings
+
+
+def tie_warnings(space: BaseSpace, trials: Sequence[Trial]) -> list[str]:
     values = [trial.value for trial in trials if trial.state == "complete"]
     if len(values) < 2 or len(set(values)) > 1:
         return []

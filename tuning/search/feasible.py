@@ -17,6 +17,7 @@ from msvr.algorithms.settings import Settings, applies
 
 from ..config import BATCH, RunConfig, Shape, Study
 from ..config.domains import Range, as_list, extremes, middle
+from ..config.exported import is_exported
 from ..errors import UserCodeError
 from ..training import packing, preflight
 from ..training.inputs import Inputs
@@ -169,8 +170,9 @@ class Feasible:
         ordinary = bool(objective) and objective_named(objective).baseline and not smallest.problem.blocks_are_items
         if ordinary and BATCH[0] not in given:  # it trains all tasks in each step
             batches[BATCH[0]] = batches[BATCH[0]][-1:]
+        starts = [s for s in self.study.search.start if not is_exported(s) or s.get("objective", "") == objective]
         for key in set(BATCH) - set(given) if self.study.defaults.fits_batches else ():
-            batches[key] = sorted({*batches[key], *(start[key] for start in self.study.search.start if key in start)})
+            batches[key] = sorted({*batches[key], *(start[key] for start in starts if key in start)})
         if ordinary and max(extremes(batches[BATCH[0]])) > (tasks := smallest.problem.num_blocks):
             batches[BATCH[0]] = [tasks] if len(self._planners) > 1 else batches[BATCH[0]]  # it was meant for a rival
         return self._affordable(objective, batches, [key for key in BATCH if key not in given])

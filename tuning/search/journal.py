@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -13,13 +13,14 @@ from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from ..errors import InputError, describe
+from ..errors import InputError, StudyError, describe
 from ..storage.trial import Trial
 
 NAME = "optuna.journal"
 _STATES = {
     "complete": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
+    "stopped": TrialState.PRUNED,
     # TPE ignores a failed trial, and counts a pruned one with no values as the worst.
     "diverged": TrialState.PRUNED,
     "failed": TrialState.FAIL,
@@ -67,6 +68,18 @@ class _File(BaseJournalBackend):
         with self._path.open("ab") as file:
             file.truncate(self._whole)
 
+    def follow(self) -> bool:
+        """Read the lines that Optuna has added from another process, between transactions. Returns whether any."""
+        with self._path.open("rb") as file:
+            file.seek(self._whole)
+            lines = file.read().split(b"\n")[:-1]
+        try:
+            self._unread += map(_parsed, lines)
+        except ValueError:
+            raise StudyError(f"another program has written to {self._path}; run the same command again") from None
+        self._whole += sum(len(line) + 1 for line in lines)
+        return bool(lines)
+
     def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
         logs, self._unread = self._unread, []
         return logs
@@ -79,11 +92,25 @@ class _File(BaseJournalBackend):
         if not self._unwritten:
             return
         *earlier, last = self._unwritten
-        with self._path.open("ab") as file:
-            file.write(b"".join(map(_line, (*(log | {"more": True} for log in earlier), last))))
+        ours = b"".join(map(_line, (*(log | {"more": True} for log in earlier), last)))
+        with self._path.open("a+b") as file:
+            # Optuna numbers trials by their place in the file, so lines that came in meanwhile must follow ours.
+            file.seek(self._whole)
+            if theirs := file.read():
+                file.truncate(self._whole)
+            file.write(ours + theirs)
             file.flush()
             os.fsync(file.fileno())
+        self._whole += len(ours)
         self._unwritten = []
+
+
+class Enqueued(NamedTuple):
+    """A trial that waits since the user's own call of Optuna's `enqueue_trial`."""
+
+    id: int
+    arm: str
+    params: dict[str, Any]
 
 
 class Journal:
@@ -102,21 +129,44 @@ class Journal:
 
     def _load(self) -> None:
         self._storage = JournalStorage(self._file)
-        names = [study.study_name for study in self._storage.get_all_studies()]
-        self._studies = {name: self._storage.get_study_id_from_name(name) for name in names}
         trials = (
             self._read(study, frozen)
-            for study in self._studies.values()
-            for frozen in self._storage.get_all_trials(study, deepcopy=False)
+            for study, every in self._survey().items()
+            for frozen in every
             if "msvr" in frozen.user_attrs
         )
         self.trials = sorted(trials, key=lambda trial: trial.id)
 
+    def _survey(self) -> dict[int, list[FrozenTrial]]:
+        """The trials of each study, with those that are not ours."""
+        names = [study.study_name for study in self._storage.get_all_studies()]
+        self._studies = {name: self._storage.get_study_id_from_name(name) for name in names}
+        found = {study: self._storage.get_all_trials(study, deepcopy=False) for study in self._studies.values()}
+        self.next_id = sum(map(len, found.values()))
+        self.enqueued = [
+            Enqueued(self._id_of(study, frozen), "" if name == "msvr" else name, frozen.system_attrs["fixed_params"])
+            for name, study in self._studies.items()
+            for frozen in found[study]
+            if frozen.state == TrialState.WAITING and "fixed_params" in frozen.system_attrs
+        ]
+        return found
+
+    def refresh(self) -> None:
+        """Bring `enqueued` up to date. For the writer, between transactions."""
+        if self._file.follow():
+            self._survey()
+
+    def dismiss(self, enqueued: int, outcome: str) -> None:
+        """End an enqueued trial. One that is run gets a trial of ours, so that Optuna's shows only this note."""
+        self._storage.set_trial_user_attr(enqueued, "note", outcome)
+        self._storage.set_trial_state_values(enqueued, TrialState.FAIL)
+        self.enqueued = [each for each in self.enqueued if each.id != enqueued]
+
+    def _id_of(self, study: int, frozen: FrozenTrial) -> int:
+        return self._storage.get_trial_id_from_study_id_trial_number(study, frozen.number)
+
     def _read(self, study: int, frozen: FrozenTrial) -> Trial:
-        attributes, number = (
-            frozen.user_attrs,
-            self._storage.get_trial_id_from_study_id_trial_number(study, frozen.number),
-        )
+        attributes, number = frozen.user_attrs, self._id_of(study, frozen)
         trial = Trial(id=number, mode=self._mode, **attributes["msvr"] | attributes.get("msvr/update", {}))
         while evaluation := attributes.get(f"msvr/{len(trial.evaluations) + 1}"):
             trial.evaluations.append(evaluation)
@@ -136,6 +186,7 @@ class Journal:
         )
         study = self._study("reruns" if fields.get("rerun") else fields["arm"] or "msvr")
         self.trials.append(Trial(id=self._storage.create_new_trial(study, template), mode=self._mode, **fields))
+        self.next_id += 1
         return self.trials[-1]
 
     def report(self, trial: Trial, evaluation: dict[str, Any]) -> None:
@@ -147,7 +198,7 @@ class Journal:
         vars(trial).update(changes)
         names = ("pack", "config", "state", "error", "test", "resamples", "stage_ends", "first_rates")
         self._storage.set_trial_user_attr(trial.id, "msvr/update", {name: getattr(trial, name) for name in names})
-        if trial.state in ("complete", "pruned"):  # only now, since a trial that diverges must show none
+        if trial.state in ("complete", "pruned", "stopped"):  # only now, since a trial that diverges must show none
             for step in range(1, len(trial.evaluations) + 1):
                 self._storage.set_trial_intermediate_value(trial.id, step, trial.kept(step)["value"])
         if trial.state != "running":

@@ -7,7 +7,6 @@ from msvr.algorithms.scoring.held_out import Rarest
 
 from ..config import LISTED
 from ..storage.trial import Trial
-from ..training.testing import rarest_in_test
 from . import statistics
 from .state import SearchState
 
@@ -30,7 +29,7 @@ def verdict(search: SearchState, *, has_test: bool) -> dict[str, Any]:
     over_rows = column == "test" and all(each for own in resamples.values() for each in own.values())
     strict = comparing and space.edition.doubts_searches
     searches = {name: luck for name in leaders if strict and (luck := _search_luck(search, name))}
-    rarest = rarest_in_test(space.problem, space.inputs) if strict and over_rows else None
+    rarest = space.rarest_in_test() if strict and over_rows else None
     found = statistics.verdict(
         results, space.mode, resamples if over_rows else None, searches, rarest.number if rarest else math.inf
     )

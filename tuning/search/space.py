@@ -1,24 +1,28 @@
-"""A study's search space: which settings a trial has, what each may be, and the run config that they make."""
+"""The search space of our own solver: which settings a trial has, what each may be, and the run config they make."""
 
 import itertools
 import json
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msvr.algorithms.objectives import objective_named
 from msvr.algorithms.options import Option
 from msvr.algorithms.parts.kinds import PART_KINDS
 from msvr.algorithms.parts.methods import method_named
 from msvr.algorithms.parts.rules import RULE_SETTINGS, resolve
-from msvr.algorithms.settings import SHARED, applies
+from msvr.algorithms.scoring.held_out import Rarest
+from msvr.algorithms.settings import BOUNDS, SHARED, applies
 
 from ..config import BATCH, LISTED, Study
 from ..config.domains import Range, as_list, holds, middle, searched, varies
 from ..config.scales import scale_of
+from ..storage.trial import Trial
 from ..training import own_parts
 from ..training.inputs import Inputs
 from ..training.problems import judge
+from ..training.testing import rarest_in_test
 from . import defaults
+from .base_space import BaseSpace, Group
 from .feasible import Batches, Feasible
 from .points import Point, job_at, ordinary_on_labels, with_job_filled
 
@@ -35,13 +39,8 @@ METHOD_KEYS = (
 )
 RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
 POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "model.", *BATCH)
-
-
-class Group(NamedTuple):
-    """Settings that are drawn together. Optuna knows them under the prefix, so each branch learns its own."""
-
-    prefix: str
-    keys: list[str]
+#: Nobody is advised to try less than these, although it could run. One stage, say, would be no schedule.
+LEAST_USEFUL = {"stages": 2}
 
 
 def _part_option(key: str, point: Point) -> Option | None:
@@ -54,25 +53,25 @@ def _is_part_option(key: str) -> bool:
     return "." in key and key.partition(".")[0] in PART_KINDS
 
 
-class Space:
+class Space(BaseSpace):
     """Building one checks the study against its data, so that no proposal can be refused later."""
 
     def __init__(self, study: Study, inputs: Inputs, offered: Batches | None = None) -> None:
         own_parts.load_for_study(study)
-        self.study, self.inputs, self.edition = with_job_filled(study, inputs), inputs, study.defaults
-        study = self.study
+        super().__init__(study, inputs)
+        self.study = study = with_job_filled(study, inputs)
         self.feasible = feasible = Feasible(study, inputs, offered)
         self.problem, self.samples, self.methods = feasible.problem, feasible.samples, feasible.methods
         self.metric, self.mode = judge(study, self.problem)
-        self.scale = scale_of(self.metric)
+        self.scale, self.length = scale_of(self.metric), f"{self.samples:,} samples"
         self._objectives = {objective.name: objective_named(objective.name) for objective in study.objectives}
         self._warms_with_class_odds = objective_named(ordinary_on_labels(study, inputs)).class_odds
         self._ranges: dict[str, dict[str, Any]] = {}
         held_out = self.scale.held_out and self.problem.has_splits
         self.keep = study.search.keep or ("best" if held_out and self.edition.keeps_best else "last")
-        #: On data, the settings of POOLED mean much the same under every objective and method.
-        self.pools = study.supervised and self.edition.pools_trials
-        #: A point is drawn a group at a time. Each function gets the settings of the groups before it.
+        self.pooled = POOLED if study.supervised and self.edition.pools_trials else ()
+        #: For each objective that has trials already, the batch sizes at which their rates hold.
+        self._references: dict[str, dict[str, int]] = {}
         self.groups = (self._objective, self._structure, self._batch, self._method, self._rates, self._rule)
         for key in study.space:
             if not any(self.acts(key, head) for head in self.heads()):
@@ -91,6 +90,31 @@ class Space:
         if _is_part_option(key):
             return _part_option(key, point) is not None
         return applies(key, point["method"], point["rule"], linear=self.is_linear(point))
+
+    def is_free(self, key: str) -> bool:
+        return key in RATE_KEYS
+
+    def is_limit(self, key: str, side: str, end: float) -> bool:
+        is_least = side == "low" and end == LEAST_USEFUL.get(key)
+        return is_least or (key in BOUNDS and end == getattr(BOUNDS[key], side))
+
+    def lists(self) -> dict[str, Any]:
+        return {key: self.domain(key, {}) for key in LISTED} | super().lists()
+
+    def passes(self, point: Point) -> int:
+        return method_named(point["method"]).passes
+
+    def largest_pack(self) -> int:
+        return self.feasible.largest_pack(self.inputs.gpu_bytes)
+
+    def rarest_in_test(self) -> Rarest:
+        return rarest_in_test(self.problem, self.inputs)
+
+    def go_on_from(self, trials: Sequence[Trial]) -> None:
+        """A rate keeps its meaning when the batch sizes of the space change. A given config has its own reference."""
+        for trial in (each for each in trials if each.origin != "start"):
+            reference = {key: trial.config["solver"]["reference"][key] for key in BATCH}
+            self._references.setdefault(trial.point.get("objective", ""), reference)
 
     def _methods(self, point: Point) -> list[str]:
         """Where f is linear, methods that differ only in their tracker are one. A baseline in a race is `bsgd`."""
@@ -114,7 +138,8 @@ class Space:
         if key in BATCH:
             return self.feasible.batches[point.get("objective", "")][key]
         if key in ("stages", "batch_growth"):
-            return self.feasible.staging[point["method"], point["rule"]][key]
+            staging = self.feasible.staging.get((point["method"], point["rule"]))
+            return staging[key] if staging else point.get(key)  # an earlier trial's rule may have left the space
         if key in study.space:
             return study.space[key]
         if key == "order":
@@ -185,7 +210,6 @@ class Space:
                 yield first | dict(zip(keys, values, strict=True))
 
     def pack_key(self, point: Point) -> Point:
-        """The settings that the members of a pack have in common."""
         options = [key for key in point if "." in key and not key.startswith("rule.")]
         shared = {key: value for key, value in point.items() if key in (*SHARED, "objective", *options)}
         method = point["method"]
@@ -204,14 +228,8 @@ class Space:
     def reference(self, point: Point) -> dict[str, int]:
         """The shape at which a point's rates hold: the middle of the space, for all trials of its objective."""
         samples = (self.study.shapes[0].samples if self.study.shapes else None) or self.samples
-        return {key: middle(key, self.domain(key, point)) for key in BATCH} | {"samples": samples}
-
-    def centre(self, pinned: Point) -> Point:
-        """The point in the middle of the space, but for these settings."""
-        point = dict(pinned)
-        for group in self.groups:
-            point |= {key: middle(key, self.domain(key, point)) for key in group(point).keys if key not in pinned}
-        return point
+        earlier = self._references.get(point.get("objective", ""))
+        return (earlier or {key: middle(key, self.domain(key, point)) for key in BATCH}) | {"samples": samples}
 
     def run_config(self, point: Point) -> dict[str, Any]:
         study, reference = self.study, self.reference(point)
@@ -229,12 +247,6 @@ class Space:
             "budget": {"samples": reference["samples"], "evaluations": study.budget.evaluations, **keep, **spread},
             "threads": max(1, int(study.resources.cpu)),
         }
-
-    def domains(self) -> Iterator[tuple[str, Any]]:
-        """Every setting with its domain, once for each branch of the space."""
-        for point in self.heads():
-            for group in self.groups:
-                yield from ((key, self.domain(key, point)) for key in group(point).keys)
 
     def filled(self, trials: int) -> Study:
         """The study with its defaults written out, but for ranges that differ between branches."""

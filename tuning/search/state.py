@@ -7,10 +7,14 @@ from typing import Any
 
 from msvr.algorithms.parts.rules import resolve
 
+from ..console import say
 from ..errors import InputError, describe
+from ..storage.credit import warm_name
 from ..storage.folder import Folder
 from ..storage.trial import Trial
 from ..training.worker import Outcome
+from . import given
+from .base_space import BaseSpace
 from .baseline import is_ordinary
 from .callbacks import Callbacks
 from .integrity import check_journal, mend_weights, weights_name
@@ -18,10 +22,9 @@ from .journal import NAME as JOURNAL
 from .journal import Journal
 from .proposals import Arm
 from .pruning import Halving
-from .space import Space
 
 #: The sections of a run config that hold paths.
-PLACED = ("data", "model", "imports")
+PLACED = ("data", "model", "imports", "directory")
 
 
 def checkpoint_name(pack: int) -> str:
@@ -32,7 +35,7 @@ class SearchState:
     """Files are written in an order that is safe at every moment: weights before the journal names their trial
     complete, a checkpoint after the journal has the rows that it covers, and deletions last."""
 
-    def __init__(self, space: Space, arms: list[Arm], folder: Folder, callbacks: Callbacks | None = None) -> None:
+    def __init__(self, space: BaseSpace, arms: list[Arm], folder: Folder, callbacks: Callbacks | None = None) -> None:
         self._callbacks = callbacks or Callbacks()
         self.space, self.study, self.folder = space, space.study, folder
         self.arms = {arm.name: arm for arm in arms}
@@ -50,8 +53,7 @@ class SearchState:
         #: Trials whose files are out of date, by id.
         self.changed = {trial.id: trial for trial in self.journal.trials}
         try:
-            for trial in self.journal.trials:
-                self._recall(trial)
+            self._recall_all()
         except (LookupError, TypeError) as error:
             raise InputError(
                 f"{JOURNAL} in {folder.location} does not fit study.yaml ({describe(error)[:100]}); "
@@ -60,7 +62,8 @@ class SearchState:
         self.journal.mend()
         mend_weights(self._contenders(), folder, model_is_copy=not space.inputs.features)
         for arm in arms:
-            arm.resume([trial for trial in self.trials if trial.arm == arm.name])
+            arm.resume([trial for trial in self.trials if trial.arm == arm.name], self.journal)
+        self.take_enqueued()
         needed = {*map(checkpoint_name, self.packs), *map(weights_name, self._contenders())}
         for name in {*folder.names("checkpoints"), *folder.names("weights")} - needed:
             folder.remove(name)
@@ -70,13 +73,35 @@ class SearchState:
         self.folder.touch(JOURNAL)
         self._callbacks.call()
 
+    def take_enqueued(self) -> None:
+        """Trials that were enqueued through Optuna run next, or get a note."""
+        self.journal.refresh()
+        taken = {wish.enqueued for arm in self.arms.values() for wish in arm.wanted}
+        for waiting in [each for each in self.journal.enqueued if each.id not in taken]:
+            try:
+                arm = self._arm_that_searches(waiting.arm)
+                if not arm.want(given.from_enqueued(arm.space, waiting, arm.pinned)):
+                    raise InputError("these settings have a trial already")
+            except ValueError as error:
+                say(f"note: the trial that was enqueued with {waiting.params} is not run: {error}")
+                self.journal.dismiss(waiting.id, str(error))
+                self._commit()
+
+    def _arm_that_searches(self, name: str) -> Arm:
+        if name not in self.arms:
+            raise InputError(f"Optuna's study {name or 'msvr'!r} is none of this folder's searches")
+        return self.arms[name]
+
+    def _recall_all(self) -> None:
+        for trial in self.journal.trials:
+            self._recall(trial)
+
     def _recall(self, trial: Trial) -> None:
         now = self.arms[trial.arm].space.run_config(trial.point)  # files may have moved since the trial was proposed
-        if lacking := {"solver", "budget", "seed"} - trial.config.keys():
+        if lacking := (now.keys() & {"solver", "budget", "seed"}) - trial.config.keys():
             raise KeyError(lacking.pop())
         trial.config = {key: now[key] if key in PLACED else value for key, value in trial.config.items() if key in now}
-        for done in range(1, len(trial.evaluations) + 1):
-            self._rank(trial, done)
+        self._rank_all(trial)
         if trial.rerun:
             self.reruns[trial.number][trial.config["seed"]] = trial
         if trial.state == "running":
@@ -100,6 +125,10 @@ class SearchState:
     def _rank(self, trial: Trial, done: int) -> None:
         if not trial.rerun and trial.evaluations[done - 1]["value"] is not None:
             self._halving[trial.arm].report(*self._standing(trial, done))
+
+    def _rank_all(self, trial: Trial) -> None:
+        for done in range(1, len(trial.evaluations) + 1):
+            self._rank(trial, done)
 
     def _order(self, trial: Trial) -> tuple[float, int]:
         return self.loss(trial.value), trial.number
@@ -148,7 +177,9 @@ class SearchState:
 
     def new_pack(self, largest: int, workers: int, limit: float = math.inf) -> int | None:
         """Propose trials, or else a rerun, and return the pack's id. `largest` bounds `pack: auto`, `limit` any."""
-        if not (members := self._propose(largest, workers, limit) or self._rerun()):
+        members = self._propose(largest, workers, limit) or self._rerun()
+        if not members:
+            self.journal.commit()  # an enqueued trial may have been dismissed
             return None
         self._commit()
         self.packs[members[0].pack] = members
@@ -159,8 +190,10 @@ class SearchState:
         return sum(len(arm.trials) for arm in self.arms.values())
 
     def _propose(self, largest: int, workers: int, limit: float) -> list[Trial]:
-        arm = max(self.arms.values(), key=lambda each: each.left / each.budget)
-        return self._search(arm, largest, workers / len(self.arms), limit) if arm.left else []
+        for arm in sorted(self.arms.values(), key=lambda each: (not each.wanted, -each.left / max(1, each.budget))):
+            if arm.left and (members := self._search(arm, largest, workers / len(self.arms), limit)):
+                return members
+        return []
 
     def _search(self, arm: Arm, largest: int, workers: float, limit: float) -> list[Trial]:
         pack = self.study.search.pack
@@ -172,7 +205,7 @@ class SearchState:
             return []
         trial, seed = missing[0]
         fields = {name: getattr(trial, name) for name in ("number", "arm", "point", "rung")}
-        config, pack = trial.config | {"seed": seed}, len(self.journal.trials)
+        config, pack = trial.config | {"seed": seed}, self.journal.next_id
         self.reruns[trial.number][seed] = self.journal.add({}, {}, **fields, config=config, pack=pack, rerun=True)
         return [self.reruns[trial.number][seed]]
 
@@ -180,7 +213,11 @@ class SearchState:
         """Enter an outcome, prune, and return the members that go on."""
         members, done = self.packs[pack], outcome.evaluation
         # After a resume, a pack may repeat evaluations that the journal has already.
-        fresh = [trial for trial in members if len(trial.evaluations) < done or outcome.members[trial.id].value is None]
+        fresh = [
+            trial
+            for trial in members
+            if len(trial.evaluations) < done or outcome.finished or outcome.members[trial.id].value is None
+        ]
         place = {name: getattr(outcome, name) for name in ("node", "gpu", "began", "ended")}
         place |= {"pack": pack, "busy": outcome.busy / len(members)}
         for trial in fresh:
@@ -243,6 +280,16 @@ class SearchState:
         self._commit()
         self._regroup(pack)
 
+    def stop(self, number: int) -> int | None:
+        """End a trial of the search at the user's wish. Returns its pack, or None if it is not running."""
+        running = (trial for members in self.packs.values() for trial in members)
+        if not (trial := next((each for each in running if each.number == number and not each.rerun), None)):
+            return None
+        self._end(trial, state="stopped")
+        self._commit()
+        self._regroup(trial.pack)
+        return trial.pack
+
     def use_micro_batch(self, trial: Trial, rows: int) -> None:
         self.journal.update(trial, config=trial.config | {"solver": trial.config["solver"] | {"micro_batch": rows}})
         self._commit()
@@ -275,30 +322,49 @@ class SearchState:
         """As the record shows it."""
         return trial.config
 
+    def name_of(self, trial: Trial) -> str:
+        """What earned its value, in a word or two."""
+        return warm_name(trial.warm_objective) if trial.kept_warm_start else str(trial.point["method"])
+
+    def notes(self) -> list[str]:
+        """For a study that has finished: why it ran less than it was asked to."""
+        if not any(arm.has_tried_all for arm in self.arms.values()):
+            return []
+        return [
+            f"the study ends after {len(self.trials)} trials, since any more would repeat one on the same seed; "
+            "widen the space, or use search.confirm for fresh seeds"
+        ]
+
     def findings(self) -> dict[str, Any]:
         """Keys of summary.json that only this kind of study has. Its `warnings` come before all others."""
         return {}
 
     @property
-    def _planned_trials(self) -> int:
-        return sum(max(arm.budget, len(arm.trials)) for arm in self.arms.values())
+    def planned(self) -> int:
+        """The trials that the study will have in all."""
+        return sum(len(arm.trials) + arm.left for arm in self.arms.values())
 
     def plan(self) -> list[str]:
         """The lines that say what the study will do."""
-        return [f"{self._planned_trials} trials of {self.space.samples:,} samples"]
+        return [f"{self.planned} trials of {self.space.length}"]
+
+    @property
+    def evaluations(self) -> int:
+        """Those of a trial that runs to its end."""
+        return self.study.budget.evaluations
 
     def progress(self) -> tuple[float, str]:
         """The share of the study that is done, and the same in words."""
         confirm = self.study.search.confirm
         running = sum(len(trial.evaluations) for members in self.packs.values() for trial in members)
         reruns = sum(rerun.state != "running" for seeds in self.reruns.values() for rerun in seeds.values())
-        planned = len(self.seeds) * (confirm.top if confirm and not self.study.compare else len(self.arms))
-        done = self.counts.total() + reruns + running / self.study.budget.evaluations
-        return min(1.0, done / (self._planned_trials + planned)), f"{self.counts.total()}/{self._planned_trials} trials"
+        fresh = len(self.seeds) * (confirm.top if confirm and not self.study.compare else len(self.arms))
+        done = self.counts.total() + reruns + running / self.evaluations
+        return min(1.0, done / (self.planned + fresh)), f"{self.counts.total()}/{self.planned} trials"
 
     def why_no_result(self) -> str:
-        if not self.finished:
-            return "no trial finished within budget.minutes; run the same command again to go on"
+        """For a study that has finished."""
         counts = ", ".join(f"{count} {state}" for state, count in self.counts.items())
         error = next((trial.error for trial in self.trials if trial.error), None)
-        return f"no trial finished ({counts}); " + (f"the first error: {error}" if error else "lower the range of lr")
+        advice = "lower the range of lr" if self.counts["diverged"] else "raise budget.trials"
+        return f"no trial finished ({counts}); " + (f"the first error: {error}" if error else advice)

@@ -131,7 +131,7 @@ class Standing(NamedTuple):
         facts = {
             f"did not improve on its warm start's {trial['value']:.3g}": trial["kept_warm_start"],
             f"collapsed to {trial['last_value']:.3g}": trial.get("collapsed"),
-            "was pruned": trial["state"] == "pruned",
+            f"was {trial['state']}": trial["state"] != "complete",
         }
         said = ", and ".join(text for text, holds in facts.items() if holds)
         return f"Trial {trial['trial']} ({trial['method']}) {said}." if said else None

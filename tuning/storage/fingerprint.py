@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msvr.datasets.spec import PATH_KEYS
 
@@ -50,12 +50,26 @@ def changed(part: str) -> str:
     return f"the content of {PARTS[part][1]} has changed"
 
 
-def differences(before: Any, now: Any, free: Collection[str], key: str = "") -> Iterator[str]:
+class Difference(NamedTuple):
+    key: str
+    was: Any
+    now: Any
+
+    def __str__(self) -> str:
+        was, now = ("not set" if value is None else value for value in (self.was, self.now))
+        return f"{self.key} was {was} and is {now}"
+
+
+def changed_keys(before: Any, now: Any, free: Collection[str] = (), key: str = "") -> Iterator[Difference]:
     """Each key in which two configs differ, but for those that are `free` to."""
     if key in free or before == now:
         return
     if isinstance(before, dict) and isinstance(now, dict):
         for name in dict.fromkeys([*before, *now]):
-            yield from differences(before.get(name), now.get(name), free, f"{key}.{name}" if key else name)
+            yield from changed_keys(before.get(name), now.get(name), free, f"{key}.{name}" if key else name)
     else:
-        yield f"{key} was {'not set' if before is None else before} and is {'not set' if now is None else now}"
+        yield Difference(key, before, now)
+
+
+def differences(before: Any, now: Any, free: Collection[str]) -> Iterator[str]:
+    return map(str, changed_keys(before, now, free))

@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from ..errors import InputError
 
 LOCK = ".lock"
+#: How long a writer waits for the lock. `msvr status` holds it for a moment, to see whether it is free.
+LOCK_SECONDS = 0.3
 PARTIAL = ".partial"
 #: What file managers and file systems leave in a folder that is otherwise empty.
 LITTER = {LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
@@ -55,7 +57,7 @@ class Folder:
 
     def __init__(self, path: Path, marker: str) -> None:
         self.path, self.location, self._marker = path, str(path), marker
-        self._lock = FileLock(path / LOCK, timeout=0)
+        self._lock = FileLock(path / LOCK, timeout=LOCK_SECONDS)
 
     def __enter__(self) -> Self:
         try:

@@ -35,6 +35,10 @@ class Lease:
             written = self._system.get_file_info(self._path).mtime
             return "an unknown host", written.timestamp() if written else time.time()
 
+    def is_held(self) -> bool:
+        """By another driver, which has been heard of within the term."""
+        return (rival := self._rival()) is not None and rival[1] + TERM > time.time()
+
     def _renew(self) -> None:
         held = json.dumps({"owner": self._owner, "host": socket.gethostname(), "beat": time.time()})
         with self._system.open_output_stream(self._path) as stream:

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config.config_file import expanded
 from ..errors import InputError
+from ..paths import expanded, is_uri
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
@@ -19,7 +19,7 @@ def local_path(location: str | Path) -> Path | None:
     text = str(location)
     if text.startswith("file://"):
         return Path(file_system(text)[1])
-    return None if re.match(r"[a-z][a-z0-9+]+://", text) else expanded(text).absolute()
+    return None if is_uri(text) else expanded(text).absolute()
 
 
 def shown(location: str | Path) -> str:

@@ -4,6 +4,7 @@ import io
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 #: Each format only adds files, columns and keys to the one before, so all are read by the same code.
 FORMAT = 3
-STATES = ("complete", "pruned", "diverged", "failed")
+STATES = ("complete", "pruned", "stopped", "diverged", "failed")
 
 
 def _columns(**kinds: str) -> dict[str, pa.DataType]:
@@ -33,7 +34,7 @@ _PLACE = _columns(pack="int64", node="string", gpu="string", began="float64", en
 TRIAL_HEAD = _columns(trial="int64", state="string", value="float64", method="string", rule="string")
 TRIAL_TAIL = {
     **_COSTS,
-    **_columns(error="string", arm="string", rung="int64", resolved_rule="string", capped="string"),
+    **_columns(error="string", arm="string", origin="string", rung="int64", resolved_rule="string", capped="string"),
     **_columns(kept_evaluation="int64", first_lr="float64", first_alpha="float64", first_beta="float64"),
     **_columns(earned_by="string", kept_warm_start="bool_", own_value="float64", last_value="float64"),
     **_columns(collapsed="bool_", tracked="bool_"),
@@ -52,6 +53,50 @@ SEEDS = {
     **_columns(trial="int64", arm="string", seed="int64", state="string"),
     **_columns(value="float64", test="float64", train_objective="float64", error="string"),
 }
+
+
+#: A training function's tables. Its settings stand between head and tail, and its numbers after the steps' columns.
+FUNCTION_HEAD = _columns(trial="int64", state="string", value="float64")
+FUNCTION_TAIL = {
+    name: TRIAL_TAIL[name] for name in ("seconds", "error", "arm", "origin", "kept_evaluation", *_PLACE, "config")
+}
+FUNCTION_STEPS = {name: STEPS[name] for name in ("trial", "seed", "evaluation", "seconds", "value", *_PLACE)}
+
+
+def setting_column(name: str) -> str:
+    """For a setting of a training function, whose name may be that of a column of ours."""
+    return f"config/{name}" if name in FUNCTION_HEAD or name in TRIAL_TAIL else name
+
+
+def number_column(name: str) -> str:
+    """The same for a number that it yields."""
+    return f"yielded/{name}" if name in FUNCTION_STEPS or name == "numbers" else name
+
+
+def kind_of(values: Sequence[Any]) -> pa.DataType:
+    """The type of a column for these values. In a column of texts, any other value stands as JSON."""
+    types = {type(value) for value in values} - {type(None)}
+    kinds: list[tuple[set[type], pa.DataType]]
+    kinds = [({bool}, pa.bool_()), ({int}, pa.int64()), ({int, float}, pa.float64())]
+    if any(type(value) is int and abs(value) > 2**53 for value in values):  # Arrow would refuse to round it
+        return pa.string()
+    return next((kind for allowed, kind in kinds if types <= allowed), pa.string())
+
+
+def searched_columns(study: Mapping[str, Any], trials: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Those of the settings that differ between these trials, or that the study file lets vary."""
+
+    def varies(name: str) -> bool:
+        domain = study["space"].get(name.removeprefix("config/"))
+        may = domain["low"] < domain["high"] if isinstance(domain, dict) else isinstance(domain, list) and domain[1:]
+        return bool(may) or len({trial[name] for trial in trials} - {None}) > 1
+
+    return [name for name in (trials[0] if trials else ()) if name not in FUNCTION_HEAD | TRIAL_TAIL and varies(name)]
+
+
+def counts_by_state(counts: Mapping[str, int]) -> dict[str, int]:
+    """`stopped` stands only in the record of a study that has such trials."""
+    return {state: counts.get(state, 0) for state in STATES if state != "stopped" or counts.get(state)}
 
 
 def as_table(rows: Sequence[Mapping[str, Any]], columns: Mapping[str, pa.DataType]) -> pa.Table:
@@ -102,6 +147,16 @@ def read_manifest(location: str | Path) -> dict[str, Any]:
         raise NoStudy(f"{locations.shown(location)} holds no study; give the folder that `msvr tune --out` wrote")
     check_format(study["record"].get("format"), locations.shown(location))
     return study
+
+
+def refuse_function(location: str | Path, consequence: str) -> None:
+    """For what a study of the user's own training function cannot give."""
+    with suppress(NoStudy):
+        if name := read_manifest(location).get("function"):
+            raise InputError(
+                f"{locations.shown(location)} is a study of your own function, {name}, so {consequence}; "
+                "call the function with the settings in its best.yaml"
+            )
 
 
 def _from_parquet(content: bytes) -> pa.Table:

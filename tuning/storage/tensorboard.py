@@ -6,9 +6,9 @@ point stands twice. HParams reads a run's settings once, so they are written at 
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -17,11 +17,14 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..config.scales import scale_of
 from .credit import warm_name
+from .record import setting_column
 from .trial import WARM_STAGE, Trial
 
 SCALARS = ("value", "train_objective", "tracker_error", "lr", "alpha", "beta", "stage")
 #: HParams starts with five columns shown: those marked as differing, and then others by the alphabet.
 SHOWN = ("rung", "earned_by", "objective", "method", "state", "lr", "rule", "alpha")
+
+Scalars = Mapping[str, float | None]
 
 
 def run_name(trial: Trial, keys: tuple[str, ...] = ("objective", "method")) -> str:
@@ -30,11 +33,14 @@ def run_name(trial: Trial, keys: tuple[str, ...] = ("objective", "method")) -> s
     return "-".join([*names, f"{trial.number:04d}"]) + (f"-seed{trial.config['seed']}" if trial.rerun else "")
 
 
+def _file_name(run: str) -> str:
+    return f"tensorboard/{run}/events.out.tfevents.0.msvr"
+
+
 def file_name(trial: Trial, folder: Path) -> str:
     """Before format 3 a run's name had no objective. A run that the folder has under that name keeps it."""
     earlier = run_name(trial, ("method",))
-    name = earlier if (folder / "tensorboard" / earlier).is_dir() else run_name(trial)
-    return f"tensorboard/{name}/events.out.tfevents.0.msvr"
+    return _file_name(earlier if (folder / "tensorboard" / earlier).is_dir() else run_name(trial))
 
 
 def curve_name(metric: str, warm_objective: str | None = None) -> str:
@@ -49,13 +55,24 @@ def _hparams(tag: str, **info: Any) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, metadata=data, tensor=metadata.NULL_TENSOR)])
 
 
-def _start(trial: Trial, began: float) -> Summary:
-    info = plugin_data_pb2.SessionStartInfo(group_name=run_name(trial), start_time_secs=began)
-    about = {"state": trial.state, "seed": trial.config["seed"]}
-    about |= {} if trial.rung is None else {"rung": trial.rung}
-    if trial.earned_by:
-        about["earned_by"] = warm_name(trial.earned_by) if trial.kept_warm_start else trial.earned_by
-    for key, value in (trial.point | about).items():
+class _Run(NamedTuple):
+    """What TensorBoard shows of a trial."""
+
+    name: str
+    #: Each has its wall time, its step, and its numbers by their tags.
+    points: list[tuple[float, int, Scalars]]
+    #: The step at which the `finals` stand.
+    last_step: int
+    finals: Scalars
+    settings: Mapping[str, Any]
+    #: The study's columns in HParams, and whether each is a number; and those that are shown at first.
+    numeric: Mapping[str, bool]
+    shown: Sequence[str]
+
+
+def _start(run: _Run, began: float) -> Summary:
+    info = plugin_data_pb2.SessionStartInfo(group_name=run.name, start_time_secs=began)
+    for key, value in run.settings.items():
         if isinstance(value, int | float) and not isinstance(value, bool):
             info.hparams[key].number_value = value
         else:
@@ -63,58 +80,79 @@ def _start(trial: Trial, began: float) -> Summary:
     return _hparams(metadata.SESSION_START_INFO_TAG, session_start_info=info)
 
 
-def _columns(numeric: Mapping[str, bool], finals: Iterable[str]) -> Summary:
+def _columns(run: _Run) -> Summary:
     """Without these, HParams would list each rate twice: as a setting, and as a curve."""
-    kinds = {"state": False, "method": False, "rule": False, **numeric, "seed": True}
-    kinds |= {"earned_by": False} if "objective" in kinds else {}
-    shown = [name for name in SHOWN if name in kinds][:5]
+    shown = [name for name in run.shown if name in run.numeric][:5]
     settings = [
         api_pb2.HParamInfo(
             name=name, type=api_pb2.DATA_TYPE_FLOAT64 if number else api_pb2.DATA_TYPE_STRING, differs=name in shown
         )
-        for name, number in kinds.items()
+        for name, number in run.numeric.items()
     ]
-    metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in finals]
+    metrics = [api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in run.finals]
     return _hparams(metadata.EXPERIMENT_TAG, experiment=api_pb2.Experiment(hparam_infos=settings, metric_infos=metrics))
 
 
-def _scalars(values: Mapping[str, float | None]) -> Summary:
+def _scalars(values: Scalars) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in values.items() if x is not None])
 
 
-def _events(trial: Trial, metric: str, numeric: Mapping[str, bool], several_shapes: bool) -> Iterator[Event]:
+def _events(trial: Trial, run: _Run) -> Iterator[Event]:
     if not trial.evaluations and trial.state == "running":
         return  # its start is not known yet, and bytes that are written cannot change
-    now = trial.evaluations[0]["began"] if trial.evaluations else 0.0
+    began = now = trial.evaluations[0]["began"] if trial.evaluations else 0.0
     yield Event(wall_time=now, file_version="brain.Event:2")
-    start = _start(trial, now)
+    for now, step, scalars in run.points:
+        yield Event(wall_time=now, step=step, summary=_scalars(scalars))
+    if trial.state != "running":
+        yield Event(wall_time=now, summary=_columns(run))
+        yield Event(wall_time=now, summary=_start(run, began))
+        if trial.value is not None:
+            yield Event(wall_time=now, step=run.last_step, summary=_scalars({"Final value": trial.value, **run.finals}))
+        status = api_pb2.STATUS_FAILURE if trial.state in ("diverged", "failed") else api_pb2.STATUS_SUCCESS
+        info = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=now)
+        yield Event(wall_time=now, summary=_hparams(metadata.SESSION_END_INFO_TAG, session_end_info=info))
+
+
+def _as_bytes(trial: Trial, run: _Run) -> bytes:
+    file = io.BytesIO()
+    writer = RecordWriter(file)
+    for event in _events(trial, run):
+        writer.write(event.SerializeToString(deterministic=True))
+    return file.getvalue()
+
+
+def _points(trial: Trial, metric: str, several_shapes: bool) -> Iterator[tuple[float, int, Scalars]]:
     for evaluation in trial.evaluations:
-        now = evaluation["ended"]
         for index, row in enumerate(evaluation["rows"]):
             scalars = {f"{row['shape']}/{name}" if several_shapes else name: row[name] for name in SCALARS}
             if index == 0:
                 curve = curve_name(metric, trial.warm_objective if row["stage"] == WARM_STAGE else None)
                 scalars |= dict.fromkeys(("value", curve), evaluation["value"] if several_shapes else row["value"])
-            yield Event(wall_time=now, step=row["samples"], summary=_scalars(scalars))
-    if trial.state != "running":
-        finals = {f"final {metric}" if metric in SCALARS else metric: trial.value}
-        finals |= {f"own {metric}": trial.own_value} if "warm_start" in numeric else {}
-        yield Event(
-            wall_time=now, summary=_columns(numeric if trial.rung is None else {"rung": True, **numeric}, finals)
-        )
-        yield Event(wall_time=now, summary=start)
-        if trial.value is not None:
-            final = _scalars({"Final value": trial.value, **finals})
-            yield Event(wall_time=now, step=trial.evaluations[-1]["rows"][0]["samples"], summary=final)
-        status = api_pb2.STATUS_SUCCESS if trial.state in ("complete", "pruned") else api_pb2.STATUS_FAILURE
-        info = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=now)
-        yield Event(wall_time=now, summary=_hparams(metadata.SESSION_END_INFO_TAG, session_end_info=info))
+            yield evaluation["ended"], row["samples"], scalars
 
 
 def event_file(trial: Trial, metric: str, numeric: Mapping[str, bool], *, several_shapes: bool) -> bytes:
-    """`numeric` has the study's settings, and whether each is a number."""
-    file = io.BytesIO()
-    writer = RecordWriter(file)
-    for event in _events(trial, metric, numeric, several_shapes):
-        writer.write(event.SerializeToString(deterministic=True))
-    return file.getvalue()
+    """For a run of our solver. `numeric` has the study's settings, and whether each is a number."""
+    finals = {f"final {metric}" if metric in SCALARS else metric: trial.value}
+    finals |= {f"own {metric}": trial.own_value} if "warm_start" in numeric else {}
+    settings = trial.point | {"state": trial.state, "seed": trial.config["seed"]}
+    if trial.rung is not None:
+        settings["rung"], numeric = trial.rung, {"rung": True, **numeric}
+    if trial.earned_by:
+        settings["earned_by"] = warm_name(trial.earned_by) if trial.kept_warm_start else trial.earned_by
+    columns = {"state": False, "method": False, "rule": False, **numeric, "seed": True}
+    columns |= {"earned_by": False} if "objective" in columns else {}
+    points = list(_points(trial, metric, several_shapes))
+    last_step = trial.evaluations[-1]["rows"][0]["samples"] if trial.evaluations else 0
+    return _as_bytes(trial, _Run(run_name(trial), points, last_step, finals, settings, columns, SHOWN))
+
+
+def function_run(trial: Trial, metric: str, numeric: Mapping[str, bool]) -> tuple[str, bytes]:
+    """The name and the content of the file for a trial of a training function. A step is a yield."""
+    name = f"trial-{run_name(trial, ())}"
+    points = [(each["ended"], step, each["rows"][0]["numbers"]) for step, each in enumerate(trial.evaluations, 1)]
+    settings = {setting_column(key): value for key, value in trial.called_with.items()} | {"state": trial.state}
+    columns = {"state": False, **{setting_column(key): number for key, number in numeric.items()}, "seed": True}
+    run = _Run(name, points, len(points), {f"final {metric}": trial.value}, settings, columns, list(columns))
+    return _file_name(name), _as_bytes(trial, run)

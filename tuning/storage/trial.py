@@ -11,7 +11,7 @@ PROBE = -1
 
 def in_warm_start(evaluation: dict[str, Any]) -> bool:
     """At the first shape, which is the one whose model is kept."""
-    return bool(evaluation["rows"][0]["stage"] == WARM_STAGE)
+    return bool(evaluation["rows"][0].get("stage") == WARM_STAGE)
 
 
 @dataclass
@@ -28,6 +28,8 @@ class Trial:
     #: Whether a "min" or a "max" of the value is better.
     mode: str
     rerun: bool = False
+    #: Where its settings came from, if not from the sampler: "start", "enqueued" or "learnt".
+    origin: str | None = None
     #: In a ladder, counted from the smallest.
     rung: int | None = None
     #: Each has `value`, `rows` for steps.parquet, where and when it ran, and its share of the `busy` seconds.
@@ -52,6 +54,11 @@ class Trial:
     @property
     def value(self) -> float | None:
         return self.kept()["value"] if self.evaluations and self.state != "failed" else None
+
+    @property
+    def called_with(self) -> dict[str, Any]:
+        """What the user's training function gets as its config."""
+        return self.point | {"seed": self.config["seed"]}
 
     @property
     def busy(self) -> float:

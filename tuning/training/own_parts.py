@@ -32,9 +32,9 @@ def load_for_run(run: RunConfig) -> None:
 
 def load_for_study(study: Study) -> None:
     """An objective is checked further when it is built on the data."""
+    user_code.import_parts(study)  # its folder too, for parts that only earlier trials have
     if not study.own_parts:
         return
-    user_code.import_parts(study)
     with _as_bad_input():
         for kind in PART_KINDS:
             for name in filter(is_own, study.part_names(kind)):

@@ -84,6 +84,7 @@ def _read_encoder(location: str | Path, card: dict[str, Any], feed: dict[str, An
 
 def _read(location: str | Path, name: str) -> bytes:
     if (content := locations.read(location, name)) is None:
+        record.refuse_function(location, "it holds no model")
         raise InputError(
             f"{locations.shown(location)} holds no model; give the folder of a study or run that has a result"
         )

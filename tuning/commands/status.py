@@ -1,0 +1,122 @@
+"""`msvr status` and `msvr stop`, for a study that another process runs, perhaps on another host."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, StudyError
+from ..storage import locations
+from ..storage.edits import as_text
+from ..storage.live import STATUS, live_at
+
+#: The seconds for which `stop` waits to see its effect.
+PATIENCE = 60.0
+MOST_LISTED = 20
+KEYS = ("status", "host", "metric", "mode", "trials", "planned", "running", "best", "seconds_left", "updated")
+_GO_ON = "the same `msvr tune` command goes on from here"
+_ADVICE = {
+    "died": f"its driver is gone, and {_GO_ON}",
+    **dict.fromkeys(("interrupted", "stopped", "out of time"), _GO_ON),
+}
+
+
+def _posted(location: str | Path) -> dict[str, Any] | None:
+    with suppress(json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        content = json.loads(locations.read(location, STATUS) or b"")
+        return {key: content[key] for key in KEYS}
+    return None
+
+
+def _from_record(location: str | Path) -> dict[str, Any]:
+    """For a folder from before format 3, or one whose status.json is lost. It does not name the running trials."""
+    from ..config import LISTED, as_list  # these take a while to import
+    from ..storage import record
+
+    study, summary = record.read_manifest(location), record.read_summary(location)
+    by = (study.get("compare") or {}).get("by", ())
+    rivals = math.prod(len(as_list(study[LISTED[key]] if key in LISTED else study["space"].get(key))) for key in by)
+    counts = record.counts_by_state(summary.get("trials", {}))
+    ended, best = summary.get("status") == "finished", summary.get("best_trial")
+    return dict.fromkeys(KEYS) | {
+        "status": summary.get("status", "running"),
+        **{key: study["record"][key] for key in ("metric", "mode")},
+        "trials": counts,
+        "planned": sum(counts.values()) if ended else study["budget"]["trials"] * rivals,
+        "running": [],
+        "best": None if best is None else {"trial": best, "value": summary["val"]},
+    }
+
+
+def status(location: str | Path) -> dict[str, Any]:
+    """How far the study in this folder or at this URI is. docs/steering.md lists the keys."""
+    found = _posted(location) or _from_record(location)
+    try:
+        alive = found["status"] == "running" and live_at(location).has_driver(found["host"])
+    except OSError as error:
+        raise InputError(f"cannot read {locations.shown(location)}: {locations.shown(str(error))}") from None
+    if found["status"] == "running" and not alive:
+        found = _posted(location) or _from_record(location)  # it may have ended just now
+        return found | {"status": "died", "seconds_left": None} if found["status"] == "running" else found
+    if found["seconds_left"] is not None:
+        found["seconds_left"] = max(0.0, found["seconds_left"] - (time.time() - found["updated"]))
+    return found
+
+
+def stop(location: str | Path, trial: int | None = None, *, wait: bool = True) -> str:
+    """Ask the driver to end the study with a full record, or to end one trial. Returns what happened, in words."""
+    found, live, place = status(location), live_at(location), locations.shown(location)
+    is_running = found["status"] == "running"
+    if trial is None and not is_running:
+        return f"There is nothing to stop: the status of {place} is {found['status']}."
+    numbers = [each["trial"] for each in found["running"] if not each.get("rerun")]
+    if trial is not None and trial not in numbers:
+        others = f"those that are: {', '.join(map(str, numbers[:MOST_LISTED]))}" if numbers else "none is"
+        raise InputError(f"trial {trial} of {place} is not running; {others}")
+    try:
+        live.request_stop(trial)
+    except OSError as error:
+        raise StudyError(f"cannot write to {place}: {locations.shown(error.strerror or str(error))}") from None
+    if not is_running:
+        return f"No driver is running, so trial {trial} will be stopped when the study goes on."
+
+    def has_ended() -> bool:
+        if trial is not None:
+            return trial not in live.stop_requests()
+        return status(location)["status"] != "running" and not live.has_driver(None)
+
+    deadline = time.monotonic() + PATIENCE * wait
+    while not (ended := has_ended()) and time.monotonic() < deadline:
+        time.sleep(live.interval / 3)
+    if not ended:
+        return "The driver has been asked, and has not finished yet; `msvr status` shows when it has."
+    return f"The study has stopped; {_GO_ON}." if trial is None else f"Trial {trial} has ended."
+
+
+def _trial(entry: dict[str, Any], metric: str) -> str:
+    value = "no value yet" if entry["value"] is None else f"{metric} {entry['value']:.5g}"
+    return f"trial {entry['trial']}" + (f" on seed {entry['seed']}" if entry.get("rerun") else "") + f", {value}"
+
+
+def lines(found: dict[str, Any]) -> Iterator[str]:
+    """A status as the terminal shows it."""
+    state, running = found["status"], found["running"]
+    where = f" on {found['host']}" if state == "running" and found["host"] else ""
+    yield f"Status:  {state}{where}" + (f"; {_ADVICE[state]}" if state in _ADVICE else "")
+    counts = ", ".join(f"{count:,} {name}" for name, count in found["trials"].items() if count)
+    ended = f"{sum(found['trials'].values()):,} of {found['planned']:,} have ended"
+    yield f"Trials:  {ended}" + (f" ({counts})" if counts else "")
+    if best := found["best"]:
+        settings = f", with {as_text(best['settings'])[1:-1]}" if "settings" in best else ""
+        yield f"Best:    {_trial(best, found['metric'])}{settings}"
+    if found["seconds_left"] is not None:
+        yield f"Left:    about {timedelta(seconds=round(found['seconds_left']))}"
+    title = "Running:" if state == "running" else "Waiting:"
+    for place, entry in enumerate(running[:MOST_LISTED]):
+        yield f"{'' if place else title:9}{_trial(entry, found['metric'])}, at evaluation {entry['evaluations']}"
+    if len(running) > MOST_LISTED:
+        yield f"{'':9}and {len(running) - MOST_LISTED:,} more"
