@@ -8,13 +8,16 @@ import uuid
 
 import pytest
 import yaml
+from commands import TINY
 from faults import OPEN, Subject, open_every_file
 from moto.server import ThreadedMotoServer
 from processes import wait_for
 
-from msvr.tuning import InputError, StudyError, export
+from msvr.tuning import InputError, StudyError, export, status, stop
 from msvr.tuning.commands.driver import open_folder
+from msvr.tuning.commands.tune import run_here
 from msvr.tuning.storage import lease, locations, record
+from msvr.tuning.storage.live import RemoteLive
 from msvr.tuning.storage.remote_folder import RemoteFolder
 
 SECRET = "hunter2secret"
@@ -65,6 +68,29 @@ def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, o
         open_every_file(folder.path)
         assert len(folder.names("weights")) == 1
         assert folder.names("checkpoints") == []
+
+
+def test_a_study_on_s3_is_watched_stopped_and_learnt_from_by_another_host(uri, tmp_path, monkeypatch):
+    monkeypatch.setattr(RemoteLive, "interval", 0)
+    study, seen = TINY | {"search": {"pack": 1, "pruner": "none"}}, []
+
+    def steer(event):
+        if event.get("evaluation") == 2 and event["trial"] in (1, 2):
+            seen.append(status(uri))
+            stop(uri, 1 if event["trial"] == 1 else None, wait=False)
+
+    run_here(study, uri, callbacks=[steer])
+    assert [(each["status"], each["running"][0]["trial"]) for each in seen] == [("running", 1), ("running", 2)]
+    assert (status(uri)["status"], record.load(uri).trials.state.tolist()) == ("stopped", ["complete", "stopped"])
+
+    put(uri, "status.json", json.dumps(seen[0]).encode())
+    for age, expected in ((0, "running"), (lease.TERM, "died")):
+        put(uri, lease.NAME, json.dumps({"owner": "b", "host": "b", "beat": time.time() - age}).encode())
+        assert status(uri)["status"] == expected
+
+    run_here(TINY | {"search": {"learn_from": uri}}, tmp_path / "next")
+    assert record.load(tmp_path / "next").trials.lr[0] == record.load(uri).trials.lr[0]
+    assert SECRET not in (tmp_path / "next/study.yaml").read_text()
 
 
 def test_uploads_come_in_an_order_that_any_crash_may_cut(uri, monkeypatch):

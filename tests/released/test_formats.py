@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 from msvr.algorithms import Solver
-from msvr.tuning import build_problem, export, load, load_model, predict, train
+from msvr.tuning import build_problem, export, load, load_model, predict, status, train
 from msvr.tuning.cli import app
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
@@ -75,6 +75,27 @@ def test_a_finished_study_is_left_as_it_is_and_then_extended(project, file):
         before.trials.drop(columns="config"),
     )
     open_every_file(project / "study")
+
+
+def test_a_folder_is_watched_widened_and_learnt_from(project):
+    before = load("study")
+    found = status("study")
+    assert (found["status"], found["planned"]) == ("finished", len(before.trials))
+    assert found["best"] == {"trial": before.summary["best_trial"], "value": before.summary["val"]}
+    assert status("comparison")["planned"] == 4
+    assert status("half-finished")["status"] not in ("running", "finished")
+
+    run_here(
+        read_study("study.yaml", ["search.learn_from=study", "budget.trials=2", "space.lr={low: 1e-4, high: 1}"]), "new"
+    )
+    assert load("new").trials.lr[0] == pytest.approx(export("study")[0]["solver"]["lr"])
+
+    count = len(before.trials)
+    run_here(read_study("study.yaml", ["space.lr={low: 0.2, high: 0.4}", f"budget.trials={count + 2}"]), "study")
+    after = load("study")
+    pd.testing.assert_frame_equal(after.steps.head(len(before.steps))[list(before.steps)], before.steps)
+    assert (after.trials.lr[count:] >= 0.2).tolist() == [True, True]
+    assert [(edit["from_trial"], edit["key"]) for edit in after.summary["edits"]] == [(count, "space.lr")]
 
 
 def test_a_half_finished_study_goes_on_from_its_checkpoint(project, monkeypatch):

@@ -5,6 +5,7 @@ import shutil
 from contextlib import nullcontext
 
 import numpy as np
+import own_functions
 import pyarrow as pa
 import pytest
 from commands import TINY
@@ -100,6 +101,12 @@ def studies(tmp_path_factory, rare):
             "objective": "auc",
             "budget": {"trials": 8, "samples": 16_000, "evaluations": 2, "full_runs": 100},
             "ladder": [{"samples": 4000, "model.hidden": [8]}],
+        },
+        "function": {
+            "function": own_functions.bowl,
+            "metric": {"name": "error", "mode": "min"},
+            "space": {"x": {"low": 0.0, "high": 1.0}, HOSTILE: [1, HOSTILE]},
+            "budget": {"trials": 14},
         },
         "clear": {
             "data": {"name": "digits"},

@@ -5,10 +5,13 @@ import re
 import shutil
 
 import pytest
+from commands import TINY
 from playwright.sync_api import expect, sync_playwright
 
-from msvr.tuning import export, load, train
+from msvr.tuning import export, load, stop, train
+from msvr.tuning.commands.tune import run_here
 from msvr.tuning.report import report
+from msvr.tuning.storage.live import LocalLive
 
 MARKS = ".scatterlayer .point, .scatterlayer .js-line, .barlayer .point"
 
@@ -79,6 +82,35 @@ def test_a_ladder_shows_each_rung_the_fitted_line_and_its_cost(visit, studies):
     assert smallest.count() == record.trials.query("rung == 0").value.notna().sum()
     assert f"The study cost {ladder['cost']:.2f} of 100 full runs" in page.inner_text("main")
     assert f"{ladder['rungs'][1]['forecast']['lr']:.3g}" in page.locator("table", has_text="forecast lr").inner_text()
+
+
+def test_a_function_shows_its_own_settings_and_numbers_alone_and_beside_another_study(visit, studies, hostile):
+    page, record = visit(studies("function")), load(studies("function"))
+    assert page.inner_text(".answer h2").startswith(f"Winner: trial {record.summary['best_trial']}, x 0.")
+    assert page.locator("table").first.locator("th").all_text_contents() == ["trial", "x", hostile, "error"]
+    assert drawn(page) == [
+        *("error", "error", "train/loss", "seconds", "What sets the top trials apart", "How trials ended, by x")
+    ]
+    assert not re.search("method|warm start|samples|rule", page.inner_text("main"))
+    assert page.evaluate("window.hacked") is None
+    assert "lr (η)" in drawn(visit(studies("function"), studies("function"), studies("plain")))
+
+
+def test_a_running_study_draws_its_unfinished_trials(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr(LocalLive, "interval", 0)
+
+    def halt(event):
+        if (event["trial"], event.get("evaluation")) == (7, 3):
+            stop(tmp_path / "out", wait=False)
+
+    run_here(TINY | {"search": {"pack": 4, "pruner": "none"}}, tmp_path / "out", callbacks=[halt])
+    record = load(tmp_path / "out")
+    plot = visit(tmp_path / "out").locator("section", has_text="Unfinished trials").locator(".plot")
+    curves = dict(plot.evaluate("plot => plot.data.map(trace => [trace.name, trace.y])"))
+    assert len(curves.pop(f"trial {record.summary['best_trial']}, the best so far")) == 4
+    unfinished = record.steps[~record.steps.trial.isin(record.trials.trial)].groupby("trial").value
+    assert len(curves) > 1
+    assert curves == {f"trial {trial}": pytest.approx(values.tolist(), rel=1e-5) for trial, values in unfinished}
 
 
 def test_a_comparison_gives_its_verdict_on_a_phone(visit, studies):

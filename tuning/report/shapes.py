@@ -74,7 +74,8 @@ def shapes_section(view: View) -> list[Part]:
         return [Note("No trial has a value.", "aside")]
     rows = _pinned(view, rows)
     every, colours = view.search_steps["shape"].nunique(), view.shape_colours
-    rules, axes = [rule for rule in view.study["rules"] if rule in set(rows["rule"])], _axes(view, rows)
+    ran, axes = sorted(set(rows["rule"])), _axes(view, rows)
+    rules = [rule for rule in dict.fromkeys([*view.study["rules"], *ran]) if rule in ran]
     choices = {group: rows[rows["group"] == group] for group in view.groups if group in set(rows["group"])}
     tabs = {}
     for name, chosen in ({"all": rows} | choices if len(choices) > 1 else choices).items():

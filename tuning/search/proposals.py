@@ -111,6 +111,8 @@ class Arm:
         if texts & self._tried or (texts and any(other.pins == wish.pins for other in self.wanted)):
             return False
         self.wanted.append(wish)
+        if self._untried and texts:
+            self._untried.pop(texts.pop(), None)
         return True
 
     @property
