@@ -35,7 +35,8 @@ def trained(problem: Problem, members: list[Settings], samples: int, seed: int, 
 
 def planted() -> Iterator[list[object]]:
     """Five stages of `msvr-v2` from B2 = 4. Each row takes the best of its settings over three seeds."""
-    for blocks, growth in ((blocks, growth) for blocks, (growths, _) in PLANTED.items() for growth in growths):
+    rows = [(blocks, growth) for blocks, (growths, _) in PLANTED.items() for growth in growths]
+    for blocks, growth in rows:
         base = Settings(rule="pl", stages=5, blocks_per_step=blocks, samples_per_block=4)
         samples, grid = 31_200 * blocks, itertools.product(*PLANTED[blocks][1])
         members = [

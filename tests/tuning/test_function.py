@@ -118,6 +118,13 @@ def test_a_function_that_keeps_its_state_goes_on_exactly_and_any_other_begins_ag
     assert load("cut").steps.error.tolist() == load("calm").steps.error.tolist()
 
 
+def test_a_function_that_is_cut_short_gets_a_warning(tmp_path):
+    for evaluations, count in ((3, 1), (8, 0)):
+        summary = run_here(BOWL | {"budget": {"trials": 1, "evaluations": evaluations}}, tmp_path / str(count))
+        assert sum("yields more than the 3 of budget.evaluations" in each for each in summary["warnings"]) == count
+        assert len(load(tmp_path / str(count)).steps) == evaluations
+
+
 def test_keep_state_does_nothing_outside_a_study():
     assert keep_state() == 0
     with pytest.raises(InputError, match="not a list"):
@@ -136,7 +143,12 @@ def test_rivals_are_any_listed_setting_and_are_rerun_on_fresh_seeds(tmp_path, ca
 
 def test_settings_may_have_the_names_of_our_columns_and_keys(tmp_path):
     names = ["state", "value", "error", "rung", "method", "rule", "objective", "model", "loss", "group", "samples"]
-    space = BOWL["space"] | {name: [1, [2]] for name in names} | {"alpha": {"low": -3, "high": 3}}
+    space = (
+        BOWL["space"]
+        | {name: [1, [2]] for name in names}
+        | {"bounds": [{"low": 1}, {"low": 2}]}
+        | {"alpha": {"low": -3, "high": 3}}
+    )
     run_here(BOWL | {"space": space, "budget": {"trials": 14}, "search": {"confirm": {"seeds": 2}}}, tmp_path / "a")
     trials = load(tmp_path / "a").trials
     assert set(trials.state) <= {"complete", "pruned"}

@@ -307,3 +307,59 @@ def test_the_terminals_table_has_the_searched_settings_at_any_width(tmp_path, ca
     assert {"model.hidden", "clip", "alpha"} <= set(words)
     assert {"lr", "B1", "B2"}.isdisjoint(words)
     assert not any("…" in word for word in words)
+
+
+def test_optunas_study_stays_usable_while_it_enqueues_into_a_running_grid(tmp_path, monkeypatch):
+    monkeypatch.setattr(live.LocalLive, "interval", 1e9)  # so the driver writes before it looks
+    theirs = []
+
+    def enqueue_twice(event):
+        if event["event"] == "trial_end" and event["trial"] < 2:
+            storage = JournalStorage(JournalFileBackend(str(tmp_path / "optuna.journal")))
+            theirs.append(theirs[0] if theirs else optuna.load_study(study_name="msvr", storage=storage))
+            theirs[0].enqueue_trial({"x": 8 + event["trial"]})
+
+    study = BOWL | {"space": {"x": [1, 2, 3, 4]}, "search": {"sampler": "grid"}}
+    run_here(study, tmp_path, callbacks=[enqueue_twice])
+    run_here(study, tmp_path)
+    assert sorted(load(tmp_path).trials.x) == [1, 2, 3, 4, 8, 9]
+    assert len(theirs[0].trials) == 8
+
+
+def test_a_trial_enqueued_into_a_running_grid_takes_no_points_place(tmp_path):
+    meanwhile = once(lambda event: event["trial"] == 1, lambda: enqueue(tmp_path, x=9))
+    run_here(BOWL | {"space": {"x": [1, 2, 3, 4]}, "search": {"sampler": "grid"}}, tmp_path, callbacks=[meanwhile])
+    assert sorted(load(tmp_path).trials.x) == [1, 2, 3, 4, 9]
+
+
+def test_a_setting_that_failed_runs_again_when_it_is_asked_for(tmp_path):
+    study = BOWL | {"function": own_functions.faulty, "space": {"fault": ["raise", "none"]}}
+    for search, count in (({}, 2), ({"start": [{"fault": "raise"}]}, 3), ({"start": [{"fault": "raise"}]}, 3)):
+        run_here(study | {"search": search}, tmp_path)
+        assert len(load(tmp_path).trials) == count
+    enqueue(tmp_path, fault="raise")
+    assert run_here(study, tmp_path)["trials"]["failed"] == 3
+
+
+def test_a_start_is_checked_against_its_own_method(tmp_path):
+    start = {"objective": "auc", "method": "sox", "rule": "stagewise", "stages": 4}
+    run_here(DIGITS | {"budget": {"trials": 1, "samples": 8000}, "search": {"start": [start]}}, tmp_path)
+    assert load(tmp_path).trials.stages.tolist() == [4]
+
+
+def test_a_range_that_turns_to_whole_numbers_gets_a_note(tmp_path, capsys):
+    bowl(tmp_path, 2, low=0, high=0.5)
+    assert "whole numbers" not in capsys.readouterr().err
+    bowl(tmp_path, 3, low=0, high=2)
+    assert "space.x draws whole numbers; for fractions, write high: 2.0" in capsys.readouterr().err
+
+
+def test_a_ladder_tries_nothing_that_has_left_its_space(tmp_path):
+    study = DIGITS | {"objective": "auc", "model": {"name": "mlp", "hidden": [64]}, "ladder": [{"model.hidden": [8]}]}
+    run(study, tmp_path, "methods=sox", "space.objective.margin=[0.5, 1]", "budget.full_runs=30")
+    count = len(load(tmp_path).trials)
+    sets = ["methods=msvr-v1", "space.objective.margin=[2, 3]", "budget.full_runs=1000", "budget.trials=5"]
+    run(study, tmp_path, *sets)
+    later = load(tmp_path).trials[count:]
+    assert (set(later.method), set(later.rung)) == ({"msvr-v1"}, {0, 1})
+    assert set(later["objective.margin"]) <= {2, 3}

@@ -85,11 +85,12 @@ def _end(recorder: Recorder, *, stopped: bool) -> None:
     search = recorder.search
     recorder.write("finished" if search.finished else "stopped" if stopped else "out of time", final=True)
     write_report(search.folder)
-    for note in search.notes() if search.finished else ():
+    notes = search.notes()
+    if not notes and recorder.edits and recorder.edits[-1]["from_trial"] == len(search.trials):
+        more = "budget.trials" + " and budget.full_runs" * bool(search.study.ladder)
+        notes = [f"no trial has run since the study was changed; raise {more} for more"]
+    for note in notes if search.finished else ():
         say(f"note: {note}")
-    if search.finished and recorder.edits and recorder.edits[-1]["from_trial"] == len(search.trials):
-        more = "budget.full_runs" if search.study.ladder else "budget.trials"
-        say(f"note: no trial has run since the study was changed; raise {more} for more")
 
 
 def _say_plan(search: SearchState) -> None:

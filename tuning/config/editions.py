@@ -42,6 +42,8 @@ class Edition:
     batch_growth: tuple[float, ...] = ()
     #: A comparison's verdict allows for the luck of each rival's search, and for few test rows of a class.
     doubts_searches: bool = False
+    #: Every trial that came from `search.start` says so.
+    marks_starts: bool = False
 
 
 _FIRST_METHODS = ("sox", "msvr-v1", "msvr-v2", "msvr-v3")
@@ -74,5 +76,6 @@ LATEST = replace(
     most_stages_on_data=4,
     batch_growth=(1.0, 2.0),
     doubts_searches=True,
+    marks_starts=True,
 )
 EDITIONS = {edition.number: edition for edition in (FIRST, SECOND, LATEST)}

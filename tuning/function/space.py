@@ -1,6 +1,7 @@
 """The space of a training function: the settings that the study file lists, and no others."""
 
 import inspect
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from ..config import Study
 from ..config.domains import FunctionRange, Range
 from ..config.run import MAX_EVALUATIONS
 from ..config.scales import Scale
+from ..console import say
 from ..errors import InputError
 from ..search.base_space import BaseSpace, Group
 from ..search.points import Point
+from ..storage.trial import Trial
 from ..training import user_code
 from ..training.inputs import Inputs
 
@@ -55,6 +58,13 @@ class FunctionSpace(BaseSpace):
     def is_limit(self, key: str, side: str, end: float) -> bool:
         """Nothing is known of the setting, but few can go below 0, and few counts below 1."""
         return side == "low" and (end == 0 or (end == 1 and isinstance(end, int)))
+
+    def go_on_from(self, trials: Sequence[Trial]) -> None:
+        for key, domain in self._domains.items():
+            if isinstance(domain, Range) and domain.is_whole(key):
+                had_fractions = any(isinstance(trial.point.get(key), float) for trial in trials)
+                if had_fractions or (domain.low, domain.high) == (0, 1):
+                    say(f"note: space.{key} draws whole numbers; for fractions, write high: {domain.high}.0")
 
     def run_config(self, point: Point) -> dict[str, Any]:
         study = self.study

@@ -50,5 +50,14 @@ class FunctionState(SearchState):
     def config_of(self, trial: Trial) -> dict[str, Any]:
         return trial.called_with
 
+    def findings(self) -> dict[str, Any]:
+        if not any(trial.evaluations[-1]["rows"][0].get("cut") for best in self.leaders.values() for trial in best):
+            return {}
+        warning = (
+            f"the function yields more than the {self.study.budget.evaluations:,} of budget.evaluations, so it was "
+            "ended at the next yield, which is not scored, and what follows its loop did not run"
+        )
+        return {"warnings": [warning]}
+
     def name_of(self, trial: Trial) -> str:
         return trial.arm

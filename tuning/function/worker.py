@@ -114,7 +114,8 @@ class FunctionWorker:
             {self._trial: Evaluation(value, [row | {"numbers": numbers}])},
         )
         if state.yields >= self._run["budget"]["evaluations"]:
-            next(self._results, None)  # what follows its last yield may save a model
+            is_cut = next(self._results, _ENDED) is not _ENDED  # what follows its last yield may save a model
+            outcome.members[self._trial].rows[0]["cut"] = is_cut
             outcome.finished = True
         elif state.things and time.monotonic() > self._save_after:
             outcome.checkpoint = state.checkpoint()

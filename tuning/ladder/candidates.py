@@ -76,6 +76,14 @@ def _other_options(space: Space, point: Point) -> Iterator[Point]:
             yield from (point | {key: domain[other]} for other in (place + 1, place - 1) if 0 <= other < len(domain))
 
 
+def _is_searched(space: Space, point: Point) -> bool:
+    """False for a trial whose settings the study has dropped since. An open rate may lie outside its range."""
+    domains = {key: space.domain(key, point) for key in space.keys_at(point)}
+    return domains.keys() == point.keys() and all(
+        holds(domain, point[key]) or (key in SCALED_RATES and varies(domain)) for key, domain in domains.items()
+    )
+
+
 def _is_same(one: Point, other: Point) -> bool:
     def agrees(key: str) -> bool:
         near = key in SCALED_RATES and one[key] < SAME * other[key] < SAME**2 * one[key]
@@ -102,7 +110,7 @@ def untried(evidence: Evidence, rung: Rung) -> list[Point]:
     if wrong and evidence.moves("lr", moved[0]):
         highest = min(trial.point["lr"] for trial in wrong) / (STRIDES["lr"] if sound else BACK_OFF)
         moved = [point | {"lr": scaling.within_bounds("lr", min(point["lr"], highest))} for point in moved]
-    best = sound[0].point if sound else moved[0]
+    best = next((trial.point for trial in sound if _is_searched(rung.space, trial.point)), moved[0])
 
     def strides(rate: Rate, *powers: int) -> list[Point]:
         values = (best[rate] * STRIDES[rate] ** power for power in powers if evidence.moves(rate, best))

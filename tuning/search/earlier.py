@@ -61,7 +61,7 @@ def read(space: BaseSpace) -> list[Lesson]:
         try:
             found = list(_lessons(location))
         except InputError as error:
-            raise InputError(f"search.learn_from: {error}") from None
+            raise InputError(f"search.learn_from: {error}, or take it out of the list") from None
         if searched.isdisjoint(found[0].settings):
             space.inputs.note(f"{locations.shown(location)} has none of the settings searched here, so it is left out")
         else:

@@ -44,10 +44,8 @@ def untried_warnings(space: BaseSpace, trials: Sequence[Trial]) -> list[str]:
         tried = [trial.point[key] for trial in trials if key in trial.point]
         if tried and isinstance(domain, list) and (left := [each for each in domain if each not in tried]):
             more = f" and {len(left) - MOST_NAMED:,} more" if len(left) > MOST_NAMED else ""
-            warnings.append(
-                f"no trial had {key} {', '.join(map(str, left[:MOST_NAMED]))}{more}; raise budget.trials, or try "
-                "every choice with search.sampler: grid"
-            )
+            named = ", ".join(map(str, left[:MOST_NAMED]))
+            warnings.append(f"no trial had {key} {named}{more}; raise budget.trials, or add it to search.start")
     return warnings
 
 

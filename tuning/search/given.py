@@ -57,7 +57,10 @@ def from_enqueued(space: BaseSpace, enqueued: Enqueued, pinned: Point) -> Given:
         start[key] = next((each for each in choices if json.dumps(each) == value), value)
         start |= {branches[part]: part for part in branch if part in branches and branches[part] not in start}
     search = space.study.search.model_copy(update={"start": [start]})
-    space.study.model_copy(update={"search": search}).check_values(own_parts=True)
+    try:
+        space.study.model_copy(update={"search": search}).check_values(own_parts=True)
+    except ValueError as error:
+        raise InputError(str(error).removeprefix("search.start").lstrip(".: ")) from None
     check_starts(space, "it", [start])
     return from_start(space, start | pinned, "enqueued")._replace(enqueued=enqueued.id)
 
@@ -66,6 +69,8 @@ def not_yet_run(space: BaseSpace, starts: Sequence[Given], trials: Sequence[Tria
     """A trial stands for one start at most, so a start that leaves settings open may be listed and run twice."""
 
     def has_run(start: Given, trial: Trial) -> bool:
+        if trial.state == "failed" and not trial.origin and space.edition.marks_starts:  # the cause may be mended
+            return False
         point = trial.point
         return all(point[k] == x if k in point else not space.acts(k, point) for k, x in start.asked.items())
 
@@ -76,12 +81,20 @@ def not_yet_run(space: BaseSpace, starts: Sequence[Given], trials: Sequence[Tria
     return list(left.values())
 
 
+def _domains_for(space: BaseSpace, start: Point) -> dict[str, list[Any]]:
+    """Each setting's, in those branches that the start allows; or in all, if none of those has the setting."""
+    own, every = defaultdict(list), defaultdict(list)
+    for head in space.heads():
+        is_allowed = all(start.get(key, value) == value for key, value in head.items())
+        for key in space.keys_at(head):
+            (own if is_allowed else every)[key].append(space.domain(key, head))
+    return {**every, **own}
+
+
 def check_starts(space: BaseSpace, source: str, starts: Sequence[Point]) -> None:
     """A rate may leave its range. Other settings must be ones that the study has checked."""
-    domains = defaultdict(list)
-    for key, domain in space.domains():
-        domains[key].append(domain)
     for start in starts:
+        domains = _domains_for(space, start)
         find = _outside_of_config if _is_config(space, start) else _outside
         for key in find(space, source, start, domains):
             home = LISTED.get(key, "space")

@@ -49,6 +49,8 @@ class _File(BaseJournalBackend):
     def __init__(self, path: Path, content: bytes) -> None:
         self._path, self._unread, self._whole = path, [], 0
         self._unwritten: list[dict[str, Any]] = []
+        #: Another process has added lines.
+        self.has_news = False
         count, size, lines = 0, 0, content.split(b"\n")[:-1]
         for number, line in enumerate(lines, 1):
             size += len(line) + 1
@@ -68,8 +70,8 @@ class _File(BaseJournalBackend):
         with self._path.open("ab") as file:
             file.truncate(self._whole)
 
-    def follow(self) -> bool:
-        """Read the lines that Optuna has added from another process, between transactions. Returns whether any."""
+    def follow(self) -> None:
+        """Read the lines that Optuna has added from another process."""
         with self._path.open("rb") as file:
             file.seek(self._whole)
             lines = file.read().split(b"\n")[:-1]
@@ -78,23 +80,28 @@ class _File(BaseJournalBackend):
         except ValueError:
             raise StudyError(f"another program has written to {self._path}; run the same command again") from None
         self._whole += sum(len(line) + 1 for line in lines)
-        return bool(lines)
+        self.has_news |= bool(lines)
 
     def read_logs(self, log_number_from: int) -> Iterable[dict[str, Any]]:
         logs, self._unread = self._unread, []
         return logs
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        if not self._unwritten:
+            self.follow()
         self._unread += logs
         self._unwritten += logs
 
     def commit(self) -> None:
+        """Optuna numbers trials by their place in the file. So if this transaction adds any, lines that came in
+        during it must follow ours. Their writer then has to load its study again."""
         if not self._unwritten:
             return
         *earlier, last = self._unwritten
         ours = b"".join(map(_line, (*(log | {"more": True} for log in earlier), last)))
+        if all("trial_id" in log for log in self._unwritten):  # it only changes trials
+            self.follow()
         with self._path.open("a+b") as file:
-            # Optuna numbers trials by their place in the file, so lines that came in meanwhile must follow ours.
             file.seek(self._whole)
             if theirs := file.read():
                 file.truncate(self._whole)
@@ -153,7 +160,9 @@ class Journal:
 
     def refresh(self) -> None:
         """Bring `enqueued` up to date. For the writer, between transactions."""
-        if self._file.follow():
+        self._file.follow()
+        if self._file.has_news:
+            self._file.has_news = False
             self._survey()
 
     def dismiss(self, enqueued: int, outcome: str) -> None:
@@ -186,7 +195,7 @@ class Journal:
         )
         study = self._study("reruns" if fields.get("rerun") else fields["arm"] or "msvr")
         self.trials.append(Trial(id=self._storage.create_new_trial(study, template), mode=self._mode, **fields))
-        self.next_id += 1
+        self.next_id = self.trials[-1].id + 1
         return self.trials[-1]
 
     def report(self, trial: Trial, evaluation: dict[str, Any]) -> None:

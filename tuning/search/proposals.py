@@ -85,10 +85,13 @@ class Arm:
             self._untried = {text: point for point in points if (text := _text(point)) not in self._tried}
         for start in given.not_yet_run(space, self.starts[: self._limit], trials):
             self.want(start)
-        if self.grid is not None:
-            self.budget = min(self._limit, len(trials) + len(self.wanted) + len(self._untried or ()))
+        self._fit_grid()
         self._openings = [o for o in self._openings if not any(o.items() <= _heads(t).items() for t in self._drawn)]
         self._learn()
+
+    def _fit_grid(self) -> None:
+        if self.grid is not None:
+            self.budget = min(self._limit, len(self.trials) + len(self.wanted) + len(self._untried or ()))
 
     def _learn(self) -> None:
         points = [lesson.point_in(self.space, self.pinned) for lesson in self.lessons]
@@ -106,13 +109,16 @@ class Arm:
         return [trial for trial in self.trials if trial.origin != "learnt"]
 
     def want(self, wish: Given) -> bool:
-        """Returns false if it leaves nothing open, and has been run or asked for already."""
-        texts = {_text(point) for point in samplers.every_point(self.space, wish.pins, 1) or ()}
-        if texts & self._tried or (texts and any(other.pins == wish.pins for other in self.wanted)):
-            return False
+        """Returns false if it leaves nothing open, and has been run or asked for already. What failed may run again."""
+        for text in map(_text, samplers.every_point(self.space, wish.pins, 1) or ()):
+            has_run = text in self._tried and any(_text(t.point) == text for t in self.trials if t.state != "failed")
+            if has_run or any(other.pins == wish.pins for other in self.wanted):
+                return False
+            self._tried.discard(text)
+            if self._untried:
+                self._untried.pop(text, None)
         self.wanted.append(wish)
-        if self._untried and texts:
-            self._untried.pop(texts.pop(), None)
+        self._fit_grid()
         return True
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 def as_text(value: Any) -> str:
     """A value of a study file, such as a range or a list."""
-    if isinstance(value, dict) and "low" in value:
+    if isinstance(value, dict) and {"low", "high"} <= value.keys():
         return f"{as_text(value['low'])} to {as_text(value['high'])}{', log' if value.get('log') else ''}"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {as_text(each)}" for key, each in value.items() if each is not None) + "}"
