@@ -6,9 +6,8 @@ import shutil
 import signal
 from pathlib import Path
 
-import own_functions
 import pytest
-from commands import msvr, write_yaml
+from commands import FUNCTIONS, msvr, write_yaml
 from lab import Lab
 
 from msvr.tuning import load, status
@@ -29,7 +28,7 @@ class Project:
     def __init__(self, lab, folder, function):
         self.lab, self.folder, self.out = lab, folder, folder / "out"
         (folder / "code").mkdir()
-        shutil.copy(own_functions.__file__, folder / "code/mine.py")
+        shutil.copy(FUNCTIONS, folder / "code/mine.py")
         self.study = {"function": f"mine:{function}", "metric": {"name": "error", "mode": "min"}}
         (folder / "log").touch()
         self.gate()

@@ -5,10 +5,9 @@ import shutil
 from contextlib import nullcontext
 
 import numpy as np
-import own_functions
 import pyarrow as pa
 import pytest
-from commands import TINY
+from commands import TINY, function_study
 
 from msvr.tuning import StudyError
 from msvr.tuning.commands.tune import run_here
@@ -102,9 +101,8 @@ def studies(tmp_path_factory, rare):
             "budget": {"trials": 8, "samples": 16_000, "evaluations": 2, "full_runs": 100},
             "ladder": [{"samples": 4000, "model.hidden": [8]}],
         },
-        "function": {
-            "function": own_functions.bowl,
-            "metric": {"name": "error", "mode": "min"},
+        "function": function_study("bowl")
+        | {
             "space": {"x": {"low": 0.0, "high": 1.0}, HOSTILE: [1, HOSTILE]},
             "budget": {"trials": 14},
         },

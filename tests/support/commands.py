@@ -13,6 +13,13 @@ TINY = {
     "budget": {"trials": 8, "samples": 4000, "evaluations": 4},
     "space": {"blocks_per_step": 4, "samples_per_block": 4},
 }
+#: Training functions. A study sets the modules of its last `imports` aside, so these lie apart from all others.
+FUNCTIONS = Path(__file__).with_name("functions") / "own_functions.py"
+
+
+def function_study(name):
+    metric = {"name": "error", "mode": "min"}
+    return {"function": f"own_functions:{name}", "imports": FUNCTIONS.parent, "metric": metric}
 
 
 def write_yaml(path, content):

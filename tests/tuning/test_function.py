@@ -4,10 +4,9 @@ import json
 import runpy
 from pathlib import Path
 
-import own_functions
 import pytest
 import yaml
-from commands import msvr
+from commands import FUNCTIONS, function_study, msvr
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from msvr.tuning import InputError, StudyError, export, keep_state, load, load_model, predict, stop
@@ -16,9 +15,7 @@ from msvr.tuning.commands.tune import run_here
 from msvr.tuning.storage.live import LocalLive
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-BOWL = {
-    "function": own_functions.bowl,
-    "metric": {"name": "error", "mode": "min"},
+BOWL = function_study("bowl") | {
     "space": {"x": {"low": 0.0, "high": 1.0}, "width": [1, 2], "fixed": "a"},
     "budget": {"trials": 24},
 }
@@ -36,7 +33,7 @@ def test_the_search_finds_the_best_and_prunes_once_it_knows_the_length(bowl):
     assert (
         best == export(bowl)[0] == {"x": pytest.approx(0.3, abs=0.08), "width": best["width"], "fixed": "a", "seed": 0}
     )
-    assert record.summary["val"] == trials.value.min() == list(own_functions.bowl(best))[-1]["error"]
+    assert record.summary["val"] == trials.value.min() == list(runpy.run_path(FUNCTIONS)["bowl"](best))[-1]["error"]
     lengths = record.steps.groupby("trial").size()
     assert set(lengths[trials.state == "complete"]) == {8}
     assert set(lengths[trials.state == "pruned"]) <= {1, 2, 4}
@@ -82,9 +79,9 @@ def test_its_study_yaml_runs_again_and_an_export_needs_no_table(tmp_path):
 
 def test_a_fault_fails_its_own_trial_with_the_cause(tmp_path):
     faults = ["raise", "nan", "missing", "exit", "late", "none"]
-    summary = run_here(BOWL | {"function": own_functions.faulty, "space": {"fault": faults}}, tmp_path)
+    summary = run_here(BOWL | {"function": "own_functions:faulty", "space": {"fault": faults}}, tmp_path)
     errors = load(tmp_path).trials.set_index("fault").error
-    line = next(n for n, text in enumerate(Path(own_functions.__file__).read_text().split("\n"), 1) if "boom" in text)
+    line = next(n for n, text in enumerate(FUNCTIONS.read_text().split("\n"), 1) if "boom" in text)
     assert errors["raise"] == f"ValueError: boom (own_functions.py, line {line})"
     assert errors["nan"] == "the function yielded nan as error"
     assert errors["missing"] == "the function yielded no number named error; its numbers are eror"
@@ -95,9 +92,9 @@ def test_a_fault_fails_its_own_trial_with_the_cause(tmp_path):
 
 def test_a_function_may_return_its_number_but_not_nothing(tmp_path):
     few = BOWL | {"budget": {"trials": 2}}
-    assert run_here(few | {"function": own_functions.returning}, tmp_path / "a")["trials"]["complete"] == 2
+    assert run_here(few | {"function": "own_functions:returning"}, tmp_path / "a")["trials"]["complete"] == 2
     with pytest.raises(StudyError, match=r"ended with no numbers; yield them, also in place of tune\.report"):
-        run_here(few | {"function": own_functions.silent}, tmp_path / "b")
+        run_here(few | {"function": "own_functions:silent"}, tmp_path / "b")
 
 
 @pytest.mark.parametrize(("keeps", "epochs"), [(True, "012345"), (False, "012012345")])
@@ -108,7 +105,11 @@ def test_a_function_that_keeps_its_state_goes_on_exactly_and_any_other_begins_ag
     monkeypatch.setattr(LocalLive, "interval", 0)
     monkeypatch.setattr("msvr.tuning.function.worker.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("msvr.tuning.function.worker.CHECKPOINT_RATE", float("inf"))
-    study = BOWL | {"function": own_functions.noisy, "space": {"x": 0.1, "keeps": keeps}, "budget": {"evaluations": 6}}
+    study = BOWL | {
+        "function": "own_functions:noisy",
+        "space": {"x": 0.1, "keeps": keeps},
+        "budget": {"evaluations": 6},
+    }
     with pytest.raises(StudyError, match="before `msvr stop`"):
         run_here(study, "cut", callbacks=[lambda event: event["evaluation"] == 3 and stop("cut", wait=False)])
     run_here(study, "cut")

@@ -9,9 +9,8 @@ import time
 from functools import partial
 
 import optuna
-import own_functions
 import pytest
-from commands import TINY, msvr, write_yaml
+from commands import TINY, function_study, msvr, write_yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from rich.console import Console
 
@@ -23,7 +22,7 @@ from msvr.tuning.config.config_file import read_study
 from msvr.tuning.report import report
 from msvr.tuning.storage import live
 
-BOWL = {"function": own_functions.returning, "metric": {"name": "error", "mode": "min"}}
+BOWL = function_study("returning")
 DIGITS = {"data": {"name": "digits"}, "model": "linear", "budget": {"trials": 3, "samples": 4000, "evaluations": 2}}
 
 
@@ -333,7 +332,7 @@ def test_a_trial_enqueued_into_a_running_grid_takes_no_points_place(tmp_path):
 
 
 def test_a_setting_that_failed_runs_again_when_it_is_asked_for(tmp_path):
-    study = BOWL | {"function": own_functions.faulty, "space": {"fault": ["raise", "none"]}}
+    study = BOWL | {"function": "own_functions:faulty", "space": {"fault": ["raise", "none"]}}
     for search, count in (({}, 2), ({"start": [{"fault": "raise"}]}, 3), ({"start": [{"fault": "raise"}]}, 3)):
         run_here(study | {"search": search}, tmp_path)
         assert len(load(tmp_path).trials) == count

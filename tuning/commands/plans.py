@@ -23,7 +23,7 @@ from ..storage.folder import Folder
 from ..training.inputs import Inputs
 
 
-class Plan(NamedTuple):
+class StudyPlan(NamedTuple):
     """It is made, and so checked, before the study's folder is touched."""
 
     space: BaseSpace
@@ -36,18 +36,18 @@ class Plan(NamedTuple):
     about: dict[str, Any]
 
 
-def make_plan(study: Study, inputs: Inputs) -> Plan:
+def make_plan(study: Study, inputs: Inputs) -> StudyPlan:
     space = FunctionSpace(study, inputs) if study.function else Space(study, inputs)
     arms, lessons = make_arms(space), earlier.read(space)
     for arm in arms:
         arm.lessons = lessons
     trials = max(arm.budget for arm in arms)
     if isinstance(space, FunctionSpace):
-        return Plan(space, arms, trials, partial(FunctionState, space, arms), FunctionRecorder, {})
+        return StudyPlan(space, arms, trials, partial(FunctionState, space, arms), FunctionRecorder, {})
     rungs = make_rungs(space) if study.ladder else []
     if study.search.pack not in ("auto", 1) and (reason := space.feasible.why_not_packed()):
         raise InputError(f"search.pack is {study.search.pack}, but this model cannot be packed: {reason}")
     if not rungs:
-        return Plan(space, arms, trials, partial(SearchState, space, arms), ModelRecorder, {})
+        return StudyPlan(space, arms, trials, partial(SearchState, space, arms), ModelRecorder, {})
     rungs[0].lessons = lessons
-    return Plan(space, rungs, trials, partial(LadderState, rungs), ModelRecorder, {"full_rung": rungs[-1].number})
+    return StudyPlan(space, rungs, trials, partial(LadderState, rungs), ModelRecorder, {"full_rung": rungs[-1].number})

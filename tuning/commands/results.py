@@ -55,8 +55,12 @@ def _best_of_each(source: record.Record, trials: list[dict[str, Any]], where: st
     keys = ["objective", "method"] if several else ["method"]
     best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), source.summary["mode"])
     ran = [row.shown | record.rates_that_ran(row.shown, _search_steps(source)) for row in best]
-    searched = (key for key in record.searched_columns(source.study, trials) if key not in keys)
-    settings = [key for key in searched if any(each.get(key) is not None for each in ran)]
+    # A rate that the study fixes still follows a batch that it searches.
+    moved = {
+        key for row, own in zip(best, ran, strict=True) for key in own if _cell(own[key]) != _cell(row.shown.get(key))
+    }
+    varied = (moved | set(record.searched_columns(source.study, trials))) - set(keys)
+    settings = [key for key in trials[0] if key in varied and any(each.get(key) is not None for each in ran)]
     digits, rows = enough_digits((row.value for row in best), 5), []
     for row, shown in zip(best, ran, strict=True):
         names = [row.trial["earned_by"], "warm start"] if row.warm else [_cell(row.trial[key]) for key in keys]

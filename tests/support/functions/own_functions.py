@@ -1,4 +1,4 @@
-"""Users' training functions, sound and faulty. Tests copy this file beside their study, or name its folder."""
+"""Users' training functions, sound and faulty."""
 
 import json
 import os
