@@ -170,6 +170,8 @@ def test_settings_may_have_the_names_of_our_columns_and_keys(tmp_path):
         ({"space": {}}, "space is missing"),
         ({"space": {"x": [object()]}}, "the record cannot hold"),
         ({"search": {"start": [{"y": 1}]}}, "unknown key 'y'"),
+        ({"search": {"start": [{"x": "0.1"}]}}, "must be a number"),
+        ({"search": {"start": ["/dev/null"]}}, "holds no settings"),
         ({"function": "own_functions:absent"}, "cannot load own_functions:absent"),
         ({"function": lambda: 0}, "must take one argument"),
         ({"function": dict}, "must be a function"),

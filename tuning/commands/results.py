@@ -1,5 +1,6 @@
 """What a finished study prints: each method's best trial, the winner, and what to do next."""
 
+import math
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from msvr.algorithms.schedules.schedule import RATES
 
 from ..config.scales import enough_digits
 from ..console import printable
@@ -50,15 +53,17 @@ def _within(width: int, title: str, header: list[str], rows: list[list[str]], re
     return tables
 
 
+def _moved_rates(trial: credit.Row, ran: credit.Row) -> list[str]:
+    """A rate that the study fixes still follows a batch that it searches."""
+    return [rate for rate in RATES if ran.get(rate) and not math.isclose(ran[rate], trial[rate], rel_tol=0.05)]
+
+
 def _best_of_each(source: record.Record, trials: list[dict[str, Any]], where: str, width: int) -> list[Table]:
     several = len({trial.get("objective") for trial in trials}) > 1 or any(t["kept_warm_start"] for t in trials)
     keys = ["objective", "method"] if several else ["method"]
     best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), source.summary["mode"])
     ran = [row.shown | record.rates_that_ran(row.shown, _search_steps(source)) for row in best]
-    # A rate that the study fixes still follows a batch that it searches.
-    moved = {
-        key for row, own in zip(best, ran, strict=True) for key in own if _cell(own[key]) != _cell(row.shown.get(key))
-    }
+    moved = {rate for row, own in zip(best, ran, strict=True) for rate in _moved_rates(row.trial, own)}
     varied = (moved | set(record.searched_columns(source.study, trials))) - set(keys)
     settings = [key for key in trials[0] if key in varied and any(each.get(key) is not None for each in ran)]
     digits, rows = enough_digits((row.value for row in best), 5), []

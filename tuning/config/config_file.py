@@ -169,7 +169,12 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def _starts_in(entry: Any, folder: Path) -> list[Any]:
     """An entry of `search.start` may name a file that `msvr export` has printed."""
-    return as_list(_parse_file(folder / expanded(entry)) if isinstance(entry, str | Path) else entry)
+    if not isinstance(entry, str | Path):
+        return as_list(entry)
+    starts = as_list(_parse_file(folder / expanded(entry)))
+    if not all(isinstance(start, dict) for start in starts):
+        raise InputError(f"search.start: {entry} holds no settings; write it with `msvr export DIR > {entry}`")
+    return starts
 
 
 def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]:

@@ -41,6 +41,9 @@ def check_values(space: Mapping[str, Any], starts: list[dict[str, Any]]) -> None
     """An export's seed is left out of a setting to try first, as the study gives its own."""
     for key in (key for start in starts for key in start if key not in (*space, "seed")):
         raise ValueError(f"search.start: {unknown('key', key, space)}")
+    for key, value in (item for start in starts for item in start.items() if item[0] != "seed"):
+        if not isinstance(value, int | float) and all(isinstance(each, int | float) for each in extremes(space[key])):
+            raise ValueError(f"search.start.{key}: must be a number, as in space, and not {value!r:.60}")
     for key, value in _values(space, starts):
         try:
             json.dumps(value, allow_nan=False)

@@ -83,7 +83,8 @@ def not_yet_run(space: BaseSpace, starts: Sequence[Given], trials: Sequence[Tria
 
 def _domains_for(space: BaseSpace, start: Point) -> dict[str, list[Any]]:
     """Each setting's, in those branches that the start allows; or in all, if none of those has the setting."""
-    own, every = defaultdict(list), defaultdict(list)
+    own: dict[str, list[Any]] = defaultdict(list)
+    every: dict[str, list[Any]] = defaultdict(list)
     for head in space.heads():
         is_allowed = all(start.get(key, value) == value for key, value in head.items())
         for key in space.keys_at(head):
