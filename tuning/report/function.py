@@ -30,7 +30,7 @@ class FunctionView(View):
         self.numbers = [name for name in source.steps if name not in record.FUNCTION_STEPS]
         trials = source.trials.rename(columns={name: f"config/{name}" for name in OURS})
         credited = {"own_value": trials["value"], "last_value": np.nan, "kept_warm_start": False, "collapsed": False}
-        trials = trials.assign(method="all trials", rule="", **credited)
+        trials = trials.assign(method="the search", rule="", **credited)
         steps = source.steps[list(record.FUNCTION_STEPS)]
         steps = steps.assign(evaluations=steps["evaluation"], stage=0, shape="", train_objective=np.nan)
         super().__init__(replace(source, trials=trials, steps=steps), palette)

@@ -30,7 +30,7 @@ SLOW_SHARE = 0.08
 POINTS_A_TRIAL, REDRAWS = 4, 50
 #: So many of the best settings of earlier studies are tried first, and no more than half of the budget.
 LEARNT = 4
-#: With fewer trials than this, a study that learns from others does not try each method for itself.
+#: With fewer trials than this, a study that learns from others has only the first of the first packs.
 ENOUGH_TO_DOUBT = 16
 
 #: A point, with its parameters and distributions as Optuna stores them.
@@ -101,7 +101,7 @@ class Arm:
         first = itertools.islice(best.items(), min(LEARNT, max(1, self.budget // 2)))
         self._learnt = [Given(point, point, "learnt") for text, point in first if text not in self._tried]
         if self.lessons and self.budget < ENOUGH_TO_DOUBT:
-            self._openings = []
+            self._openings = [] if self._drawn else self._openings[:1]
 
     @property
     def _drawn(self) -> list[Trial]:
@@ -175,7 +175,10 @@ class Arm:
         # TPE learns a method's rates once it has so many trials, so more would be spent blindly.
         learns = self.space.study.search.pack == "auto" and self.space.study.search.sampler == "tpe"
         if learns and self.space.pooled and not self._drawn:
-            size = min(limit, samplers.STARTUP, max(size, self.budget // ROUNDS))
+            # Beside settings that were learnt, and may mislead, it is as wide as it can be.
+            size = min(
+                limit, self.left, samplers.STARTUP, self.left if self.lessons else max(size, self.budget // ROUNDS)
+            )
             return samplers.first_pack(self.space, opening | self.pinned, size)
         return [opening] * (min(size, samplers.STARTUP) if learns else size)
 
