@@ -99,7 +99,7 @@ def rows(results: list[Results]) -> Iterator[list[object]]:
         stock = f"{'' if matched else 'over '}{needs:.1f}×"
         yield [each.name, f"{each.unit:.0f} s", seeds, *costs, f"{fmean(ours):.4f}", f"{study:.4f}", *ratios, stock]
     needs, matched = zip(*(each.stock_needs() for each in results), strict=True)
-    yield ["geometric mean", *[""] * 8, f"{'' if all(matched) else 'over '}{geometric_mean(needs):.1f}×"]
+    yield ["geometric mean", *[""] * 8, f"{'' if all(matched) else 'over '}{geometric_mean(needs):.2f}×"]
 
 
 def draw(results: list[Results], path: Path) -> None:
