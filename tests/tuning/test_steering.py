@@ -155,6 +155,13 @@ def test_a_wider_space_keeps_the_trials_and_the_sampler_learns_from_them(tmp_pat
     assert [each["from_trial"] for each in load(tmp_path).study["record"]["edits"]] == [16, 20]
 
 
+def test_a_new_setting_does_not_make_the_sampler_forget_the_others(tmp_path):
+    bowl(tmp_path, 24, high=10.0)
+    space = {"x": {"low": 0.0, "high": 10.0}, "new": {"low": 0.0, "high": 1.0}}
+    run_here(BOWL | {"space": space, "budget": {"trials": 30}}, tmp_path)
+    assert load(tmp_path).trials.x[24:].median() < 1.5  # at random, it would be about 5
+
+
 def test_methods_rules_and_settings_come_and_go(tmp_path, capsys):
     steps = [
         ["methods=[sox]", "rules=[constant]"],
