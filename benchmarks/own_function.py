@@ -44,7 +44,7 @@ def speed() -> None:
     rivals = {"msvr tune": None, "stock Tuner, reuse_actors": "reuse_actors=True, max_concurrent_trials=2"}
     rounds = [{name: search(options) for name, options in rivals.items()} for _ in range(ROUNDS)]
     found = {name: [median(each[name][i] for each in rounds) for i in (0, 1)] for name in rivals}
-    found["stock Tuner, its defaults"] = list(search("max_concurrent_trials=2"))  # once, since it is far behind
+    found["stock Tuner, without"] = list(search("max_concurrent_trials=2"))  # once, since it is far behind
     ours = found["msvr tune"][0]
     rows = ([name, f"{seconds:.0f}", f"{seconds / ours:.2f}", f"{best:.3f}"] for name, (seconds, best) in found.items())
     print_table(["search", "seconds", "against ours", "best ap"], rows)

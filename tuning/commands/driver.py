@@ -85,11 +85,13 @@ def _end(recorder: Recorder, *, stopped: bool) -> None:
     search = recorder.search
     recorder.write("finished" if search.finished else "stopped" if stopped else "out of time", final=True)
     write_report(search.folder)
+    if not search.finished:
+        return
     notes = search.notes()
     if not notes and recorder.edits and recorder.edits[-1]["from_trial"] == len(search.trials):
         more = "budget.trials" + " and budget.full_runs" * bool(search.study.ladder)
         notes = [f"no trial has run since the study was changed; raise {more} for more"]
-    for note in notes if search.finished else ():
+    for note in notes:
         say(f"note: {note}")
 
 

@@ -62,7 +62,8 @@ def _best_of_each(source: record.Record, trials: list[dict[str, Any]], where: st
     several = len({trial.get("objective") for trial in trials}) > 1 or any(t["kept_warm_start"] for t in trials)
     keys = ["objective", "method"] if several else ["method"]
     best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), source.summary["mode"])
-    ran = [row.shown | record.rates_that_ran(row.shown, _search_steps(source)) for row in best]
+    steps = _search_steps(source)
+    ran = [row.shown | record.rates_that_ran(row.shown, steps) for row in best]
     moved = {rate for row, own in zip(best, ran, strict=True) for rate in _moved_rates(row.trial, own)}
     varied = (moved | set(record.searched_columns(source.study, trials))) - set(keys)
     settings = [key for key in trials[0] if key in varied and any(each.get(key) is not None for each in ran)]

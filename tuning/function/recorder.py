@@ -6,15 +6,12 @@ from typing import Any
 import pyarrow as pa
 
 from ..config import config_file
-from ..search.edges import edge_warnings
 from ..search.recorder import Recorder, step_rows
 from ..storage import record, tensorboard
 from ..storage.trial import Trial
 
 
 class FunctionRecorder(Recorder):
-    _kept: Trial | None = None
-
     def _kind(self, key: str, values: list[Any]) -> pa.DataType:
         return record.kind_of(values)
 
@@ -36,13 +33,10 @@ class FunctionRecorder(Recorder):
 
     def _row(self, trial: Trial) -> dict[str, Any]:
         settings = {record.setting_column(key): cell for key, cell in self._cells(trial).items()}
-        return self._common_columns(trial) | settings
+        return self._common_columns(trial, list(step_rows(trial))) | settings
 
     def _keep(self, best: Trial | None, *, final: bool) -> dict[str, Any]:
         if best and best is not self._kept:
             self.folder.write("best.yaml", config_file.dump(self.search.config_of(best)))
             self._kept = best
         return {"test": None}
-
-    def _edges(self, best: Trial) -> list[str]:
-        return edge_warnings(self.space, best.point)

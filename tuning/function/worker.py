@@ -109,13 +109,10 @@ class FunctionWorker:
         state.yields, state.seconds = state.yields + 1, state.seconds + outcome.busy
         value = numbers[self._run["metric"]]
         row = {"seed": self._run["seed"], "evaluation": state.yields, "seconds": state.seconds, "value": value}
-        outcome.evaluation, outcome.members = (
-            state.yields,
-            {self._trial: Evaluation(value, [row | {"numbers": numbers}])},
-        )
+        row["numbers"] = numbers
+        outcome.evaluation, outcome.members = state.yields, {self._trial: Evaluation(value, [row])}
         if state.yields >= self._run["budget"]["evaluations"]:
-            is_cut = next(self._results, _ENDED) is not _ENDED  # what follows its last yield may save a model
-            outcome.members[self._trial].rows[0]["cut"] = is_cut
+            row["cut"] = next(self._results, _ENDED) is not _ENDED  # what follows its last yield may save a model
             outcome.finished = True
         elif state.things and time.monotonic() > self._save_after:
             outcome.checkpoint = state.checkpoint()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ..config import BATCH, LISTED, Range, scaling
 from ..config.domains import holds, middle, nearest, varies
@@ -29,17 +30,13 @@ def _with_rates(rung: Rung, point: Point, rates: Mapping[Rate, float]) -> Point:
 
 def _in_space(point: Point, source: Space, space: Space) -> Point:
     """With the settings that this space has. A batch keeps its place among the choices."""
-    moved: Point = {}
-    for group in space.groups:
-        for key in group(moved).keys:
-            domain = space.domain(key, moved)
-            if key in BATCH:
-                moved[key] = round(
-                    nearest(key, domain, point[key] * middle(key, domain) / source.reference(point)[key])
-                )
-            else:
-                moved[key] = point[key] if key in point and holds(domain, point[key]) else middle(key, domain)
-    return moved
+
+    def choose(key: str, domain: Any) -> Any:
+        if key in BATCH:
+            return round(nearest(key, domain, point[key] * middle(key, domain) / source.reference(point)[key]))
+        return point[key] if key in point and holds(domain, point[key]) else middle(key, domain)
+
+    return space.build(choose)
 
 
 def forecasts(evidence: Evidence, rung: Rung) -> list[Point]:
@@ -78,7 +75,7 @@ def _other_options(space: Space, point: Point) -> Iterator[Point]:
 
 def _is_searched(space: Space, point: Point) -> bool:
     """False for a trial whose settings the study has dropped since. An open rate may lie outside its range."""
-    domains = {key: space.domain(key, point) for key in space.keys_at(point)}
+    domains = space.domains_at(point)
     return domains.keys() == point.keys() and all(
         holds(domain, point[key]) or (key in SCALED_RATES and varies(domain)) for key, domain in domains.items()
     )

@@ -59,13 +59,13 @@ def fates_figure(view: View, key: str, height: int) -> Figure:
 
 
 def divergence(view: View, key: str) -> str:
+    if not view.has_solver:
+        return f"{(view.trials['state'] == 'failed').sum():,} of {count(len(view.trials), 'trial')} failed."
     values = view.trials[key][view.trials["state"] == "diverged"]
     collapse = credit.collapse_sentence(view.rows, view.summary)
     chance = f" {collapse}." if collapse else ""
     if "collapsed" not in view.trials:
         chance = " This folder does not say which ended near chance; running its study's command again adds that."
-    if not view.has_solver:
-        return f"{(view.trials['state'] == 'failed').sum():,} of {count(len(view.trials), 'trial')} failed."
     if values.empty:
         return f"No trial diverged.{chance}"
     low, high = number(values.min(), 3), number(values.max(), 3)

@@ -10,10 +10,11 @@ from ..config.scales import enough_digits
 from ..storage import record
 from ..storage.edits import as_text
 from . import plots
+from .curves import MOST_POINTS
 from .parts import Figure, Json, Note, Panel, Part, Table, number, score
 from .view import View
 
-TOP, MOST_SETTINGS, MOST_FIGURES, MOST_POINTS = 8, 12, 12, 60
+TOP, MOST_SETTINGS, MOST_FIGURES = 8, 12, 12
 #: Columns of a view's trials that the record does not have. A setting of the same name makes way.
 OURS = ("method", "rule", "objective", "group", "fate", "loss", "row")
 

@@ -96,9 +96,9 @@ class BaseSpace(ABC):
     def go_on_from(self, trials: Sequence[Trial]) -> None:  # noqa: B027
         """Take over what must stay as it was for these earlier trials."""
 
-    def keys_at(self, point: Point) -> list[str]:
-        """Those of a whole point's branch. A trial from before the space changed may have others."""
-        return [key for group in self.groups for key in group(point).keys]
+    def domains_at(self, point: Point) -> dict[str, Any]:
+        """The settings of a whole point's branch. A trial from before the space changed may have others."""
+        return {key: self.domain(key, point) for group in self.groups for key in group(point).keys}
 
     def build(self, choose: Callable[[str, Any], Any]) -> Point:
         """The point whose every setting is `choose(key, domain)`."""
@@ -114,4 +114,4 @@ class BaseSpace(ABC):
     def domains(self) -> Iterator[tuple[str, Any]]:
         """Every setting with its domain, once for each branch of the space."""
         for point in self.heads():
-            yield from ((key, self.domain(key, point)) for key in self.keys_at(point))
+            yield from self.domains_at(point).items()

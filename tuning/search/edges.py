@@ -17,10 +17,10 @@ MOST_NAMED = 5
 def edge_warnings(space: BaseSpace, point: Point, *, kept_warm_start: bool = False) -> list[str]:
     """A warning for each setting within a twentieth of an end of its range, if the range could go further."""
     warnings = []
-    for key in space.keys_at(point):
+    for key, domain in space.domains_at(point).items():
         if key not in point or (kept_warm_start and not acts_in_warm_start(key)):
             continue
-        value, domain = point[key], space.domain(key, point)
+        value = point[key]
         numbers = not isinstance(domain, Range) and all(isinstance(x, int | float) for x in as_list(domain))
         if numbers and space.is_free(key) and len(as_list(domain)) > 2:
             domain = Range(low=min(domain), high=max(domain), log=min(domain) > 0)

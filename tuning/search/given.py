@@ -87,22 +87,22 @@ def _domains_for(space: BaseSpace, start: Point) -> dict[str, list[Any]]:
     every: dict[str, list[Any]] = defaultdict(list)
     for head in space.heads():
         is_allowed = all(start.get(key, value) == value for key, value in head.items())
-        for key in space.keys_at(head):
-            (own if is_allowed else every)[key].append(space.domain(key, head))
+        for key, domain in space.domains_at(head).items():
+            (own if is_allowed else every)[key].append(domain)
     return {**every, **own}
 
 
 def check_starts(space: BaseSpace, source: str, starts: Sequence[Point]) -> None:
     """A rate may leave its range. Other settings must be ones that the study has checked."""
     for start in starts:
-        domains = _domains_for(space, start)
         find = _outside_of_config if _is_config(space, start) else _outside
-        for key in find(space, source, start, domains):
+        for key in find(space, source, start):
             home = LISTED.get(key, "space")
             raise InputError(f"{source} has {key} {start[key]}, which is outside the study's {home} or its budget")
 
 
-def _outside(space: BaseSpace, source: str, start: Point, domains: dict[str, list[Any]]) -> Iterator[str]:
+def _outside(space: BaseSpace, source: str, start: Point) -> Iterator[str]:
+    domains = _domains_for(space, start)
     for key, value in from_start(space, start).asked.items():
         anywhere = any if key in ("method", "blocks_per_step") else all
         if key not in domains and any(space.is_linear(head) and not space.acts(key, head) for head in space.heads()):
@@ -111,7 +111,7 @@ def _outside(space: BaseSpace, source: str, start: Point, domains: dict[str, lis
             yield key
 
 
-def _outside_of_config(space: BaseSpace, source: str, start: Point, domains: dict[str, list[Any]]) -> Iterator[str]:
+def _outside_of_config(space: BaseSpace, source: str, start: Point) -> Iterator[str]:
     """A config spells out more than is searched. That gets a note where the study would have it otherwise."""
     point = from_start(space, start).pins
     yield from (key for key in point if start.get(key) not in (None, point[key]))

@@ -20,7 +20,6 @@ from ..training.problems import make_problem
 from ..training.saved_model import keep_model, score_test, trained_problem
 from ..training.testing import summary_of, value_at_start, value_by_chance
 from . import baseline
-from .edges import edge_warnings
 from .recorder import Recorder, step_rows
 from .space import Space
 from .state import SearchState, weights_name
@@ -33,7 +32,6 @@ class ModelRecorder(Recorder):
         super().__init__(search)
         self._settings = {key: kind for key, kind in self._settings.items() if key not in record.TRIAL_HEAD}
         self._has_test = self.space.problem.has_splits or self.space.metric != self.space.problem.metric
-        self._kept: Trial | None = None
         self._tests: dict[int, Assessment | None] = {}
         #: What a collapse is measured from: the value by chance or, where there is none, at the starting weights.
         self._floor = {
@@ -65,7 +63,7 @@ class ModelRecorder(Recorder):
         rows, point = list(step_rows(trial)), trial.point
         last = {row["shape"]: row for row in rows}.values()
         return {
-            **self._common_columns(trial),
+            **self._common_columns(trial, rows),
             **self._cells(trial),
             **{name: getattr(trial, name) for name in ("rung", "stage_ends")},
             **{name: sum(row[name] for row in last) for name in ("samples", "passes", "seconds")},
@@ -129,6 +127,3 @@ class ModelRecorder(Recorder):
             tested = {key: self.summary.get(key, empty) for key, empty in tested.items()}
         verdict = self._baseline(best) if best and final else {}
         return {**tested, "test_metric": space.problem.metric, **self._floor, "baseline": None, **verdict}
-
-    def _edges(self, best: Trial) -> list[str]:
-        return edge_warnings(self.space, best.point, kept_warm_start=best.kept_warm_start)

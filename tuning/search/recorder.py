@@ -13,7 +13,7 @@ from ..config.domains import extremes
 from ..storage import record
 from ..storage.trial import PROBE, Trial
 from . import reruns
-from .edges import tie_warnings, untried_warnings
+from .edges import edge_warnings, tie_warnings, untried_warnings
 from .state import SearchState
 
 #: Seconds between rewrites of the tables: at least the first, and the second for each of their rows, so that
@@ -42,6 +42,8 @@ class Recorder(ABC):
         self.summary = record.summary_if_intact(self.folder.path)
         self._began = time.monotonic() - self.summary.get("seconds", 0)
         self._due = 0.0
+        #: The winner whose files were last written.
+        self._kept: Trial | None = None
         #: The changes of the study file since the first trial, as study.yaml lists them.
         self.edits: list[dict[str, Any]] = []
 
@@ -62,10 +64,6 @@ class Recorder(ABC):
     @abstractmethod
     def _keep(self, best: Trial | None, *, final: bool) -> dict[str, Any]:
         """Write the winner's files, and return what the summary says of it beside its value."""
-
-    @abstractmethod
-    def _edges(self, best: Trial) -> list[str]:
-        """Warnings for those of its settings that lie at the end of their range."""
 
     def _values(self) -> dict[str, list[Any]]:
         """What each setting may be. Earlier trials and given settings may lie outside the space."""
@@ -89,8 +87,8 @@ class Recorder(ABC):
             for key, value in trial.point.items()
         }
 
-    def _common_columns(self, trial: Trial) -> dict[str, Any]:
-        rows = list(step_rows(trial))
+    def _common_columns(self, trial: Trial, rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        """`rows` are its `step_rows`."""
         return {
             **(rows[-1] | {"began": rows[0]["began"]} if rows else {}),
             **{name: getattr(trial, name) for name in ("state", "value", "error", "arm", "origin", "pack")},
@@ -140,7 +138,8 @@ class Recorder(ABC):
     def _summarise(self, status: str, final: bool) -> dict[str, Any]:
         search, space, best = self.search, self.space, self.search.winner()
         findings = search.findings()
-        doubts = tie_warnings(space, search.trials) or (self._edges(best) if best else [])
+        edges = edge_warnings(space, best.point, kept_warm_start=best.kept_warm_start) if best else []
+        doubts = tie_warnings(space, search.trials) or edges
         untried = untried_warnings(space, search.trials) if status == "finished" else []
         summary = {
             "format": record.FORMAT,

@@ -112,7 +112,7 @@ class Sampler:
             point = trial.user_attrs["msvr"]["point"]
             if (now := stored(space, point)) != (trial.params, trial.distributions):
                 self._translated[trial.number] = now
-            domains = {key: space.domain(key, point) for key in space.keys_at(point)}
+            domains = space.domains_at(point)
             self._apart |= {k for k, d in domains.items() if varies(d) and not (k in point and holds(d, point[k]))}
 
     def borrow(self, space: BaseSpace, ranked: Iterable[tuple[float, Point]]) -> None:

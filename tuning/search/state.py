@@ -213,11 +213,7 @@ class SearchState:
         """Enter an outcome, prune, and return the members that go on."""
         members, done = self.packs[pack], outcome.evaluation
         # After a resume, a pack may repeat evaluations that the journal has already.
-        fresh = [
-            trial
-            for trial in members
-            if len(trial.evaluations) < done or outcome.finished or outcome.members[trial.id].value is None
-        ]
+        fresh = [trial for trial in members if len(trial.evaluations) < done or outcome.members[trial.id].value is None]
         place = {name: getattr(outcome, name) for name in ("node", "gpu", "began", "ended")}
         place |= {"pack": pack, "busy": outcome.busy / len(members)}
         for trial in fresh:

@@ -60,16 +60,12 @@ class Difference(NamedTuple):
         return f"{self.key} was {was} and is {now}"
 
 
-def changed_keys(before: Any, now: Any, free: Collection[str] = (), key: str = "") -> Iterator[Difference]:
+def differences(before: Any, now: Any, free: Collection[str], key: str = "") -> Iterator[str]:
     """Each key in which two configs differ, but for those that are `free` to."""
     if key in free or before == now:
         return
     if isinstance(before, dict) and isinstance(now, dict):
         for name in dict.fromkeys([*before, *now]):
-            yield from changed_keys(before.get(name), now.get(name), free, f"{key}.{name}" if key else name)
+            yield from differences(before.get(name), now.get(name), free, f"{key}.{name}" if key else name)
     else:
-        yield Difference(key, before, now)
-
-
-def differences(before: Any, now: Any, free: Collection[str]) -> Iterator[str]:
-    return map(str, changed_keys(before, now, free))
+        yield str(Difference(key, before, now))
