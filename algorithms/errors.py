@@ -14,3 +14,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or 'none'}"
     return f"unknown {kind} {name!r}; {hint}"
+
+
+class NotCompiled(UserWarning):
+    """A run with the setting `compile` takes eager steps."""

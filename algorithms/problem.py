@@ -1,5 +1,6 @@
 """The interface between an objective and the solver."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -154,7 +155,7 @@ def by_rows(function: Any, blocks: Tensor, u: Tensor) -> Tensor:
     shape = u.shape
     if len(shape) == 3 and shape[0] == 1:  # one member, in the fewest operations
         return function(blocks, u[0])[None]
-    copies = shape[:-2].numel()
+    copies = math.prod(shape[:-2])
     result: Tensor = function(blocks if copies == 1 else blocks.repeat(copies), u.flatten(0, -2))
     return result.reshape(shape[:-1] + result.shape[1:])
 

@@ -31,6 +31,7 @@ BOUNDS = {
     "warm_start": Bounds(high=0.95, closed=True),
     "stages": Bounds(1, MAX_STAGES, closed=True, whole=True),
 }
+FLAGS = ("guards", "compile", "cuda_graph")
 CHOICES = {
     **{name: kind.names for name, kind in PART_KINDS.items()},
     "order": ("before", "after", "each"),
@@ -44,8 +45,8 @@ CHOICES = {
 def check_setting(name: str, value: Any) -> None:
     if name in BOUNDS:
         BOUNDS[name].check(name, value)
-    elif name == "guards" and not isinstance(value, bool):
-        raise SettingError(f"guards must be true or false, not {value!r}")
+    elif name in FLAGS and not isinstance(value, bool):
+        raise SettingError(f"{name} must be true or false, not {value!r}")
     elif name in CHOICES and value not in CHOICES[name] and not (name in PART_KINDS and is_own(value)):
         raise SettingError(unknown(name, value, CHOICES[name]))
 
@@ -157,6 +158,8 @@ class Settings(_Checked):
     batch_growth: float = 1.0
     #: Each has `samples`, and the settings that hold once so many are spent.
     changes: list[dict[str, Any]] | None = field(default=None, hash=False)
+    compile: bool = False
+    cuda_graph: bool = False
 
     def __post_init__(self) -> None:
         for name, kind in (("target", Target), ("reference", Reference)):
@@ -167,6 +170,8 @@ class Settings(_Checked):
         super().__post_init__()
         if self.start == "lazy" and self.iterate == "random":
             raise SettingError("the random iterate needs a whole tracker to return to; use start pass")
+        if self.cuda_graph and not self.compile:
+            raise SettingError("cuda_graph replays the compiled step, so it needs compile: true")
         if self.changes is not None:
             object.__setattr__(self, "changes", _checked_changes(self.changes))
             if self.changes and (self.target or self.iterate == "random"):
@@ -281,6 +286,8 @@ SHARED = (
     "warm_start",
     "micro_batch",
     "guards",
+    "compile",
+    "cuda_graph",
     "method_options",
     "update_options",
 )

@@ -22,7 +22,7 @@ LAYERS = {
         ("problem", "models", "sources"),
         ("parts", "rows"),
         ("settings", "rules"),
-        ("schedules",),
+        ("schedules", "fusion"),
         ("engine",),
         ("scoring", "solver"),
         ("objectives", "metrics", "monitor"),

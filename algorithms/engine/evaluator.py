@@ -58,7 +58,7 @@ class Evaluator:
 
     def split(self, point: Tensor) -> list[Tensor]:
         """Views of the point in the parameters' shapes. They have a member axis only if there are several."""
-        lead = point.shape[:1] if len(point) > 1 else ()
+        lead = point.shape[:1] if point.shape[0] > 1 else ()
         parts = zip(point.detach().split(self._sizes, 1), self.parameters, strict=True)
         return [part.view((*lead, *p.shape)).detach().requires_grad_() for part, p in parts]
 
@@ -73,13 +73,14 @@ class Evaluator:
 
     @contextmanager
     def _replaced(self, values: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+        own = [slot[name] for slot, name, _ in self._slots]
         for slot, name, index in self._slots:
             slot[name] = values[index]
         try:
             yield values
         finally:
-            for slot, name, index in self._slots:
-                slot[name] = self.parameters[index]
+            for (slot, name, _), value in zip(self._slots, own, strict=True):
+                slot[name] = value
 
     @contextmanager
     def _aliased(self, values: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
@@ -143,29 +144,31 @@ class Evaluator:
 
     def value(self, point: Tensor, draw: Draw) -> Tensor:
         """g on the batch: (members, blocks, p)."""
-        with torch.no_grad(), self._at(self.leaves(point), len(point)) as values:
-            return _checked(self._inner(values, len(point), draw), len(point), draw.blocks)
+        members = point.shape[0]
+        with torch.no_grad(), self._at(self.leaves(point), members) as values:
+            return _checked(self._inner(values, members, draw), members, draw.blocks)
 
     def gradient(self, point: Tensor, draw: Draw, slope: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """g on the batch, and the gradient of ``Σ s · g``, where s is `slope(g)` and held constant."""
-        with self._at(self.leaves(point), len(point)) as values:
+        members = point.shape[0]
+        with self._at(self.leaves(point), members) as values:
             with torch.enable_grad():
-                inner = self._inner(values, len(point), draw)
-            g = _checked(inner.detach(), len(point), draw.blocks)
-            return g, _flat_gradient(inner, values, len(point), slope(g).reshape(inner.shape))
+                inner = self._inner(values, members, draw)
+            g = _checked(inner.detach(), members, draw.blocks)
+            return g, _flat_gradient(inner, values, members, slope(g).reshape(inner.shape))
 
     def gradient_along(
         self, point: Tensor, direction: Tensor, draw: Draw, slope: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
         """The gradient as above, where `slope` also gets the derivative of g along `direction`."""
-        leaves = self.leaves(point)
+        leaves, members = self.leaves(point), point.shape[0]
         with torch.enable_grad(), forward_ad.dual_level():
             duals = [forward_ad.make_dual(x, d.detach()) for x, d in zip(leaves, self.split(direction), strict=True)]
             with self._replaced(duals):
-                inner, tangent = forward_ad.unpack_dual(self._inner(duals, len(point), draw))
-        g = _checked(inner.detach(), len(point), draw.blocks)
+                inner, tangent = forward_ad.unpack_dual(self._inner(duals, members, draw))
+        g = _checked(inner.detach(), members, draw.blocks)
         along = torch.zeros_like(g) if tangent is None else tangent.detach().view_as(g)
-        return _flat_gradient(inner, leaves, len(point), slope(g, along).reshape(inner.shape))
+        return _flat_gradient(inner, leaves, members, slope(g, along).reshape(inner.shape))
 
     def each(self, point: Tensor, function: Callable[..., Sequence[Tensor]], *arguments: Tensor) -> list[Tensor]:
         """Run a pass over all members, as many at a time as the problem takes, and join its results.
@@ -195,8 +198,22 @@ class Evaluator:
         return total.view(*lead, -1)
 
 
+class TracedEvaluator(Evaluator):
+    """For a step that is being recorded as a graph, in which no tensor has values."""
+
+    def __init__(self, eager: Evaluator, before_pass: Callable[[], None]) -> None:
+        vars(self).update(vars(eager), _cached={}, _copies=Copies())
+        self._before_pass = before_pass
+
+    def _at(self, values: Sequence[Tensor], members: int) -> Any:
+        return self._replaced(values)
+
+    def reseed(self, seed: int) -> None:
+        self._before_pass()
+
+
 def _checked(inner: Tensor, members: int, blocks: Tensor) -> Tensor:
-    own = inner.shape[members > 1 :]
+    own = inner.shape[1:] if members > 1 else inner.shape
     if len(own) != 2 or own[0] != len(blocks):
         raise SettingError(f"inner() must return shape ({len(blocks)}, p) for {len(blocks)} blocks, not {tuple(own)}")
     return inner if members > 1 else inner[None]

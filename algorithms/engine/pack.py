@@ -11,6 +11,8 @@ from torch import Tensor
 
 from ..batches.division import Division
 from ..errors import SettingError
+from ..fusion.compiled_step import Arguments, CompiledStep
+from ..parts.trackers import TrackerRates
 from ..parts.guards import bounded_change
 from ..parts.visit import Visit
 from ..problem import Outer, Problem, saved_buffers
@@ -20,7 +22,7 @@ from ..schedules.schedule import Schedule
 from ..settings import SHARED, Settings
 from .backbone import backbone_scale
 from .draws import Draws, stream_seed
-from .evaluator import Draw, Evaluator
+from .evaluator import Draw, Evaluator, TracedEvaluator
 from .iterates import RandomIterate
 from .precision import without_tf32
 from .snapshots import Snapshot
@@ -59,11 +61,15 @@ class Pack:
         self.draws = Draws(self.evaluator, self.schedules[0], seed)
         self._lazy, order = starts_lazily(problem, self.shared), self.shared.order or problem.default_order
 
-        self.weights = Weights({"w": self.evaluator.flatten().repeat(len(members), 1)})
+        self.weights = Weights(self.evaluator.flatten().repeat(len(members), 1))
         self.tracker = self.method.tracker(Outer(problem), order, looks_back=self.method.estimate.corrects)
         self.estimate, self.updater = self.method.estimate(), self.shared.updater(in_pack=True)
         self.snapshot, self.random_iterate = Snapshot(self.evaluator), RandomIterate()
         self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
+        self.compiled = self._compiled_step() if self.shared.compile else None
+        single_point = self.shared.correction == "single-point" and self.estimate.corrects
+        self._passes_a_step = self.method.passes + single_point
+        self._full_precision = self.evaluator.device.type == "cuda" and self.method.takes_differences
         self._refresh()
         #: The pack that takes the steps of a warm start. `t` counts only those after it.
         self.warm = self._warm_pack() if self.schedules[0].warm_steps else None
@@ -80,21 +86,27 @@ class Pack:
             self.start()
         if self.t in self._changes_at:
             self._apply_settings()
-        size = self.draws.batch(self.t)[1]
+        t, stretch = self.t, self.schedules[0].timeline.at(self.t)
         with self._working():
-            own = blocks is None and batch is None
-            draw = self.draws.next(self.t) if own else self.draws.given(self.t, blocks, batch)
+            draw = self.draws.next(t) if blocks is None and batch is None else self.draws.given(t, blocks, batch)
             if not self.tracker.state:
                 self._empty_start(draw)
-            if self.schedules[0].snapshot_before(self.t):
+            if self.method.snapshots and self.schedules[0].snapshot_before(t):
                 with self.evaluator.still_statistics():
                     self._take_snapshot(self._snapshot_rows())
-            self._advance(draw, self._rates.at(self.t, self.weights.now, self.tracker.state["u"]))
-            self.t += 1
+            rates = self._rates.at(t, self.weights.now, self.tracker.state["u"])
+            if not self._advance_compiled(draw, rates, t - stretch.first):
+                self._advance(self.evaluator, draw, rates)
+            self.t = t + 1
             if self.shared.iterate == "random":
                 self._random_iterate()
-        extra = self.shared.correction == "single-point" and self.estimate.corrects
-        self._count(batch_rows(self.problem, draw.blocks, draw.batch, size), self.method.passes + extra)
+        self._count(batch_rows(self.problem, draw.blocks, draw.batch, stretch.b2), self._passes_a_step)
+
+    def _compiled_step(self) -> CompiledStep:
+        compiled = CompiledStep(self._trace, self.problem, self._parts, cuda_graph=self.shared.cuda_graph)
+        if not self.problem.division.whole:
+            compiled.give_up("the model runs in parts, by micro_batch or over processes")
+        return compiled
 
     def _warm_pack(self) -> "Pack":
         if not (steps := self.schedules[0].warm_steps):
@@ -125,16 +137,29 @@ class Pack:
         """Those of a warm start included."""
         return self.t + self.schedules[0].warm_steps if self.warm is None else self.warm.t
 
-    def _advance(self, draw: Draw, rates: Rates) -> None:
+    def _advance_compiled(self, draw: Draw, rates: Rates, age: int) -> bool:
+        """`_advance` as one graph, if it can be. The step follows `age` others at its batch size."""
+        if self.compiled is None:
+            return False
+        *tracker, steps_per_visit = rates.tracker
+        arguments = Arguments([rates.lr, rates.alpha, *tracker], (draw.blocks, draw.batch, steps_per_visit))
+        return self.compiled.take(arguments, age, partial(self.evaluator.reseed, draw.masks))
+
+    def _trace(self, arguments: Arguments, before_pass: Callable[[], None]) -> None:
+        (lr, alpha, *tracker), (blocks, batch, steps_per_visit) = arguments
+        rates = Rates(lr, alpha, TrackerRates._make([*tracker, steps_per_visit]))
+        self._advance(TracedEvaluator(self.evaluator, before_pass), Draw(blocks, batch, masks=0), rates)
+
+    def _advance(self, evaluator: Evaluator, draw: Draw, rates: Rates) -> None:
         """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
-        evaluator, weights, tracker, estimate = self.evaluator, self.weights, self.tracker, self.estimate
+        weights, tracker, estimate = self.weights, self.tracker, self.estimate
         guards = self.shared.guards
         single_point = tracker.corrects and self.shared.correction == "single-point"
         visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks), guards=guards)
 
         with evaluator.still_statistics():
             if self.method.snapshots:
-                then = self.snapshot.on_batch(evaluator.spare(draw), visit)  # G(w_τ, u_τ)
+                then = self.snapshot.on_batch(evaluator, evaluator.spare(draw), visit)  # G(w_τ, u_τ)
             if estimate.corrects:  # G(w_{t−1}, u_{t−2})
                 _, before = evaluator.gradient(weights.before, evaluator.spare(draw), visit.at_weights_before)
             elif tracker.corrects and not single_point:
@@ -154,9 +179,8 @@ class Pack:
         estimate.move(target, change, self.updater.momentum(rates.alpha))
 
         weights.remember()
-        self.updater.apply(
-            weights.now, estimate.z, target, rates.lr if self._lr_scale is None else rates.lr * self._lr_scale
-        )
+        lr = rates.lr if weights.lr_scale is None else rates.lr * weights.lr_scale
+        self.updater.apply(weights.now, estimate.z, target, lr)
 
     def start(self) -> None:
         """Fill u and z from one batch of every block, or from an exact pass. The first step calls this."""
@@ -244,8 +268,8 @@ class Pack:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        exact = self.evaluator.device.type == "cuda" and self.method.takes_differences
-        with torch.no_grad(), self.evaluator.own_randomness(), without_tf32() if exact else nullcontext():
+        precision = without_tf32() if self._full_precision else nullcontext()
+        with torch.no_grad(), self.evaluator.own_randomness(), precision:
             try:
                 yield
             finally:
@@ -299,6 +323,8 @@ class Pack:
         if self.shared.iterate == "random":
             self.random_iterate.plan(self.schedules, self.seed)
         self.evaluator.forget()
+        if self.compiled:
+            self.compiled.forget()
 
     def _apply_settings(self) -> None:
         """Give the parts those that are in force, beside the rates."""
@@ -306,7 +332,7 @@ class Pack:
         decays, clips = [each.decay for each in members], [each.clip or torch.inf for each in members]
         self.updater.decay = w.new_tensor(decays)[:, None] if any(decays) else None
         self.updater.clip = w.new_tensor(clips)[:, None] if any(each.clip for each in members) else None
-        self._lr_scale = backbone_scale(members, self.evaluator)
+        self.weights.lr_scale = backbone_scale(members, self.evaluator)
         for first in members[:1]:  # all have the same options
             self.tracker.with_options(first.options("method"))
             self.estimate.with_options(first.options("method"))
@@ -337,6 +363,7 @@ class Pack:
             "chosen_buffers": self.random_iterate.buffers,
             "last_blocks": torch.zeros(0, dtype=torch.long) if last_blocks is None else last_blocks,
             **self.draws.state_dict(),
+            **({"why_eager": self.compiled.why_eager} if self.compiled else {}),
             **({} if self.warm is None else {"warm": self.warm.state_dict()}),
         }
 
@@ -356,6 +383,8 @@ class Pack:
         self.random_iterate.buffers = saved["chosen_buffers"]
         self.tracker.last_blocks = saved["last_blocks"].to(device)
         self.draws.load_state_dict(saved)
+        if self.compiled and not self.compiled.why_eager and saved.get("why_eager"):
+            self.compiled.give_up(saved["why_eager"])
         self.warm = self._warm_pack() if "warm" in saved else None
         if self.warm is not None:
             self.warm.load_state_dict(saved["warm"])

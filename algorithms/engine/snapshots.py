@@ -51,10 +51,10 @@ class Snapshot(Part):
         self.state["g_snapshot"], self.state["z_snapshot"] = evaluator.each(w, exact, slope / problem.num_blocks)
         evaluator.forget()
 
-    def on_batch(self, draw: Draw, visit: Visit) -> Tensor:
+    def on_batch(self, evaluator: Evaluator, draw: Draw, visit: Visit) -> Tensor:
         """G(w_τ, u_τ). The visit hears how far the batch is from the exact g there."""
         slope = self.state["slope_snapshot"].index_select(1, draw.blocks) * visit.share
-        g, gradient = self.evaluator.gradient(self.state["w_snapshot"], draw, lambda _: slope)
+        g, gradient = evaluator.gradient(self.state["w_snapshot"], draw, lambda _: slope)
         visit.anchor = g, self.state["g_snapshot"].index_select(1, draw.blocks)
         return gradient
 

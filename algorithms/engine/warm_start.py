@@ -22,6 +22,8 @@ INHERITED = (
     "micro_batch",
     "warmup",
     "backbone_lr_scale",
+    "compile",
+    "cuda_graph",
 )
 
 

@@ -9,6 +9,12 @@ class Weights(Part):
     """w_t and, for a method that looks back, w_{t−1}: (members, weights)."""
 
     keeps = ("w", "w_before")
+    by_member = ("lr_scale",)
+
+    def __init__(self, w: Tensor) -> None:
+        super().__init__({"w": w})
+        #: What η is multiplied by for each weight, or None.
+        self.lr_scale: Tensor | None = None
 
     @property
     def now(self) -> Tensor:

@@ -23,9 +23,8 @@ class Dense(nn.Module):
         """(rows, ...) to (rows, outputs), or to (members, rows, outputs)."""
         layers = [(layer.weight, layer.bias) for layer in self.layers if isinstance(layer, nn.Linear)]
         # A frozen parameter has no member axis.
-        members = max(
-            (len(p) for weight, bias in layers for p, rank in ((weight, 3), (bias, 2)) if p.dim() == rank), default=0
-        )
+        packed = (p for weight, bias in layers for p, rank in ((weight, 3), (bias, 2)) if p.dim() == rank)
+        members = next((p.shape[0] for p in packed), 0)
         # A pack keeps its rows on the last axis, so that each weight's gradient comes out in the weight's layout.
         h = x.flatten(1).T.expand(members, -1, -1) if members else x.flatten(1)
         for depth, (weight, bias) in enumerate(layers):

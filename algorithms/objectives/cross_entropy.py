@@ -29,7 +29,7 @@ class CrossEntropy(Supervised):
         self.register_buffer("rarity", None if counts is None else len(train) / counts.double(), persistent=False)
 
     def _batch(self, blocks: Tensor, index: Tensor | slice, x: ModelInput | Pending, count: int) -> Batch:
-        weight = torch.tensor(1 / count, dtype=torch.float64)
+        weight = torch.full((), 1 / count, dtype=torch.float64, device=blocks.device)
         if self.rarity is not None:
             weight = self.data.masked(self.rarity.index_select(0, blocks) / count, index, blocks)
         return Batch(x, self.data.y[index].T.index_select(0, blocks), weight)

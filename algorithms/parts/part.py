@@ -18,6 +18,8 @@ class Part:
 
     #: The names that may stand in `state`.
     keeps: tuple[str, ...] = ()
+    #: Its attributes that, like its state, have the members on their first axis.
+    by_member: tuple[str, ...] = ()
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         self.state = {} if state is None else state

@@ -44,6 +44,7 @@ class Update(Part):
     #: Whether a weight moves by about η, however large its gradient. A study chooses its range of η by this, and
     #: takes a wide one if it is None.
     adaptive: bool | None = None
+    by_member = ("decay", "clip")
 
     def __init__(self, state: dict[str, Any] | None = None, *, in_pack: bool = False) -> None:
         super().__init__(state)

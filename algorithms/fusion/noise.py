@@ -1,0 +1,79 @@
+"""Takes the random draws out of a graph, such as dropout's masks.
+
+Every point of a step must see the same masks, and a graph cannot reseed a generator. So they are drawn before the graph
+runs, by the same operations as in an eager step, and are among its inputs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+
+class Untraceable(Exception):
+    """Says what keeps a step from being one graph."""
+
+
+class Noise(NamedTuple):
+    operation: Any
+    #: The size, stride, dtype and device of the tensor that the operation fills or imitates, if there is one.
+    like: tuple[Any, ...] | None
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    #: Whether it is the first of a pass through the model, before which the generators are reseeded.
+    opens_pass: bool
+
+    def draw(self, reseed: Callable[[], None]) -> Tensor:
+        if self.opens_pass:
+            reseed()
+        arguments = self.arguments
+        if self.like:
+            size, stride, dtype, device = self.like
+            arguments = (torch.empty_strided(size, stride, dtype=dtype, device=device), *arguments)
+        drawn: Tensor = self.operation(*arguments, **self.options)
+        return drawn
+
+
+def dropout_by_mask(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """In place of CUDA's `native_dropout`, which draws its mask and applies it in one operation."""
+    mask = torch.empty_like(x).bernoulli_(1 - p)
+    return x * mask / (1 - p), mask.bool()
+
+
+def take_out_noise(graph: fx.Graph, pass_starts: Sequence[int]) -> list[Noise]:
+    """Each draw becomes a further input, after all others. A pass starts after so many of the graph's nodes."""
+    nodes, found = list(graph.nodes), []
+    last_input, last_pass = graph.find_nodes(op="placeholder")[-1], 0
+    for place, node in enumerate(nodes):
+        if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+            continue
+        own_pass = sum(start <= place for start in pass_starts)
+        found.append(_noise_of(node, opens_pass=own_pass > last_pass))
+        with graph.inserting_after(last_input):
+            last_input, last_pass = graph.placeholder(f"noise_{len(found)}"), own_pass
+        last_input.meta["val"] = node.meta["val"].clone()
+        if _fills(node):
+            node.target, node.args, node.kwargs = torch.ops.aten.copy_.default, (node.args[0], last_input), {}
+        else:
+            node.replace_all_uses_with(last_input)
+            graph.erase_node(node)
+    return found
+
+
+def _fills(node: Any) -> bool:
+    return bool(node.target.overloadpacket.__name__.endswith("_"))
+
+
+def _noise_of(node: Any, *, opens_pass: bool) -> Noise:
+    def constant(argument: Any) -> int:
+        if isinstance(argument.meta.get("val"), torch.SymInt):
+            return int(argument.meta["val"])
+        raise Untraceable(f"{node.target} draws at random from what the step has computed")
+
+    like, arguments = None, node.args
+    if _fills(node) or node.target.overloadpacket.__name__.endswith("_like"):
+        model, arguments = arguments[0].meta["val"], arguments[1:]
+        like = [*map(int, model.shape)], [*map(int, model.stride())], model.dtype, model.device
+    options: Any = fx.map_arg(node.kwargs, constant)
+    return Noise(node.target, like, fx.map_arg(arguments, constant), dict(options), opens_pass)
