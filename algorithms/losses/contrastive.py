@@ -72,9 +72,8 @@ class ContrastiveLoss(TrackedLoss):
             output, index = output[distinct], index[distinct]
         if len(index) < 2:
             return None
-        return BlockValues(
-            index, objective.from_outputs(index, PairBatch(output, objective.weights(index, len(index))), output.T)
-        )
+        batch = PairBatch(output, objective.weights(index, len(index), output.dtype))
+        return BlockValues(index, objective.from_outputs(index, batch, output.T))
 
     def batch_objective(self, output: Tensor, *columns: Tensor) -> Tensor | None:
         if len(output) < 2:

@@ -23,6 +23,8 @@ AT_ONCE = 2**20
 READING = 2048
 #: An exact pass is quadratic, so -v3 is refused beyond so many pairs.
 MOST_EXACT = 50_000
+#: A pair that is no negative has its similarity lowered by this, so that it is not the largest of its row.
+FAR_BELOW = 1e4
 
 
 class PairBatch(NamedTuple):
@@ -61,27 +63,31 @@ class Contrastive(Coupled):
         index, count, n = blocks, len(blocks), self.num_blocks
         if (further := max(size, 2) - count) > 0:
             index = torch.cat([blocks, upload(torch.randint(n, (further,), generator=generator), self.device)])
-        return index, self.weights(index, count)
+        return index, self.weights(index, count, self.data.x.dtype)
 
-    def weights(self, index: Tensor, count: int) -> Tensor:
+    def weights(self, index: Tensor, count: int, dtype: torch.dtype = torch.float64) -> Tensor:
         """For pairs of which the first `count` are blocks. Another block is one of N − 1, and a further pair of N."""
         sides, others = self.data.sides.index_select(0, index), len(index) - 1
-        weight = strangers(sides[:count], sides).double().div_(others)
+        weight = strangers(sides[:count], sides, dtype).div_(others)
         weight[:, :count] *= 1 - 1 / self.num_blocks
         return weight
 
-    def _margins(self, h: Tensor, own: slice) -> Tensor:
-        """s_ij − s_ii and s_ji − s_ii for the `own` rows i and all rows j: (..., 2, own, rows), in float64."""
-        both = h.double().unflatten(-2, (2, -1))
-        anchors = both[..., own] / self.temperature
-        s = anchors.mT @ both.flip(-3)
-        return s - s[..., own].diagonal(dim1=-2, dim2=-1).unsqueeze(-1)
+    def _sums(self, h: Tensor, own: slice, weight: Tensor) -> Tensor:
+        """Σ_j weight_ij exp(s_ij − s_ii) for the `own` rows i, and the same with s_ji: (..., own, 2).
 
-    def _inner(self, margins: Tensor, weight: Tensor) -> Tensor:
-        return (margins.exp() * weight).sum(-1).mT + 1 / self.num_blocks
+        The similarities keep the dtype of `h`. Each row's largest is taken out, so that no exponential overflows, and
+        is put back in float64.
+        """
+        both, weight = h.unflatten(-2, (2, -1)), weight.to(h.dtype)
+        anchors, others = both[..., own] / self.temperature, both.flip(-3)
+        with torch.autocast(h.device.type, enabled=False):
+            s = (anchors.mT @ others).add_(weight.sign().sub_(1), alpha=FAR_BELOW)
+        shift = s.detach().amax(-1)
+        sums = (s.sub_(shift[..., None]).exp_() * weight).sum(-1)
+        return (sums.double() * (shift - (anchors * others[..., own]).sum(-2)).double().exp()).mT
 
     def from_outputs(self, blocks: Tensor, batch: PairBatch, h: Tensor) -> Tensor:
-        return self._inner(self._margins(h, slice(len(blocks))), batch.weight)
+        return self._sums(h, slice(len(blocks)), batch.weight) + 1 / self.num_blocks
 
     def parts(self) -> Sequence[Any]:
         return [slice(None)]
@@ -90,17 +96,17 @@ class Contrastive(Coupled):
         n, sides = self.num_blocks, self.data.sides
         size = max(16, AT_ONCE // (n * scores.shape[:-2].numel()))
         for own in (slice(first, min(first + size, n)) for first in range(0, n, size)):
-            weight = strangers(sides[own], sides).double() / n
-            yield torch.arange(own.start, own.stop, device=self.device), self._whole(self._margins(scores, own), weight)
+            weight = strangers(sides[own], sides, scores.dtype).div_(n)
+            yield torch.arange(own.start, own.stop, device=self.device), self._whole(self._sums(scores, own, weight))
 
-    def _whole(self, margins: Tensor, weight: Tensor) -> Tensor:
-        """g against rows that stand for all pairs."""
-        return self._inner(margins, weight)
+    def _whole(self, sums: Tensor) -> Tensor:
+        """g from the `_sums` over rows that stand for all pairs."""
+        return sums + 1 / self.num_blocks
 
     def sampled_inner(self, blocks: Tensor) -> Tensor:
         index, weight = self._drawn(blocks, self.items_per_reading, torch.Generator().manual_seed(0))
         h = torch.cat([self.scores(self.data.request(part)) for part in index.split(self.rows_per_chunk)], -1)
-        return self._whole(self._margins(h, slice(len(blocks))), weight)
+        return self._whole(self._sums(h, slice(len(blocks)), weight))
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
         return (self.num_blocks * u).log().mean(1)
@@ -118,14 +124,10 @@ class InfoNCE(Contrastive):
     positive_inner = False
 
     def from_outputs(self, blocks: Tensor, batch: PairBatch, h: Tensor) -> Tensor:
-        return self._entropy(self._margins(h, slice(len(blocks))), batch.weight > 0)
+        return self._sums(h, slice(len(blocks)), batch.weight.sign()).log1p().mean(-1, keepdim=True)
 
-    def _whole(self, margins: Tensor, weight: Tensor) -> Tensor:
-        return self._entropy(margins, self.num_blocks * weight)
-
-    @staticmethod
-    def _entropy(margins: Tensor, counts: Tensor) -> Tensor:
-        return (margins.exp() * counts).sum(-1).log1p().mean(-2).unsqueeze(-1)
+    def _whole(self, sums: Tensor) -> Tensor:
+        return (self.num_blocks * sums).log1p().mean(-1, keepdim=True)
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:
         return u[:, 0]

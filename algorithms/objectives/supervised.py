@@ -4,6 +4,7 @@ Such an objective estimates g in three separate steps: `sample` draws rows, `sco
 `from_outputs` turns the outputs into g.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ..outputs import class_log_odds, scores_in
 from ..problem import Problem, add_piece, evaluating, upload
 from ..rows import Pairs, Rows
 from ..scoring import METRICS, judges
-from ..scoring.held_out import Assessment, Rarest, rarest, resampled_scores
+from ..scoring.held_out import RESAMPLES, Assessment, Rarest, quick_resamples, rarest, slow_resamples
 from ..scoring.judges import Judge
 from ..scoring.metrics import OwnMetric
 from . import OBJECTIVES
@@ -234,8 +235,14 @@ class Supervised(Problem):
         with evaluating(self), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             outputs = self.all_scores(rows)
-            score, by_row = float(self.judge(outputs, rows)), self._judge.by_row(outputs, rows)
-            resamples = resampled_scores(self.judge, outputs, rows, score, by_row=by_row, subjects=subjects)
+            score = float(self.judge(outputs, rows))
+            subjects = torch.arange(len(rows)) if subjects is None else subjects
+            if math.isnan(score):
+                resamples = [math.nan] * RESAMPLES
+            elif type(self).judge is Supervised.judge and (resampler := self._judge.resampler(outputs, rows)):
+                resamples = quick_resamples(resampler, subjects)
+            else:
+                resamples = slow_resamples(self.judge, outputs, rows, score, subjects)
             return Assessment(score, resamples, self.by_task(outputs, rows).tolist())
 
 

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from ..rows import Rows
+from .resampled import Resampler
 
 RESAMPLES = 200
-#: A resample judges about so many outputs at most. Of more it draws fewer rows, and narrows its spread to match.
+COUNTS_AT_ONCE = 2**20
+#: A user's metric is shown about so many outputs at most. Of more, a resample has fewer rows, and its spread is narrowed.
 MOST_OUTPUTS = 200_000
-FEWEST_ROWS = 5_000
+FEWEST_ROWS = 500
 OUTCOMES = ("y", "labelled", "time", "given_time", "event", "group", "sides")
 
 
@@ -43,44 +45,37 @@ def rarest(kinds: Iterable[tuple[str, Tensor]], subjects: Tensor | None = None) 
     return min(counts, default=Rarest(0, "rows of each class"))
 
 
-def resampled_scores(
-    judge: Callable[[Tensor, Rows], Tensor],
-    outputs: Tensor,
-    rows: Rows,
-    score: float,
-    *,
-    by_row: Tensor | None = None,
-    subjects: Tensor | None = None,
+def quick_resamples(resampler: Resampler, subjects: Tensor) -> list[float]:
+    """The score on each resample. Rows with one number in `subjects` are resampled together."""
+    names, subject = subjects.unique(return_inverse=True)
+    if len(names) == 1:
+        return [torch.nan] * RESAMPLES
+    generator, values = torch.Generator().manual_seed(0), []
+    for group in torch.arange(RESAMPLES).split(max(8, COUNTS_AT_ONCE // len(subjects))):
+        drawn = (torch.randint(len(names), (len(names),), generator=generator) for _ in group)
+        counts = [each.bincount(minlength=len(names)).float().index_select(0, subject) for each in drawn]
+        values += resampler(torch.stack(counts)).tolist()
+    return values
+
+
+def slow_resamples(
+    judge: Callable[[Tensor, Rows], Tensor], outputs: Tensor, rows: Rows, score: float, subjects: Tensor
 ) -> list[float]:
-    """The score on each resample. Rows with one number in `subjects` are resampled together.
-
-    A metric that is a mean of values `by_row` is not worked out again. So in retrieval, all candidates stay.
-    """
-
-    def of_rows(index: Tensor) -> Tensor:
-        if by_row is not None:
-            return by_row[index].nanmean()
-        index = index.to(outputs.device)
-        chosen = {name: None if (column := getattr(rows, name)) is None else column[index] for name in OUTCOMES}
-        outcomes: Any = SimpleNamespace(**chosen)  # a metric reads nothing else of the rows
-        return judge(outputs[:, index], outcomes)
-
-    most = MOST_OUTPUTS if by_row is not None else max(FEWEST_ROWS, MOST_OUTPUTS // len(outputs))
-    subjects = torch.arange(len(rows)) if subjects is None else subjects
-    return _bootstrap(of_rows, subjects, score, min(1.0, most / len(rows)))
-
-
-def _bootstrap(judge: Callable[[Tensor], Tensor], subjects: Tensor, score: float, share: float) -> list[float]:
+    """As `quick_resamples`, for a metric of the user's, which is worked out anew on each."""
     sizes = subjects.unique(return_counts=True)[1]
     order, first = subjects.argsort(stable=True), sizes.cumsum(0) - sizes
+    share = min(1.0, max(FEWEST_ROWS, MOST_OUTPUTS // len(outputs)) / len(rows))
     count, generator = max(1, round(share * len(sizes))), torch.Generator().manual_seed(0)
     values = torch.full((RESAMPLES,), torch.nan, dtype=torch.float64)
     for resample in range(RESAMPLES if len(sizes) > 1 else 0):
         drawn = torch.randint(len(sizes), (count,), generator=generator)
         lengths = sizes[drawn]
         starts = (first[drawn] - lengths.cumsum(0) + lengths).repeat_interleave(lengths)
-        with suppress(Exception):  # a user's metric may refuse a resample, as one without positives
-            values[resample] = float(judge(order[starts + torch.arange(len(starts))]))
+        index = order[starts + torch.arange(len(starts))].to(outputs.device)
+        chosen = {name: None if (column := getattr(rows, name)) is None else column[index] for name in OUTCOMES}
+        outcomes: Any = SimpleNamespace(**chosen)  # a metric reads nothing else of the rows
+        with suppress(Exception):  # it may refuse a resample, as one without positives
+            values[resample] = float(judge(outputs[:, index], outcomes))
     if count < len(sizes):
         values = score + (values - values.nanmean()) * (count / len(sizes)) ** 0.5
     return values.tolist()

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..rows import Rows
-from . import metrics
+from . import metrics, resampled
+from .resampled import Resampler
 from .retrieval import query_rows, retrieval
 
 
@@ -26,8 +27,8 @@ class Judge:
         """For a metric that is a mean over tasks: (..., tasks). NaN for a task with one class in these rows."""
         return None
 
-    def by_row(self, scores: Tensor, rows: Rows) -> Tensor | None:
-        """For a metric that is a mean over rows: (rows,) on the CPU. NaN for a row that it leaves out."""
+    def resampler(self, scores: Tensor, rows: Rows) -> Resampler | None:
+        """The quick way to one model's value on many resamples, if the metric has one. It works on the CPU."""
         return None
 
     def by_chance(self, tasks: int, rows: Rows) -> float:
@@ -60,6 +61,13 @@ class RankingJudge(Judge):
     def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def area(self, hits: Tensor, misses: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def resampler(self, scores: Tensor, rows: Rows) -> Resampler:
+        labelled = None if rows.labelled is None else rows.labelled.T.cpu()
+        return resampled.ranking(self.area, scores.cpu(), rows.y.T.cpu(), labelled)
+
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
         return self.ranked(scores, rows.y.T) if rows.labelled is None else self.by_task(scores, rows).nanmean(-1)
 
@@ -76,20 +84,32 @@ class AUCJudge(RankingJudge):
     def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
         return metrics.roc_auc(scores, labels)
 
+    def area(self, hits: Tensor, misses: Tensor) -> Tensor:
+        return metrics.roc_area(hits, misses)
+
 
 class PrecisionJudge(RankingJudge):
     def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
         return metrics.average_precision(scores, labels)
+
+    def area(self, hits: Tensor, misses: Tensor) -> Tensor:
+        return metrics.precision_area(hits, misses)
 
 
 class PartialAUCJudge(RankingJudge):
     def ranked(self, scores: Tensor, labels: Tensor) -> Tensor:
         return metrics.partial_auc(scores, labels, self.max_fpr)
 
+    def area(self, hits: Tensor, misses: Tensor) -> Tensor:
+        return metrics.partial_area(hits, misses, self.max_fpr)
+
 
 class ConcordanceJudge(Judge):
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
         return metrics.concordance(scores[..., 0, :], rows.time, rows.event)
+
+    def resampler(self, scores: Tensor, rows: Rows) -> Resampler:
+        return resampled.concordance(scores[0].cpu(), rows.time.cpu(), rows.event.cpu())
 
     def kinds_of_row(self, rows: Rows) -> Iterator[tuple[str, Tensor]]:
         yield "events", rows.event
@@ -99,6 +119,11 @@ class WorstGroupJudge(Judge):
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
         labelled = None if rows.labelled is None else rows.labelled.T
         return metrics.worst_group_accuracy(scores, rows.y.T, rows.group, exclusive=self.exclusive, labelled=labelled)
+
+    def resampler(self, scores: Tensor, rows: Rows) -> Resampler:
+        labelled = None if rows.labelled is None else rows.labelled.T
+        right, answers = metrics.right_answers(scores, rows.y.T, exclusive=self.exclusive, labelled=labelled)
+        return resampled.worst_group(right.cpu(), answers.cpu(), rows.group.cpu())
 
     def by_chance(self, tasks: int, rows: Rows) -> float:
         """That of guessing. Always giving one answer can leave a group with no right one."""
@@ -120,10 +145,11 @@ class RetrievalJudge(Judge):
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
         return self._by_query(scores, rows).mean(-1)
 
-    def by_row(self, scores: Tensor, rows: Rows) -> Tensor:
+    def resampler(self, scores: Tensor, rows: Rows) -> Resampler:
+        """The queries are resampled, and all candidates stay."""
         values = torch.full((len(rows),), torch.nan, dtype=torch.float64)
         values[query_rows(len(rows))] = self._by_query(scores, rows).cpu()
-        return values
+        return resampled.mean(values)
 
     def by_chance(self, tasks: int, rows: Rows) -> float:
         return super().by_chance(2, rows)  # the embeddings' size makes no difference

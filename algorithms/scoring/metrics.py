@@ -4,7 +4,8 @@ Scores are (..., tasks, rows) and labels (tasks, rows). A metric ranks the model
 rounds large values into ties. It is the mean over the tasks that have both classes, and NaN if a score is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,8 @@ from torch.nn.functional import pad
 
 #: The most scores that are sorted at once.
 CHUNK = 2**19
+#: From the true and the false positives along a ROC curve, which begins at (0, 0), to its metric.
+Area = Callable[[Tensor, Tensor], Tensor]
 
 
 class OwnMetric(NamedTuple):
@@ -36,7 +39,7 @@ def _task_chunks(scores: Tensor) -> list[slice]:
     return [slice(first, first + size) for first in range(0, scores.shape[-2], size)]
 
 
-def _per_task(function: Callable[[Tensor, Tensor], Tensor], scores: Tensor, labels: Tensor) -> Tensor:
+def _per_task(function: Area, scores: Tensor, labels: Tensor) -> Tensor:
     """Apply `function(true positives, false positives)` to each task's ROC curve, and average.
 
     The curve has a point for each row, by falling score, after (0, 0). Tied rows all stand at their tie's end.
@@ -79,30 +82,47 @@ def roc_auc(scores: Tensor, labels: Tensor) -> Tensor:
     return _macro(beaten.where(flipped[:, 0], 1 - beaten), scores, labels)
 
 
+def roc_area(hits: Tensor, misses: Tensor) -> Tensor:
+    return (misses.diff() * (hits[..., :-1] + hits[..., 1:])).sum(-1) / (2 * hits[..., -1] * misses[..., -1])
+
+
+def partial_area(hits: Tensor, misses: Tensor, max_fpr: float) -> Tensor:
+    tpr, fpr = hits / hits[..., -1:], misses / misses[..., -1:]
+    width = fpr.clamp(max=max_fpr).diff()
+    rise = tpr.diff() * (width / fpr.diff()).nan_to_num()
+    raw, chance = (width * (tpr[..., :-1] + rise / 2)).sum(-1), max_fpr**2 / 2
+    return (1 + (raw - chance) / (max_fpr - chance)) / 2
+
+
+def precision_area(hits: Tensor, misses: Tensor) -> Tensor:
+    return (hits.diff() * (hits / (hits + misses).clamp_(min=1))[..., 1:]).sum(-1) / hits[..., -1]
+
+
 def partial_auc(scores: Tensor, labels: Tensor, max_fpr: float) -> Tensor:
     """The area under the ROC curve up to `max_fpr`, standardised as scikit-learn does: ½ is chance, 1 is perfect."""
-
-    def area(hits: Tensor, misses: Tensor) -> Tensor:
-        tpr, fpr = hits / hits[..., -1:], misses / misses[..., -1:]
-        width = fpr.clamp(max=max_fpr).diff()
-        rise = tpr.diff() * (width / fpr.diff()).nan_to_num()
-        raw, chance = (width * (tpr[..., :-1] + rise / 2)).sum(-1), max_fpr**2 / 2
-        return (1 + (raw - chance) / (max_fpr - chance)) / 2
-
-    return _per_task(area, scores, labels)
+    return _per_task(partial(partial_area, max_fpr=max_fpr), scores, labels)
 
 
 def average_precision(scores: Tensor, labels: Tensor) -> Tensor:
-    def area(hits: Tensor, misses: Tensor) -> Tensor:
-        return (hits.diff() * (hits / (hits + misses))[..., 1:]).sum(-1) / hits[..., -1]
-
-    return _per_task(area, scores, labels)
+    return _per_task(precision_area, scores, labels)
 
 
-def concordance(risk: Tensor, time: Tensor, event: Tensor) -> Tensor:
-    """Harrell's index for (..., rows) risks, in O(n log² n). Tied risks count a half.
+class Level(NamedTuple):
+    """The rows in aligned runs of one length, a power of two, and within each run by rising risk."""
 
-    An event is compared with every row that outlasts it, and with those censored at the same time.
+    order: Tensor
+    #: For each event: whether one such run is among the rows that it is compared with; and as places in `order`, where
+    #: that run begins, where its lower risks end, and where its equal ones do.
+    counts: Tensor
+    first: Tensor
+    below: Tensor
+    through: Tensor
+
+
+def comparisons(risk: Tensor, time: Tensor, event: Tensor) -> tuple[Tensor, Tensor, Iterator[Level]]:
+    """The rows by falling time; for each event, how many of the first of them it is compared with; and the levels.
+
+    Those first rows are one aligned run for each bit of their number.
     """
     order = event.to(torch.int8).argsort(stable=True)
     order = order[time[order].argsort(descending=True, stable=True)]  # at one time, the censored come first
@@ -111,29 +131,45 @@ def concordance(risk: Tensor, time: Tensor, event: Tensor) -> Tensor:
     position = torch.arange(rows, device=time.device)
     opens = torch.ones_like(event)
     opens[1:] = (time[1:] != time[:-1]) | (event[1:] != event[:-1])
-    prefix = position.where(opens, 0).cummax(0).values[event]  # an event is compared with the rows before this
+    prefix = position.where(opens, 0).cummax(0).values[event]
     rank = torch.searchsorted(risk.sort(-1).values, risk)
-    own = rank[..., event]
-    doubled = torch.zeros_like(own)
-    for level in range(rows.bit_length()):  # a prefix is one aligned run of rows for each of its bits
-        keys = ((position >> level) * (rows + 1) + rank).sort(-1).values
-        run = (prefix >> level) - 1
-        wanted = run * (rows + 1) + own
-        below = torch.searchsorted(keys, wanted) + torch.searchsorted(keys, wanted, right=True)
-        doubled += (below - 2 * (run << level)) * ((prefix >> level) & 1)
-    return (doubled.sum(-1).double() / (2 * prefix.sum())).where(~risk.isnan().any(-1), torch.nan)
+
+    def level(bit: int) -> Level:
+        keys, places = ((position >> bit) * (rows + 1) + rank).sort(-1)
+        run = (prefix >> bit) - 1
+        wanted = run * (rows + 1) + rank[..., event]
+        below, through = (torch.searchsorted(keys, wanted, right=right) for right in (False, True))
+        return Level(places, ((prefix >> bit) & 1).bool(), run << bit, below, through)
+
+    return order, prefix, map(level, range(rows.bit_length()))
 
 
-def worst_group_accuracy(
-    scores: Tensor, labels: Tensor, group: Tensor, *, exclusive: bool, labelled: Tensor | None = None
-) -> Tensor:
-    """If `exclusive`, the highest score names a row's class. Otherwise each score above 0 names a label."""
+def concordance(risk: Tensor, time: Tensor, event: Tensor) -> Tensor:
+    """Harrell's index for (..., rows) risks, in O(n log² n). Tied risks count a half.
+
+    An event is compared with every row that outlasts it, and with those censored at the same time.
+    """
+    _, prefix, levels = comparisons(risk, time, event)
+    doubled = torch.stack([((x.below + x.through - 2 * x.first) * x.counts).sum(-1) for x in levels]).sum(0)
+    return (doubled.double() / (2 * prefix.sum())).where(~risk.isnan().any(-1), torch.nan)
+
+
+def right_answers(scores: Tensor, labels: Tensor, *, exclusive: bool, labelled: Tensor | None) -> tuple[Tensor, Tensor]:
+    """For each row: how many of its answers are right, and how many it has."""
     if exclusive:
         right = (scores.argmax(-2) == labels.to(torch.int8).argmax(0)).double()
     elif labelled is None:
         right = ((scores > 0) == labels).double().mean(-2)
     else:
         right = (((scores > 0) == labels) & labelled).double().sum(-2)
-    sizes = group.bincount(None if labelled is None else labelled.sum(0).double())
+    return right, right.new_ones(right.shape[-1]) if labelled is None else labelled.sum(0).double()
+
+
+def worst_group_accuracy(
+    scores: Tensor, labels: Tensor, group: Tensor, *, exclusive: bool, labelled: Tensor | None = None
+) -> Tensor:
+    """If `exclusive`, the highest score names a row's class. Otherwise each score above 0 names a label."""
+    right, answers = right_answers(scores, labels, exclusive=exclusive, labelled=labelled)
+    sizes = group.bincount(answers)
     accuracy = right.new_zeros((*right.shape[:-1], len(sizes))).index_add_(-1, group, right) / sizes
     return accuracy.where(sizes > 0, 1).amin(-1).where(~scores.isnan().flatten(-2).any(-1), torch.nan)

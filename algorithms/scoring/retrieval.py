@@ -10,10 +10,15 @@ AT_ONCE = 2**21
 MOST_QUERIES = 10_000
 
 
-def strangers(some: Tensor, others: Tensor) -> Tensor:
+def strangers(some: Tensor, others: Tensor, dtype: torch.dtype = torch.bool) -> Tensor:
     """Which of the `others` share no side with each of `some` pairs, and so are its negatives: (some, others)."""
     (a, b), (other_a, other_b) = some.T.unsqueeze(-1), others.T.contiguous()
-    return (a != other_a) & (b != other_b) & (a != other_b) & (b != other_a)
+    # A CPU compares several times faster if the result has the dtype of the numbers.
+    apart, scratch = some.new_empty(2, len(some), len(others))
+    torch.ne(a, other_a, out=apart)
+    for own, other in ((b, other_b), (a, other_b), (b, other_a)):
+        apart &= torch.ne(own, other, out=scratch)
+    return apart.to(dtype)
 
 
 def query_rows(pairs: int) -> Tensor:

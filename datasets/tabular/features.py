@@ -27,7 +27,7 @@ def fit(name: str, column: Values, scaling: str = "standard") -> Recipe:
         keys = [column.keys[code] for code in np.flatnonzero(column.counts())]
         check_limit("categories", len(keys), f"column {name!r}", "list it in data.drop, or merge its rare values")
         return {"name": name, "categories": keys, "blank": float(column.among({""}).mean())}
-    present = column[~np.isnan(column)]
+    present = numbers.present(column)
     seen = {
         "blank": 1 - len(present) / len(column),
         "range": [float(present.min()), float(present.max())] if len(present) else [0, 0],

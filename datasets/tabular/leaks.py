@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,20 +108,23 @@ def usual_repeats(columns: Iterable[Values], rows: int) -> float:
 
 def repeat_notes(inputs: Sequence[Any], usual: float = REPEATS) -> list[str]:
     """`inputs` are those of the three splits. One row that is very common, such as all zeros, counts once."""
-    train, *others = (np.fromiter(_digests(x), np.uint64) for x in inputs)
-    held_out = np.concatenate(others)
-    if np.isin(np.unique(held_out), train).mean() <= usual:
+    train, *others = (np.sort(_digests(x)) for x in inputs)
+    held_out = np.sort(np.concatenate(others))
+    known = train[np.searchsorted(train, held_out).clip(max=len(train) - 1)] == held_out
+    if known[np.r_[True, held_out[1:] != held_out[:-1]]].mean() <= usual:
         return []
     return [
-        f"{np.isin(held_out, train).sum():,} of {len(held_out):,} held-out rows also stand among the training rows, so "
+        f"{known.sum():,} of {len(held_out):,} held-out rows also stand among the training rows, so "
         "the scores may be too good; remove the repeats, or keep them together with data.split_by"
     ]
 
 
-def _digests(x: Any) -> Iterator[int]:
-    """For the rows of an array, texts, or image files."""
-    if isinstance(x, np.ndarray):
-        rows: Any = (row.tobytes() for row in x)
-    else:
-        rows = map(str.encode, x.paths if hasattr(x, "paths") else (text for batch in x.batches() for text in batch))
-    return (int.from_bytes(hashlib.blake2b(row, digest_size=8).digest()) for row in rows)
+def _digests(x: Any) -> np.ndarray:
+    """A number for each row of an array, each text, or each image file. Only equal ones get the same."""
+    if not isinstance(x, np.ndarray):
+        texts = x.paths if hasattr(x, "paths") else (text for batch in x.batches() for text in batch)
+        return np.frombuffer(b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts), "u8")
+    octets = np.ascontiguousarray(x).reshape(len(x), -1).view(np.uint8)
+    words = octets if octets.shape[1] % 4 else octets.view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
+    return np.asarray(np.einsum("ij,j->i", words, factors))  # the sums wrap round

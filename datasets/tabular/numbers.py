@@ -25,8 +25,13 @@ def resolve(numbers: str | None, columns: Iterable[np.ndarray], rows: int) -> st
     return "bins" if count <= MOST_COLUMNS and count * BINS * rows <= MOST_CELLS else "robust"
 
 
+def present(column: np.ndarray) -> np.ndarray:
+    """The values that are not missing."""
+    return column[~absent] if (absent := np.isnan(column)).any() else column
+
+
 def fit(column: np.ndarray, numbers: str) -> Recipe:
-    values = column[~np.isnan(column)]
+    values = present(column)
     recipe: Recipe = {}
     if numbers == "robust" and (limits := _fence(values)):
         recipe, values = {"limits": limits}, values.clip(*limits)
@@ -79,7 +84,9 @@ def scaled(values: np.ndarray, recipe: Recipe) -> np.ndarray:
 def expand(numbers: np.ndarray, recipe: Recipe, out: np.ndarray) -> None:
     """Write the (width, rows) features of `scaled` numbers. A bin's feature rises by 1 across it."""
     absent = np.isnan(numbers)
-    filled = np.where(absent, scaled(np.array([recipe["fill"]]), recipe), numbers)
+    filled = numbers
+    if "centres" in recipe or absent.any():  # bins are worked out in the dtype that this gives
+        filled = np.where(absent, scaled(np.array([recipe["fill"]]), recipe), numbers)
     for step, centre in enumerate(recipe.get("centres", ())):
         out[step] = (filled - step).clip(0, 1) - centre
     if "centres" not in recipe:
@@ -90,8 +97,8 @@ def expand(numbers: np.ndarray, recipe: Recipe, out: np.ndarray) -> None:
 
 def is_swamped(column: np.ndarray) -> bool:
     """Whether a few extreme values set the column's scale, so that standardising erases all others."""
-    values = column[~np.isnan(column)]
-    if len(values) < 2 or np.ptp(values) <= 6 * values.std() or np.isin(values, (0, 1)).all():
+    values = present(column)
+    if len(values) < 2 or not (limits := _fence(sample := values[:: max(1, len(values) // 20_000)])):
         return False
-    limits = _fence(sample := values[:: max(1, len(values) // 20_000)])
-    return limits is not None and bool(values.std() > 10 * sample.clip(*limits).std())
+    least, span = 10 * sample.clip(*limits).std(), np.ptp(values)
+    return bool(span > 2 * least and least < values.std() < span / 6 and not np.isin(values, (0, 1)).all())
