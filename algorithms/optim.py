@@ -1,11 +1,11 @@
 """The MSVR methods as a torch optimiser, from the same trackers, estimates and updates as a `Pack`."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor
@@ -23,8 +23,10 @@ from .losses.tracking import Tracking
 from .options import Bounds
 from .parts.estimates import Momentum
 from .parts.guards import bounded_change
+from .parts.methods import METHODS
 from .parts.rules import RULE_SETTINGS
-from .parts.updates import DELTA, Update, clip_factor
+from .parts.together import Together, alike, hand_back, joined_state
+from .parts.updates import DELTA, UPDATES, Update, clip_factor
 from .schedules.schedule import Costs, Schedule
 from .settings import Reference, Settings, check_setting
 
@@ -35,6 +37,15 @@ FURTHER = (
     *("guards", "method_options", "update_options", "rule_options"),
     *RULE_SETTINGS,
 )
+
+
+class _Portion(NamedTuple):
+    """What the parts work on in one go: a parameter, or several `Together`."""
+
+    state: dict[str, Any]
+    w: Any
+    gradient: Any
+    gradient_before: Any
 
 
 class MSVR(Optimizer):
@@ -159,7 +170,7 @@ class MSVR(Optimizer):
         for group in self.param_groups:
             for w in (p for p in group["params"] if p.grad is not None):
                 self.state[w].clear()
-                self._parts_of(w, group)
+            self._begin(group)
         self.zero_grad()
         if self.tracking:
             self.tracking.restart()
@@ -191,8 +202,7 @@ class MSVR(Optimizer):
 
     def _make_blank_state(self) -> None:
         for group in self.param_groups:
-            for w in (p for p in group["params"] if p.grad is not None):
-                self._parts_of(w, group)
+            for w in self._begin(group):
                 if self.method.looks_back:
                     self.state[w]["w_before"] = w.detach().clone()
         self._blank = True
@@ -239,26 +249,42 @@ class MSVR(Optimizer):
         self.zero_grad()
         return before, dict(zip(trained, own, strict=True))
 
-    def _parts_of(self, w: Any, group: dict[str, Any]) -> tuple[Momentum, Update]:
-        """One parameter's estimate and update. They begin from its present gradient."""
-        state = self.state[w]
+    def _parts(self, state: dict[str, Any], group: dict[str, Any]) -> tuple[Momentum, Update]:
         estimate = self.method.estimate(state).with_options(self.settings.method_options)
         update = self.updater(state).with_options(self.settings.update_options)
         update.decay = float(group["weight_decay"]) or None
-        if "z" not in state:
-            estimate.begin(w.grad.to_dense().clone())
-            update.begin(w, update.decayed(w, estimate.z))
         return estimate, update
 
+    def _begin(self, group: dict[str, Any]) -> list[Tensor]:
+        """The group's parameters that have a gradient. If one has no state yet, that begins from the gradient."""
+        moving = [p for p in group["params"] if p.grad is not None]
+        for w in (p for p in moving if "z" not in self.state[p]):
+            estimate, update = self._parts(self.state[w], group)
+            estimate.begin(w.grad.to_dense().clone())
+            update.begin(w, update.decayed(w, estimate.z))
+        return moving
+
+    def _portions(self, parameters: list[Any], before: dict[Tensor, Tensor]) -> Iterator[_Portion]:
+        """Built-in parts take all the parameters together. A part of the user's gets one at a time."""
+        if self.settings.method not in METHODS or self.settings.update not in UPDATES:
+            for w in parameters:
+                yield _Portion(self.state[w], w, gradient := w.grad.to_dense(), before.get(w, gradient))
+            return
+        for ws in alike(parameters, self.state):
+            states, gradients = [self.state[w] for w in ws], [cast(Tensor, w.grad).to_dense() for w in ws]
+            joined = joined_state(states, (*self.method.estimate.keeps, *self.updater.keeps))
+            yield _Portion(joined, Together(ws), Together(gradients), Together(list(map(before.get, ws, gradients))))
+            hand_back(joined, states)
+
     def _move(self, before: dict[Tensor, Tensor]) -> None:
-        """The estimate and the update, for each parameter. Norms run over all of them together."""
+        """The estimate and the update. Norms run over all parameters."""
         settings, moves = self.settings, []
         lr_now, alpha_now, _ = self.schedule.rates(self.t)
         for group in self.param_groups:
             lr, alpha = float(group["lr"]) * lr_now / settings.lr, min(1.0, _alpha(group) * alpha_now / settings.alpha)
-            for w in (p for p in group["params"] if p.grad is not None):
-                (estimate, update), target = self._parts_of(w, group), w.grad.to_dense()
-                change = target - before.get(w, target) if estimate.corrects else None
+            for state, w, target, gradient_before in self._portions(self._begin(group), before):
+                estimate, update = self._parts(state, group)
+                change = target - gradient_before if estimate.corrects else None
                 if settings.guards and change is not None:
                     bounded_change(change, target, alpha)
                 estimate.move(target, change, update.momentum(alpha))
@@ -266,7 +292,7 @@ class MSVR(Optimizer):
 
         factor: Tensor | None = None
         if moves and (settings.clip or self.updater.normalises):
-            norm = total_norm([d for _, _, d, _ in moves])
+            norm = total_norm([each for _, _, d, _ in moves for each in getattr(d, "tensors", [d])])
             factor = clip_factor(settings.clip or torch.inf, norm)
             if self.updater.normalises:
                 factor /= norm * factor + DELTA

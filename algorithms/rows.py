@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .batches.division import Division
-from .batches.sources import ModelInput, Pending, Share, Source, each_tensor, loaded, prefetch
+from .batches.sources import ModelInput, Pending, Share, Source, each_tensor, loaded, loader_count, prefetch
 from .errors import SettingError
 from .problem import upload
 
@@ -60,7 +60,8 @@ class Rows(nn.Module):
             if tensor is not None and len(tensor) != len(x):
                 raise SettingError(f"{name} has {len(tensor)} rows, but x has {len(x)}")
         self.source = None if isinstance(x, Tensor) else x
-        self.loads_ahead = self.source is not None and not (getattr(x, "random", False) or getattr(x, "quick", False))
+        within_step = (getattr(x, "random", False) and not loader_count(self.source)) or getattr(x, "quick", False)
+        self.loads_ahead = self.source is not None and not within_step
         scaling = {"mean": mean, "std": std}
         channels = {name: torch.tensor(v).view(-1, 1, 1) if v else None for name, v in scaling.items()}
         for name, tensor in {"x": x if isinstance(x, Tensor) else _no_rows(x), **outcomes, **channels}.items():

@@ -165,6 +165,9 @@ class DataConfig(Dialect):
     path: Path | None = Field(default=None, description="A table, an .npz file or a folder of images.")
     table: Any = Field(default=None, exclude=True, repr=False, description="From Python: a data frame.")
     dataset: str | None = Field(default=None, description="my_module:function, for a torch or Hugging Face dataset.")
+    loaders: int | None = Field(
+        default=None, ge=0, le=64, description="Processes that load a dataset's items. Default: 4 if those are slow."
+    )
     val_path: Path | None = Field(default=None, description="The validation rows; default: held out from path.")
     test_path: Path | None = Field(default=None, description="The test rows; default: held out from path.")
 
@@ -269,6 +272,7 @@ class DataConfig(Dialect):
         if self.dataset is not None:
             return "a dataset", {
                 "dataset",
+                "loaders",
                 "labels",
                 "positive",
                 "blank_labels",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -25,7 +25,14 @@ class Source(Protocol):
         A source that draws at random must say so, with an attribute `random = True`, and draw from torch's global
         stream. It then loads within the step, whose seed makes that repeatable. So does one with `quick = True`,
         for which a thread would cost more than it saves.
+
+        A source that loads in other processes says in how many, as `loaders`. Its method `order(indices)` then makes
+        any random draws at once, and returns a function that waits for the rows. So it loads ahead in any case.
         """
+
+
+def loader_count(source: Source | None) -> int:
+    return getattr(source, "loaders", 0)
 
 
 class Share(NamedTuple):
@@ -51,7 +58,9 @@ class Pending:
     """Rows that have been drawn. They are loaded once: when they are first needed, or from `prefetch` on."""
 
     def __init__(self, source: Source, indices: list[int], prepare: Callable[[Any], ModelInput]) -> None:
-        self._source, self._indices, self._prepare = source, indices, prepare
+        order = getattr(source, "order", None) if loader_count(source) else None
+        self._fetch: Callable[[], Any] = order(indices) if order else partial(source.fetch, indices)
+        self._indices, self._prepare = indices, prepare
         self._loading: Future[Any] | None = None
 
     def __len__(self) -> int:
@@ -59,12 +68,12 @@ class Pending:
 
     def prefetch(self) -> None:
         thread = ThreadPoolExecutor(1, "msvr-loader")
-        self._loading = thread.submit(self._source.fetch, self._indices)
+        self._loading = thread.submit(self._fetch)
         thread.shutdown(wait=False)
 
     @cached_property
     def inputs(self) -> ModelInput:
-        return self._prepare(self._loading.result() if self._loading else self._source.fetch(self._indices))
+        return self._prepare(self._loading.result() if self._loading else self._fetch())
 
 
 def loaded(inputs: Any) -> Any:

@@ -55,13 +55,21 @@ class CompiledStep:
         self._outline: Any = None
         self.why_eager: str | None = None
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self.graphs) and not self.why_eager
+
+    @property
+    def note(self) -> str | None:
+        return self.why_eager and f"the step is not compiled, since {self.why_eager}"
+
     def forget(self) -> None:
         """Call this when the parts have loaded another state."""
         self._graph = None
 
     def give_up(self, why: str) -> None:
         self.why_eager, self._graph = why, None
-        warnings.warn(f"the step is not compiled, since {why}", NotCompiled, stacklevel=2)
+        warnings.warn(str(self.note), NotCompiled, stacklevel=2)
 
     def take(self, arguments: Arguments, age: int, reseed: Callable[[], None]) -> bool:
         """Take the step that follows `age` others at its batch size. Returns False if the caller must take it."""

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from ..batches.division import Division
-from ..batches.sources import ModelInput, Pending, count_rows, loaded, prefetch
+from ..batches.sources import ModelInput, Pending, count_rows, loaded, loader_count, prefetch
 from ..errors import SettingError, unknown
 from ..models.heads import head_name
 from ..options import declared_options
@@ -30,7 +30,7 @@ from . import OBJECTIVES
 ACTIVATIONS = 2**22
 #: Above so many chunks of rows, the recorded objective comes from a fixed sample.
 COSTLY_CHUNKS = 24
-#: A source loads the batches of so many steps while one is computed.
+#: A source loads the batches of so many steps while one is computed, or as many as it has loaders.
 STEPS_AHEAD = 2
 NEEDS_CLASSES = "needs several classes, and exactly one of them for every row"
 
@@ -118,7 +118,7 @@ class Supervised(Problem):
         self.members_per_pass = max(1, ACTIVATIONS // (len(train) * max(self.tasks, getattr(model, "width", 1))))
         if train.source is not None:
             self.items_per_reading = min(self.items_per_reading, self.rows_per_chunk)
-        self.steps_ahead = STEPS_AHEAD if train.loads_ahead else 0
+        self.steps_ahead = max(STEPS_AHEAD, loader_count(train.source)) if train.loads_ahead else 0
 
     @property
     def device(self) -> torch.device:

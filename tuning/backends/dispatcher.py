@@ -33,6 +33,7 @@ class Dispatcher:
         self._workers = 1
         #: Packs whose trials the user has all stopped, while a worker still has them.
         self._abandoned: set[int] = set()
+        self._said: set[str] = set()
         self.clock = Clock(search.study.budget.trial_minutes)
 
     def next_order(self, workers: int) -> Order | None:
@@ -68,6 +69,9 @@ class Dispatcher:
             self._timed_out(pack)
             return []
         self.clock.heard(pack)
+        for note in (each for each in outcome.notes if each not in self._said):
+            self._said.add(note)
+            say(f"note: {note}")
         if any(len(trial.evaluations) < outcome.evaluation for trial in self.search.packs[pack]):
             self._deaths.pop(pack, None)
         going_on = [trial.id for trial in self.search.record(pack, outcome)]

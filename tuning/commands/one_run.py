@@ -1,6 +1,7 @@
 """Trains a run config to its end, with a checkpoint at each evaluation. Of several processes, the first writes."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ import torch
 from torch import distributed
 
 from msvr.algorithms.batches.division import LostProcess
+from msvr.algorithms.errors import NotCompiled
 
 from ..config import RunConfig, config_file, transfer
 from ..console import say
@@ -89,8 +91,9 @@ def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int
         return dict(summary)
     problem = make_problem(run, inputs, device)
     check_runs(problem, inputs)
-    training = Training({0: run}, inputs, device, problem=problem, over_processes=rank is not None)
     with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=NotCompiled))  # the notes say it
+        training = Training({0: run}, inputs, device, problem=problem, over_processes=rank is not None)
         if folder := None if rank else stack.enter_context(_writing_to(path)):
             folder.check_same_run(run, fingerprint)
         progress = _from_first(folder.begin(content, table, fingerprint) if folder else None, rank)
@@ -130,6 +133,9 @@ def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunF
         if folder:
             checkpoint = b"" if training.finished else training.checkpoint()
             folder.save(replace(progress, checkpoint=checkpoint, rows=rows, seconds=time.monotonic() - began))
+            for note in (each for each in training.notes if each not in inputs.notes):
+                inputs.note(note)
+                say(f"note: {note}")
             say(f"{rows[-1]['samples']:>12,} samples  {training.metric} {rows[-1]['value']:.6g}")
     sound, value = evaluation.value is not None, training.value(0, evaluation)
     kept = next(row for row in rows if row["value"] == value) if sound and run.budget.keep == "best" else rows[-1]

@@ -15,9 +15,9 @@ from .run import RunConfig
 INCIDENTAL: dict[str, Any] = {
     "imports": True,
     "threads": True,
-    "data": {*PATH_KEYS, "table"},
+    "data": {*PATH_KEYS, "table", "loaders"},
     "model": {"weights", "id"},
-    "solver": {"micro_batch"},
+    "solver": {"micro_batch", "compile", "cuda_graph"},
 }
 
 

@@ -44,6 +44,8 @@ class Edition:
     doubts_searches: bool = False
     #: Every trial that came from `search.start` says so.
     marks_starts: bool = False
+    #: A trial's step is compiled if its run repays that.
+    compiles: bool = False
 
 
 _FIRST_METHODS = ("sox", "msvr-v1", "msvr-v2", "msvr-v3")
@@ -77,5 +79,6 @@ LATEST = replace(
     batch_growth=(1.0, 2.0),
     doubts_searches=True,
     marks_starts=True,
+    compiles=True,
 )
 EDITIONS = {edition.number: edition for edition in (FIRST, SECOND, LATEST)}

@@ -22,7 +22,7 @@ from ..errors import UserCodeError
 from ..training import packing, preflight
 from ..training.inputs import Inputs
 from ..training.problems import make_problem
-from . import defaults
+from . import compiling, defaults
 from .points import Point, job_at
 
 CPU = torch.device("cpu")
@@ -241,6 +241,16 @@ class Feasible:
                         f"{steps:,} steps"
                     )
         return None
+
+    def repays_compiling(self, point: Point) -> bool:
+        """The answer is the same for all members of a pack. Users' code, and GPUs, compile only when they are told to."""
+        study = self.study
+        is_timed = study.ladder and not self._offered  # the time of its full size is a ladder's unit of cost
+        if is_timed or study.own_code or self.inputs.gpu_bytes or self._divided or point.get("batch_growth", 1) != 1:
+            return False
+        planners = self._planners.get(point.get("objective", ""))  # an earlier trial's objective may be gone
+        shapes = list(self._shapes(point))
+        return bool(planners and all(compiling.repays(planner, shapes, self.samples) for planner in planners))
 
     def why_not_packed(self) -> str | None:
         if self._divided and not self.problem.broadcasts:

@@ -27,6 +27,7 @@ FREE = (
         "budget.minutes",
         "budget.trial_minutes",
         "budget.full_runs",
+        "data.loaders",
         "resources",
         "search.pack",
         "search.confirm",

@@ -70,6 +70,7 @@ class ModelRecorder(Recorder):
             "resolved_rule": resolve(point["rule"], point["method"]),
             **{f"first_{name}": x for name, x in zip(RATES, trial.first_rates, strict=False) if name in point},
             "capped": ",".join(sorted({name for row in rows for name in row["capped"].split(",") if name})),
+            "compiled": any(row.get("compiled") for row in rows),
             **credit.columns(trial),
             "tracked": method_named(point["method"]).tracker.remembers and not self.space.is_linear(point),
         }

@@ -36,6 +36,8 @@ METHOD_KEYS = (
     "warm_start",
     "micro_batch",
     "guards",
+    "compile",
+    "cuda_graph",
 )
 RATE_KEYS = ("lr", "alpha", "beta", "gamma", "gamma_scale", "clip", "weight_decay", "warmup", "backbone_lr_scale")
 POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "model.", *BATCH)
@@ -237,6 +239,8 @@ class Space(BaseSpace):
         for key in filter(_is_part_option, point):
             kind, _, name = key.partition(".")
             solver.setdefault(f"{kind}_options", {})[name] = point[key]
+        if self.edition.compiles and "compile" not in point and self.feasible.repays_compiling(point):
+            solver["compile"] = True
         keep = {"keep": self.keep} if self.edition.keeps_best or study.search.keep else {}
         spread = {"spread": "steps"} if self.edition.spares_the_start else {}
         job = job_at(study, point)

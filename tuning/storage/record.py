@@ -37,7 +37,7 @@ TRIAL_TAIL = {
     **_columns(error="string", arm="string", origin="string", rung="int64", resolved_rule="string", capped="string"),
     **_columns(kept_evaluation="int64", first_lr="float64", first_alpha="float64", first_beta="float64"),
     **_columns(earned_by="string", kept_warm_start="bool_", own_value="float64", last_value="float64"),
-    **_columns(collapsed="bool_", tracked="bool_"),
+    **_columns(collapsed="bool_", tracked="bool_", compiled="bool_"),
     "stage_ends": pa.list_(pa.int64()),
     **_PLACE,
     "config": pa.string(),
@@ -45,7 +45,7 @@ TRIAL_TAIL = {
 STEPS = {
     **_columns(trial="int64", shape="string", seed="int64", step="int64", evaluation="int64", stage="int64"),
     **_COSTS,
-    **_columns(batch="int64", lr="float64", alpha="float64", beta="float64", capped="string"),
+    **_columns(batch="int64", lr="float64", alpha="float64", beta="float64", capped="string", compiled="bool_"),
     **_columns(train_objective="float64", tracker_error="float64", value="float64"),
     **_PLACE,
 }

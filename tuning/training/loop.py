@@ -103,6 +103,12 @@ class Training:
         return self.done == self.evaluations or not self.members
 
     @property
+    def notes(self) -> list[str]:
+        """What the user should hear about the steps so far."""
+        notes = (pack.compiled.note for pack in self.packs if pack.compiled)
+        return list(dict.fromkeys(filter(None, notes)))
+
+    @property
     def planned_samples(self) -> int:
         """Those that the schedule gives the steps so far. A problem of the user's may charge others."""
         return self._first_schedule.total_samples_after(self.packs[0].steps_done)
@@ -190,6 +196,7 @@ class Training:
             "seconds": self._seconds[index],
             **dict(zip(RATES, rates, strict=True)),
             "capped": ",".join(schedule.capped(last) if pack.t else ()),
+            "compiled": pack.compiled is not None and pack.compiled.in_use,
         }
 
     def _load(self, member: int) -> None:

@@ -4,6 +4,7 @@ Only the driver writes results, so workers need no shared disk.
 """
 
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from msvr.algorithms.batches.division import LostProcess
+from msvr.algorithms.errors import NotCompiled
 from msvr.algorithms.scoring.held_out import Assessment
 
 from ..config import RunConfig, Shape
@@ -61,6 +63,7 @@ class Outcome:
     lost: bool = False
     #: Out of memory, what `micro_batch` could be tried.
     micro_batch: int | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 class Worker:
@@ -85,8 +88,9 @@ class Worker:
         """Train up to the next evaluation. The last one brings the test scores, or else the weights."""
         outcome = Outcome(*self._place)
         try:
-            self._training = self._training or self._begin()
-            self._fill(outcome, self._training)
+            with warnings.catch_warnings(action="ignore", category=NotCompiled):  # the notes say it
+                self._training = self._training or self._begin()
+                self._fill(outcome, self._training)
         except Exception as error:
             outcome.error, outcome.out_of_memory = describe(error), is_out_of_memory(error)
             outcome.spoiled, outcome.lost = spoils_process(error), isinstance(error, LostProcess)
@@ -114,7 +118,7 @@ class Worker:
         began = time.perf_counter()
         outcome.members = training.advance()
         outcome.busy = time.perf_counter() - began
-        outcome.evaluation, outcome.finished = training.done, training.finished
+        outcome.evaluation, outcome.finished, outcome.notes = training.done, training.finished, training.notes
         if training.finished and self._order.test:
             outcome.tests = {member: training.test(member) for member in training.members}
         elif self._rank:
