@@ -12,8 +12,8 @@ from torch import Tensor
 from ..batches.division import Division
 from ..errors import SettingError
 from ..fusion.compiled_step import Arguments, CompiledStep
-from ..parts.trackers import TrackerRates
 from ..parts.guards import bounded_change
+from ..parts.trackers import TrackerRates
 from ..parts.visit import Visit
 from ..problem import Outer, Problem, saved_buffers
 from ..schedules.costs import Planner, batch_rows, start_chunk, starts_lazily

@@ -1,4 +1,4 @@
-"""Records a step as a graph, and compiles it. The private parts of torch that `compile` needs are all here.
+"""Records a step as a graph. This file and `compiler.py` hold the private parts of torch that `compile` needs.
 
 The eager code runs once on tensors that have shapes but no values, and torch notes each operation, those of autograd
 included. `torch.compile`'s own front end cannot follow `torch.autograd.grad`, so its compiler gets the graph directly.
@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch._inductor
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from .noise import Noise, Untraceable, dropout_by_mask, take_out_noise
+from .compiler import compiled
+from .noise import Noise, Untraceable, draws_in, dropout_by_mask, take_out_noise
 from .slots import Slots
 
 #: A graph for any number of members is always made as for this many, so that its rounding never depends on which
@@ -28,7 +28,6 @@ from .slots import Slots
 TYPICAL_MEMBERS = 13
 #: A larger pack gets a graph for its own number.
 MOST_MEMBERS = 256
-OPTIONS = {"compile_threads": 1, "size_asserts": False, "alignment_asserts": False, "pattern_matcher": False}
 
 #: From the rates, the batch's tensors, and a function to call before each pass through the model.
 Step = Callable[[Sequence[Tensor], Sequence[Tensor], Callable[[], None]], None]
@@ -79,7 +78,7 @@ def _build(
         recorder: Any = get_proxy_mode()
         before = list((dict(enumerate(held)) | dict(zip(filled, in_slots, strict=True))).values())
         with slots.holding(before), _without_python_draws():
-            step(rates, batch, lambda: pass_starts.append(len(recorder.tracer.graph.nodes)))
+            step(rates, batch, lambda: pass_starts.append(len(draws_in(recorder.tracer.graph))))
             after = slots.read()
         writes.extend(_rebound(slots.names, before, after))
         return [after[slot].clone(memory_format=torch.contiguous_format) for slot in writes]
@@ -144,7 +143,7 @@ def _compile(module: fx.GraphModule, members: Any) -> Callable[..., Sequence[Ten
     layouts = [(x.shape, x.stride(), x.dtype, x.device) for x in tensors]
     if (key := repr((module.code, constants, layouts, torch.get_num_threads()))) not in _compiled:
         with torch.autocast(tensors[0].device.type, enabled=False):  # the graph has its casts already
-            run: Any = torch._inductor.compile(module, [members, *tensors], OPTIONS)
+            run = compiled(module, [members, *tensors])
         _check_assumptions(members)
         _compiled[key] = run
     return _compiled[key]

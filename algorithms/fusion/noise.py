@@ -41,17 +41,17 @@ def dropout_by_mask(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Te
     return x * mask / (1 - p), mask.bool()
 
 
+def draws_in(graph: fx.Graph) -> list[fx.Node]:
+    return [node for node in graph.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())]
+
+
 def take_out_noise(graph: fx.Graph, pass_starts: Sequence[int]) -> list[Noise]:
-    """Each draw becomes a further input, after all others. A pass starts after so many of the graph's nodes."""
-    nodes, found = list(graph.nodes), []
-    last_input, last_pass = graph.find_nodes(op="placeholder")[-1], 0
-    for place, node in enumerate(nodes):
-        if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
-            continue
-        own_pass = sum(start <= place for start in pass_starts)
-        found.append(_noise_of(node, opens_pass=own_pass > last_pass))
+    """Each draw becomes a further input, after all others. A pass starts after so many of the graph's draws."""
+    found, last_input = [], graph.find_nodes(op="placeholder")[-1]
+    for place, node in enumerate(draws_in(graph)):
+        found.append(_noise_of(node, opens_pass=place in pass_starts))
         with graph.inserting_after(last_input):
-            last_input, last_pass = graph.placeholder(f"noise_{len(found)}"), own_pass
+            last_input = graph.placeholder(f"noise_{place}")
         last_input.meta["val"] = node.meta["val"].clone()
         if _fills(node):
             node.target, node.args, node.kwargs = torch.ops.aten.copy_.default, (node.args[0], last_input), {}

@@ -63,3 +63,16 @@ def test_a_state_moves_between_devices():
 def test_bf16_stays_near_float32():
     full, low = (run(pack_on(images().cuda(), method="sox", precision=p), 5) for p in ("full", "bf16"))
     assert 0 < (full.state.u - low.state.u).abs().max() < 0.05
+
+
+@pytest.mark.filterwarnings("error::msvr.algorithms.errors.NotCompiled")
+@pytest.mark.parametrize("cuda_graph", [False, True])
+@pytest.mark.parametrize(("form", "members"), [("auc", 1), ("ap", 3), ("contrastive", 1)])
+def test_a_compiled_step_gives_the_eager_numbers_and_resumes(form, members, cuda_graph):
+    whole, half, resumed = (
+        pack_on(make_objective(form).cuda(), members, compile=True, cuda_graph=cuda_graph) for _ in range(3)
+    )
+    eager = run(pack_on(make_objective(form).cuda(), members), 20)
+    resumed.load_state_dict(run(half, 10).state_dict())
+    for pack in (run(whole, 20), run(resumed, 10)):
+        torch.testing.assert_close(vars(pack.state), vars(eager.state), rtol=1e-9, atol=1e-11)

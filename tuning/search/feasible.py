@@ -243,7 +243,7 @@ class Feasible:
         return None
 
     def repays_compiling(self, point: Point) -> bool:
-        """The answer is the same for all members of a pack. Users' code, and GPUs, compile only when they are told to."""
+        """All members of a pack get one answer. Users' code, and GPUs, compile only when they are told to."""
         study = self.study
         is_timed = study.ladder and not self._offered  # the time of its full size is a ladder's unit of cost
         if is_timed or study.own_code or self.inputs.gpu_bytes or self._divided or point.get("batch_growth", 1) != 1:

@@ -22,7 +22,15 @@ HEADER = "# Written by msvr train.\n"
 #: The second line begins so, and has the fingerprint as JSON. In one file with the config, the two cannot part.
 FINGERPRINT = "# Trained on: "
 #: What only says how the same run is computed, or where its files lie.
-FREE = ("threads", "solver.micro_batch", "solver.compile", "solver.cuda_graph", "data.loaders", *DATA_PATHS, *MODEL_PATHS)
+FREE = (
+    "threads",
+    "solver.micro_batch",
+    "solver.compile",
+    "solver.cuda_graph",
+    "data.loaders",
+    *DATA_PATHS,
+    *MODEL_PATHS,
+)
 
 
 @dataclass

@@ -176,7 +176,7 @@ class Tensors:
         return self.items.loaders.count if self.items.loaders else 0
 
     def order(self, indices: list[int]) -> Callable[[], Any]:
-        """A batch has one seed. So under random transforms it goes whole to one loader, and later ones to the others."""
+        """A batch has one seed, so under random transforms it goes whole to one loader. The others load later ones."""
         items, rows = self.items, self.rows[indices].tolist()
         work = partial(_load, seed=int(torch.randint(2**32, ())) if self.random else None)
         if not (loaders := items.loaders):
