@@ -1,4 +1,4 @@
-"""The stock stack that a study is measured against: Tune, OptunaSearch and ASHA, round LibAUC or cross-entropy.
+"""The stock stack that a study is measured against: Tune, OptunaSearch and ASHA, round LibAUC or a softmax.
 
 It gets our data split, model, batch sizes, budget and number of evaluations, and reused actors. It prints the best
 validation AUC of a complete trial. speed.py runs it as: python benchmarks/peers.py LOSS TRIALS STUDY.yaml
@@ -44,7 +44,7 @@ def learner(model: nn.Module, tasks: int, loss: str, config: dict[str, Any]) -> 
 
     def step(x: torch.Tensor, y: torch.Tensor) -> None:
         h = model(x)
-        value = aucm(h.sigmoid(), y) if loss == "libauc" else nn.functional.binary_cross_entropy_with_logits(h, y)
+        value = aucm(h.sigmoid(), y) if loss == "libauc" else nn.functional.cross_entropy(h, y)
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
@@ -67,7 +67,9 @@ def main(loss: str, trials: int, file: str) -> None:
         for _ in range(evaluations):
             for rows in torch.randint(len(x), (samples // evaluations // config["batch"], config["batch"])):
                 step(x[rows], y[rows])
-            tune.report({"value": roc_auc_score(data.val.y, model(held_out).detach().nan_to_num().numpy())})
+            h = model(held_out).detach()
+            scores = h if loss == "libauc" else h.log_softmax(1)
+            tune.report({"value": roc_auc_score(data.val.y, scores.nan_to_num().numpy())})
 
     settings = tune.TuneConfig(
         metric="value",

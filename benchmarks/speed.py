@@ -66,7 +66,7 @@ def studies(data: dict[str, Any], scratch: Path, memory: list[list[str]]) -> Ite
         memory.append([f"{trials} trials of {samples:,} samples", f"{driver:.2f}", f"{worker:.2f}"])
         return out, seconds
 
-    for loss, trials, target in (("libauc", 32, 5), ("cross-entropy", 256, 3)):
+    for loss, trials, target in (("libauc", 32, 6), ("cross-entropy", 256, 3)):
         out, seconds = ours(trials, 256_000)
         theirs = watched([sys.executable, "peers.py", loss, trials, out / "study.yaml"], scratch / "log")[0]
         quality = (
@@ -74,7 +74,9 @@ def studies(data: dict[str, Any], scratch: Path, memory: list[list[str]]) -> Ite
             float((scratch / "log").read_text().split()[-1]),
         )
         work = f"a study on letter, {trials} trials of 256,000 samples: validation AUC {quality[0]:.4f}"
-        against = f"stock Tune round {'LibAUC' if loss == 'libauc' else 'cross-entropy and Adam'}: {quality[1]:.4f}"
+        against = (
+            f"stock Tune round {'LibAUC' if loss == 'libauc' else 'softmax cross-entropy and Adam'}: {quality[1]:.4f}"
+        )
         yield row(work, against, seconds, theirs, faster=target)
     ours(32, 1_024_000)
 
@@ -96,7 +98,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, {os.cpu_count()} cores\n")
     with tempfile.TemporaryDirectory() as folder:
         parts = {
-            "steps": [libauc_step(), steps.packs("cpu"), steps.convolutions("cpu"), steps.many_blocks("cpu")],
+            "steps": [libauc_step(), *(part("cpu") for part in steps.ON_ANY_DEVICE)],
             "studies": [studies(real_sets(given.data)["letter"], Path(folder), memory)],
             "start-up": [start_up(Path(folder))],
         }

@@ -4,8 +4,10 @@ python benchmarks/steps.py --device cuda
 """
 
 import argparse
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from msvr.algorithms import Pack, Settings
 from msvr.algorithms.engine.precision import without_tf32
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
+from msvr.algorithms.models.resnet import resnet18
 from msvr.algorithms.objectives.auc import AUC
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.parts.methods import METHODS
@@ -23,15 +26,16 @@ from msvr.algorithms.rows import Rows
 
 HEADER = ("work", "against", "ours", "theirs", "ratio", "target", "holds")
 #: All 10 tasks on 128 shared rows, with the update that studies use. No snapshot falls within a measurement.
-SETTINGS = Settings(
-    method="sox",
-    lr=1e-4,
-    update="adam",
-    gamma_scale=0.1,
-    blocks_per_step=10,
-    samples_per_block=128,
-    snapshot_every=10**9,
-)
+CHOSEN: dict[str, Any] = {
+    "method": "sox",
+    "lr": 1e-4,
+    "update": "adam",
+    "gamma_scale": 0.1,
+    "blocks_per_step": 10,
+    "samples_per_block": 128,
+    "snapshot_every": 10**9,
+}
+SETTINGS = Settings(**CHOSEN)
 Row = tuple[str, ...]
 
 
@@ -59,8 +63,25 @@ def packs(device: str) -> Iterator[Row]:
         yield row(f"a `{method}` step of 32 members; MLP 64-64", "the same 32, one at a time", *times, faster=6)
 
 
-def convolutions(device: str) -> Iterator[Row]:
-    problem = ten_tasks(cnn, (3, 32, 32), device)
+def compiled(device: str) -> Iterator[Row]:
+    """To time a machine's first compilation, let TORCHINDUCTOR_CACHE_DIR name an empty folder."""
+    problem = ten_tasks(mlp, (64,), device, hidden=[64])
+    kinds = {"compiled": (False, 0)} | ({} if device == "cpu" else {"replayed": (True, 10)})
+    for kind, (replayed, target) in kinds.items():
+        fused, began = Pack(problem, [replace(SETTINGS, compile=True, cuda_graph=replayed)]), time.perf_counter()
+        for _ in range(10):
+            fused.step()
+        waited = time.perf_counter() - began
+        assert fused.compiled
+        assert fused.compiled.in_use
+        ours, eager = race(fused.step, Pack(problem, [SETTINGS]).step)
+        repaid = waited / (eager - ours)
+        work = f"a {kind} `sox` step; MLP 64-64. Compiling took {waited:.0f} s, the gain of {repaid:,.0f} steps"
+        yield row(work, "the eager step", ours, eager, faster=target)
+
+
+def convolutions(device: str, network: str = "cnn", at_most: float = 1.15) -> Iterator[Row]:
+    problem = ten_tasks({"cnn": cnn, "resnet18": resnet18}[network], (3, 32, 32), device)
     x, weights = problem.data.x[:128].clone(), list(problem.model.parameters())
     slope = torch.ones(128, 10, device=device)
     for name, method in METHODS.items():
@@ -75,7 +96,7 @@ def convolutions(device: str) -> Iterator[Row]:
                         problem.model(x)
 
         times = race(Pack(problem, [replace(SETTINGS, method=name)]).step, bare)
-        yield row(f"a `{name}` step; `cnn`, 128 images of 3 × 32 × 32", "its bare passes", *times, at_most=1.15)
+        yield row(f"a `{name}` step; `{network}`, 128 images of 32 × 32", "its bare passes", *times, at_most=at_most)
 
 
 def many_blocks(device: str) -> Iterator[Row]:
@@ -96,6 +117,9 @@ def accelerations(device: str) -> Iterator[Row]:
     yield row("the same in float32 with `model.compile()`", "eager", fused, full)
 
 
+ON_ANY_DEVICE = (packs, compiled, convolutions, many_blocks)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
@@ -104,7 +128,9 @@ def main() -> None:
     print(
         f"torch {torch.__version__} on {'one CPU thread' if device == 'cpu' else torch.cuda.get_device_name(device)}\n"
     )
-    parts = [packs, convolutions, many_blocks, *([] if device == "cpu" else [accelerations])]
+    parts: list[Callable[[str], Iterator[Row]]] = [*ON_ANY_DEVICE]
+    if device != "cpu":
+        parts += [partial(convolutions, network="resnet18", at_most=1.05), accelerations]
     print_table(HEADER, (line for part in parts for line in part(device)))
 
 

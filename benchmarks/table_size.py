@@ -1,6 +1,10 @@
-"""Time and memory to load a table of 100 columns and train on it for one pass, at 100,000 and 1,000,000 rows."""
+"""Time and memory to load a table of 100 columns and train on it for one pass, at 100,000 and 1,000,000 rows.
+
+The last columns only load the large table, now and in the first release.
+"""
 
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,12 +18,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import releases
 import torch
 from common import print_table
 
 from msvr.tuning import train
 
 COLUMNS = 100
+HEADER = ["format", "100,000 rows", "1,000,000 rows", "ratio", "peak memory", "loading alone", f"in {releases.FIRST}"]
+TIME_LOADING = """
+import sys, time, pandas, pyarrow.csv, pyarrow.parquet
+from msvr.datasets.load import load_dataset
+from msvr.datasets.spec import DataConfig
+began = time.perf_counter()
+load_dataset(DataConfig(path=sys.argv[1], labels="label"))
+print(time.perf_counter() - began)
+"""
 
 
 def write(file: Path, rows: int) -> None:
@@ -51,17 +65,23 @@ def apart(function: Any, *given: Any) -> Any:
         return pool.submit(function, *given).result()
 
 
+def loading(file: Path, release: str | None) -> float:
+    """The seconds that `load_dataset` takes in that release, as the least of three."""
+    command = [sys.executable, "-c", TIME_LOADING, file]
+    environment = releases.environment(release)
+    return min(float(subprocess.check_output(command, env=environment, cwd=file.parent)) for _ in range(3))
+
+
 def rows(folder: Path) -> Iterator[list[str]]:
     for suffix in ("csv", "parquet"):
         files = {count: folder / f"{count}.{suffix}" for count in (1000, 100_000, 1_000_000)}
         for count, file in files.items():
             apart(write, file, count)
         (small, _), (large, peak) = (apart(load_and_train, files[n], n, files[1000]) for n in (100_000, 1_000_000))
-        yield [suffix, f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×", f"{peak:.1f}×"]
+        loads = [f"{loading(files[1_000_000], release):.1f} s" for release in (None, releases.FIRST)]
+        yield [suffix, f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×", f"{peak:.1f}×", *loads]
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(
-            ["format", "100,000 rows", "1,000,000 rows", "ratio", "peak memory at 1,000,000"], rows(Path(scratch))
-        )
+        print_table(HEADER, rows(Path(scratch)))

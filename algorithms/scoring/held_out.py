@@ -13,7 +13,8 @@ from .resampled import Resampler
 
 RESAMPLES = 200
 COUNTS_AT_ONCE = 2**20
-#: A user's metric is shown about so many outputs at most. Of more, a resample has fewer rows, and its spread is narrowed.
+#: A user's metric is shown about so many outputs at most. Beyond that, a resample has fewer rows, and the spread of
+#: the resamples is narrowed to make up for it.
 MOST_OUTPUTS = 200_000
 FEWEST_ROWS = 500
 OUTCOMES = ("y", "labelled", "time", "given_time", "event", "group", "sides")
