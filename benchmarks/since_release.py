@@ -86,16 +86,17 @@ def bag_of_words() -> Iterator[Row]:
 
 
 def bootstrap() -> Iterator[Row]:
-    def seconds(code: Any, metric: str) -> float:
+    def seconds(code: Any, assess: Callable[..., object], metric: str) -> float:
         torch.manual_seed(0)
         rows = code.Rows(x := torch.randn(200_000, 4), x[:, 0] + torch.randn(len(x)) > 1)
         problem = code.AUC(nn.Linear(4, 1), rows, held_out={"test": rows}, metric=metric)
         began = time.perf_counter()
-        problem.assess("test")
+        assess(problem, "test")
         return time.perf_counter() - began
 
+    earlier = releases.algorithms(releases.SECOND, "held_out").assess
     for metric in ("auc", "ap"):
-        times = (seconds(code, metric) for code in (NOW, THEN))
+        times = seconds(NOW, NOW.AUC.assess, metric), seconds(THEN, earlier, metric)
         yield row(f"the bootstrap of `{metric}` on 200,000 rows", releases.SECOND, *times)
 
 

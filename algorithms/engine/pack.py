@@ -141,8 +141,10 @@ class Pack:
         """`_advance` as one graph, if it can be. The step follows `age` others at its batch size."""
         if self.compiled is None:
             return False
-        *tracker, steps_per_visit = rates.tracker
-        arguments = Arguments([rates.lr, rates.alpha, *tracker], (draw.blocks, draw.batch, steps_per_visit))
+        assert draw.masks is not None
+        by_member: list[Any] = [rates.lr, rates.alpha, *rates.tracker]
+        steps_per_visit = by_member.pop()  # a plain number
+        arguments = Arguments(by_member, (draw.blocks, draw.batch, steps_per_visit))
         return self.compiled.take(arguments, age, partial(self.evaluator.reseed, draw.masks))
 
     def _trace(self, arguments: Arguments, before_pass: Callable[[], None]) -> None:

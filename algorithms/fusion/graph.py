@@ -85,12 +85,13 @@ def _build(
 
     any_members = isinstance(members, torch.SymInt)
     decompositions: Any = {torch.ops.aten.native_dropout.default: dropout_by_mask}
-    graph = make_fx(traced, decompositions, "symbolic" if any_members else "fake")(members, *fakes).graph
+    recorded = make_fx(traced, decompositions, "symbolic" if any_members else "fake")(members, *fakes)
+    graph = recorded.graph
     graph.set_codegen(fx.graph.CodeGen())  # so that it takes its inputs one by one, and not in lists
     noise, reads = take_out_noise(graph, pass_starts), []
     for slot, node in zip(filled, graph.find_nodes(op="placeholder")[1:], strict=False):
         reads.append(slot) if node.users else graph.erase_node(node)
-    return Graph(_compile(fx.GraphModule(graph.owning_module, graph), members), reads, writes, noise, any_members)
+    return Graph(_compile(fx.GraphModule(recorded, graph), members), reads, writes, noise, any_members)
 
 
 def _fake(tensor: Tensor, members: Any) -> Tensor:

@@ -1,5 +1,7 @@
 """The model of pairs: a network for each side, or one for both."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -7,6 +9,7 @@ from torch.nn.functional import normalize
 from ..batches.sources import ModelInput
 from ..errors import SettingError
 from ..outputs import scores_in
+from .words import BagOfWords
 
 
 class Towers(nn.Module):
@@ -20,13 +23,19 @@ class Towers(nn.Module):
 
     def embed(self, x: ModelInput, side: int) -> Tensor:
         """Unit vectors for rows of side 0 or 1."""
-        h = scores_in(self.towers[-side](x))
+        return self._unit(self.towers[-side](x))
+
+    def _unit(self, output: Any) -> Tensor:
+        h = scores_in(output)
         if h.dim() < 2 or h.shape[-1] != self.size:
             raise SettingError(f"a tower must return shape (rows, {self.size}), not {tuple(h.shape)}")
         return normalize(h.to(torch.promote_types(h.dtype, torch.float32)), dim=-1)
 
     def forward(self, x: dict[str, ModelInput]) -> Tensor:
         """Both embeddings of each pair, side by side: (rows, 2 · size)."""
+        if len(self.towers) == 1 and type(shared := self.towers[0]) is BagOfWords:
+            sides: list[Any] = [x["a"], x["b"]]
+            return torch.cat([self._unit(output) for output in shared.each(sides)], -1)
         return torch.cat([self.embed(x["a"], 0), self.embed(x["b"], 1)], -1)
 
 

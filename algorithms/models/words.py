@@ -44,6 +44,12 @@ class _WordSums(torch.autograd.Function):
         return sums.unflatten(1, (info.batch_size, -1)), 1
 
 
+def _unpadded(words: Tensor) -> tuple[Tensor, Tensor]:
+    """The words of all texts in a row, and each text's length."""
+    places = words.flatten().nonzero().flatten()
+    return words.take(places).long(), words.count_nonzero(1)
+
+
 class BagOfWords(nn.Module):
     """The mean of a text's word vectors, then a linear layer. It takes (rows, words) numbers, of which 0 pads."""
 
@@ -54,10 +60,13 @@ class BagOfWords(nn.Module):
         self.dropout, self.head = nn.Dropout(dropout), nn.Linear(width, outputs)
 
     def forward(self, words: Tensor) -> Tensor:
-        rows, places = words.nonzero(as_tuple=True)  # no vector is looked up for the padding
-        lengths = rows.bincount(minlength=len(words))
-        sums = _WordSums.apply(self.vectors.weight, words[rows, places].long(), lengths)
-        return self.head(self.dropout(sums / lengths.clamp(min=1)[:, None]))
+        return self.each([words])[0]
+
+    def each(self, batches: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of several batches. Separate calls would each make a gradient as large as the vocabulary."""
+        words, lengths = map(torch.cat, zip(*map(_unpadded, batches), strict=True))
+        means = _WordSums.apply(self.vectors.weight, words, lengths) / lengths.clamp(min=1)[:, None]
+        return [self.head(self.dropout(part)) for part in means.split([len(batch) for batch in batches])]
 
 
 def bag_of_words(

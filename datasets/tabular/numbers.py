@@ -34,7 +34,7 @@ def fit(column: np.ndarray, numbers: str) -> Recipe:
     values = present(column)
     recipe: Recipe = {}
     if numbers == "robust" and (limits := _fence(values)):
-        recipe, values = {"limits": limits}, values.clip(*limits)
+        recipe, values = {"limits": limits}, values.clip(limits[0], limits[1])
     mean = float(values.mean()) if len(values) else 0.0
     recipe |= {"fill": mean, "marks_missing": len(values) < len(column)}
     if not len(values) or values.min() == values.max():
@@ -100,5 +100,5 @@ def is_swamped(column: np.ndarray) -> bool:
     values = present(column)
     if len(values) < 2 or not (limits := _fence(sample := values[:: max(1, len(values) // 20_000)])):
         return False
-    least, span = 10 * sample.clip(*limits).std(), np.ptp(values)
+    least, span = 10 * sample.clip(limits[0], limits[1]).std(), np.ptp(values)
     return bool(span > 2 * least and least < values.std() < span / 6 and not np.isin(values, (0, 1)).all())

@@ -15,7 +15,8 @@ STUDY = {
     "model": {"name": "mlp", "hidden": [8]},
     "methods": ["sox"],
     "rules": ["anneal"],
-    "space": SPACE | {"warm_start": 0.0, "order": "before"},
+    "objective": {"name": "auc", "margin": 1.0},
+    "space": SPACE | {"warm_start": 0.0, "order": "before", "model.dropout": 0.1},
     "budget": {"trials": 6, "samples": 32 * 40, "evaluations": 4},
 }
 
@@ -40,7 +41,7 @@ def test_a_long_study_compiles_records_that_and_shares_its_graphs(recorded, tmp_
     assert compiled["compiled"].all()
     assert pd.read_parquet(tmp_path / "auto/steps.parquet")["compiled"].all()
     assert "compile: true" in (tmp_path / "auto/best.yaml").read_text()
-    assert 1 <= len(recorded) <= 2  # for a pack, and for its last member
+    assert 1 <= len(recorded) <= 2  # for any pack, and for a lone member
     recorded.clear()
     eager = trials_of(STUDY | {"space": STUDY["space"] | {"compile": False}}, tmp_path / "off")
     assert not eager["compiled"].any()

@@ -194,7 +194,7 @@ def _start(resources: Resources, group: int | None) -> None:
     if room(here, resources.cpu, gpu) < resources.processes:
         raise _too_small("this machine has", [here], resources.cpu, gpu, resources.processes)
     try:  # Ray would also count GPUs that this build of torch cannot use
-        with ray_internals.servers_in_group(group):
+        with ray_internals.servers_in_group(group), ray_internals.fewer_servers():
             ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError) as error:
         raise StudyError(f"Ray did not start: {cause(error)}") from None

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 
 def usable_cpus() -> float:
@@ -32,6 +32,17 @@ def servers_in_group(group: int | None) -> AbstractContextManager[Any]:
 
     popen = ConsolePopen if group is None else partial(ConsolePopen, process_group=group)
     return patch("ray._private.services.ConsolePopen", popen)
+
+
+def fewer_servers() -> AbstractContextManager[Any]:
+    """A study's own Ray needs no autoscaler, nor the server that reports usage. They take seconds to start, and
+    `ray.init` has no setting for either."""
+    return patch.multiple("ray._private.node.Node", start_monitor=DEFAULT, start_api_server=DEFAULT)
+
+
+def no_count_of_callbacks() -> AbstractContextManager[Any]:
+    """For its usage report, even one that is turned off, Tune imports MLflow, Weights & Biases and Comet."""
+    return patch("ray.air._internal.usage.tag_callbacks")
 
 
 def own_sigterm_handler() -> AbstractContextManager[Any]:

@@ -23,7 +23,7 @@ from ray.tune.search import Searcher
 from ..errors import StudyError, cause
 from .cluster import Cluster
 from .dispatcher import Dispatcher
-from .ray_internals import Deaths, actor_of, forget_finished, surviving_workers
+from .ray_internals import Deaths, actor_of, forget_finished, no_count_of_callbacks, surviving_workers
 from .ray_worker import PackTrainable, Unfit
 
 ENVIRONMENT = {
@@ -189,6 +189,7 @@ def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> No
     failure = None
     with (
         _quiet_tune(),
+        no_count_of_callbacks(),
         surviving_workers(end_actors=not cluster.own) as deaths,  # on our own Ray, they end with the connection
         tempfile.TemporaryDirectory(prefix="msvr-tune-") as scratch,
     ):
