@@ -1,6 +1,5 @@
 """What values a setting or an option may take."""
 
-import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -61,7 +60,8 @@ class Option(NamedTuple):
 
 def declared_options(owner: type) -> dict[str, Option]:
     """The options that are attributes of this class."""
-    return dict(inspect.getmembers(owner, lambda member: isinstance(member, Option)))
+    members = {name: member for base in reversed(owner.__mro__[:-1]) for name, member in vars(base).items()}
+    return dict(sorted((name, member) for name, member in members.items() if isinstance(member, Option)))
 
 
 def fill_options(owner: str, known: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:

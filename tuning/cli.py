@@ -1,6 +1,8 @@
 """The `msvr` command. Each command imports what it needs when it runs, so that `--help` and errors are quick."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -303,6 +305,7 @@ def _run_command() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends a second at its exit in looking for garbage among torch and Ray
     try:
         _run_command()
     except Interrupted as error:

@@ -220,5 +220,8 @@ def _checked(inner: Tensor, members: int, blocks: Tensor) -> Tensor:
 
 
 def _flat_gradient(output: Tensor, values: Sequence[Tensor], members: int, weights: Tensor | None) -> Tensor:
-    gradients = torch.autograd.grad(output, values, weights, materialize_grads=True)
+    if weights is not None:  # given as `grad_outputs`, they would make torch import SymPy, which takes a second
+        with torch.enable_grad():
+            output = (output * weights.detach()).sum()
+    gradients = torch.autograd.grad(output, values, materialize_grads=True)
     return torch.cat([gradient.reshape(members, -1) for gradient in gradients], 1)

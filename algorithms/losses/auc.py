@@ -17,6 +17,7 @@ class AUCLoss(TrackedLoss):
     >>> loss_fn(model(x), y).backward()
     """
 
+    objective: AUC
     objective_name = "auc"
     needs = "a positive and a negative row"
 
@@ -38,7 +39,7 @@ class AUCLoss(TrackedLoss):
         if len(blocks) == 0:
             return None
         weight = torch.where(columns[0].T, positives, negatives).reciprocal_()
-        if len(blocks) < len(positive):
-            positive, weight = positive[blocks], weight[blocks]
+        drawn = [positive, weight, output.T, self.objective.a, self.objective.b]
+        positive, weight, h, a, b = drawn if len(blocks) == len(positive) else (each[blocks] for each in drawn)
         batch = TaskBatch(output, positive, positive.add(positive).sub_(1), weight)
-        return BlockValues(blocks, self.objective.from_outputs(blocks, batch, output.T))
+        return BlockValues(blocks, self.objective.from_drawn(batch, h, a, b))

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from ..errors import SettingError
 from ..objectives.ranking import AveragePrecision, PartialAUC, Ranking
-from ..objectives.supervised import Batch
 from ..rows import Rows
 from .arguments import batch_column, batch_labels, batch_outputs, distinct_rows, training_labels
 from .tracked import BlockValues, TrackedLoss, outcomes_only
@@ -50,23 +49,23 @@ class RankingLoss(TrackedLoss):
                 "the batch's labels differ from the training labels at its index; build the loss from the labels of "
                 "the dataset that Indexed wraps, and validate under torch.no_grad()"
             )
-        # How many rows of the training set each negative and each other positive stands for, by task.
-        counts = list(zip(y.sum(0).tolist(), sizes, strict=True))
-        stands_for = [
-            (others / max(1, len(y) - p), (positives - 1) / max(1, p - 1)) for p, (others, positives) in counts
-        ]
-        usable = [min(positives, self.least_positives) <= p < len(y) for p, (_, positives) in counts]
+        counts = y.sum(0).tolist()
+        usable = [min(total, self.least_positives) <= p < len(y) for p, (_, total) in zip(counts, sizes, strict=True)]
         positive = y.T
         tasks, own = (positive if all(usable) else positive & y.new_tensor(usable)[:, None]).nonzero().unbind(1)
         if len(own) == 0:
             return None
         blocks = torch.searchsorted(self.block_keys, index.index_select(0, own).add_(tasks, alpha=rows))
-        weight = output.new_tensor(stands_for).gather(1, positive.long()).index_select(0, tasks)
-        weight.scatter_(1, own[:, None], 1)  # a block's own row is in its batch for certain, so it stands for itself
-        h = torch.cat([output.index_select(0, own), output]).T
-        return BlockValues(
-            blocks, self.objective.from_outputs(blocks, Batch(h, positive.index_select(0, tasks), weight), h)
-        )
+        s, own = output.sigmoid().T.index_select(0, tasks), own[:, None]
+        losses = objective.hinges(s.gather(1, own), s)
+        return BlockValues(blocks, self._inner(losses, positive.index_select(0, tasks), tasks, own, counts))
+
+    def _inner(self, losses: Tensor, positive: Tensor, tasks: Tensor, own: Tensor, counts: list[int]) -> Tensor:
+        """g, from each block's ℓ against every row of the batch, and which of those are positive: (blocks, rows).
+
+        Each block has one of the `tasks`, and its `own` row. The batch holds `counts` positives of each task.
+        """
+        raise NotImplementedError
 
     def batch_objective(self, output: Tensor, *columns: Tensor) -> Tensor | None:
         usable = columns[0].any(0) & ~columns[0].all(0)
@@ -83,6 +82,7 @@ class APLoss(RankingLoss):
     >>> loss_fn(model(x), y, index).backward()
     """
 
+    objective: AveragePrecision
     objective_name = "ap"
     gamma_scale = 0.01
     least_positives = 2
@@ -91,10 +91,22 @@ class APLoss(RankingLoss):
     def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.5, order: str = "before") -> None:
         super().__init__(AveragePrecision, labels, 2, beta, order, margin=margin)
 
+    def _inner(self, losses: Tensor, positive: Tensor, tasks: Tensor, own: Tensor, counts: list[int]) -> Tensor:
+        rows, size = self.objective.labels.rows, losses.shape[1]
+        # The share of the training set that each negative and each other positive stands for, by task.
+        shares = [
+            (negatives / max(1, size - p) / rows, (positives - 1) / max(1, p - 1) / rows)
+            for p, (negatives, positives) in zip(counts, self.class_sizes, strict=True)
+        ]
+        weight = losses.new_tensor(shares).index_select(0, tasks).gather(1, positive.long())
+        weight.scatter_(1, own, 1 / rows)  # a block's own row is in its batch for certain, so it stands for itself
+        return self.objective.from_losses(losses, positive, weight)
+
 
 class PartialAUCLoss(RankingLoss):
     """Maximises the AUC at low false-positive rates. The lower the `temperature`, the fewer negatives count."""
 
+    objective: PartialAUC
     objective_name = "pauc"
     exponential = True
     gamma_scale = 0.01
@@ -105,3 +117,7 @@ class PartialAUCLoss(RankingLoss):
         self, labels: Any, *, margin: float = 1.0, temperature: float = 1.0, beta: float = 0.5, order: str | None = None
     ) -> None:
         super().__init__(PartialAUC, labels, 1, beta, order, margin=margin, temperature=temperature)
+
+    def _inner(self, losses: Tensor, positive: Tensor, tasks: Tensor, own: Tensor, counts: list[int]) -> Tensor:
+        shares = losses.new_tensor([[1 / max(1, losses.shape[1] - p)] for p in counts], dtype=torch.float64)
+        return self.objective.from_losses(losses, shares.index_select(0, tasks).where(~positive, 0))

@@ -81,9 +81,13 @@ class AUC(Supervised):
         h = h.index_select(-2, blocks)
         if batch.separate:
             h = h.unflatten(-1, (len(blocks), -1)).diagonal(dim1=-3, dim2=-2).mT
+        return self.from_drawn(batch, h, self.a.index_select(-1, blocks), self.b.index_select(-1, blocks))
+
+    def from_drawn(self, batch: TaskBatch, h: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """g, from the outputs and the centres of the drawn tasks alone."""
         # The means are estimated as a + mean₊ (s − a) and b − mean₋ (b − s). That is unbiased too, and far less
         # noisy when the number of positives in a batch varies. `spread` is s − a or b − s, by the row's class.
-        a, b = self.a.index_select(-1, blocks).unsqueeze(-1), self.b.index_select(-1, blocks).unsqueeze(-1)
+        a, b = a.unsqueeze(-1), b.unsqueeze(-1)
         spread = torch.addcmul(torch.addcmul(b, a + b, batch.positive, value=-1), h.sigmoid(), batch.sign)
         weighted = spread * batch.weight
         difference = weighted.sum(-1, keepdim=True).add(a - b, alpha=batch.share)

@@ -48,7 +48,11 @@ class Ranking(Coupled):
         """ℓ of each block against each shared row: (..., blocks, shared rows)."""
         s, tasks, count = h.sigmoid(), self.labels.task.index_select(0, blocks), len(blocks)
         own = s[..., :count].flatten(-2).index_select(-1, tasks * count + torch.arange(count, device=self.device))
-        return (s[..., count:].index_select(-2, tasks) + (self.margin - own)[..., None]).relu().square()
+        return self.hinges(own[..., None], s[..., count:].index_select(-2, tasks))
+
+    def hinges(self, own: Tensor, others: Tensor) -> Tensor:
+        """ℓ, from the sigmoids of the blocks' own rows and of the rows that they are compared with."""
+        return (others + (self.margin - own)).relu_().square()
 
     def negative_weights(self, blocks: Tensor, batch: Batch) -> Tensor:
         """Those that make a sum over the shared rows a mean over the negatives of each block's task."""
@@ -73,9 +77,12 @@ class AveragePrecision(Ranking):
     metric = "ap"
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
-        losses = self.pair_losses(blocks, h)
-        weighted = losses * (batch.weight.to(losses.dtype) / len(self.data))
-        return torch.stack([(weighted * batch.labels).sum(-1), weighted.sum(-1)], -1)
+        return self.from_losses(self.pair_losses(blocks, h), batch.labels, batch.weight / len(self.data))
+
+    def from_losses(self, losses: Tensor, positive: Tensor, weight: Tensor) -> Tensor:
+        """g, with weights that make a sum over the shared rows a mean over all rows."""
+        weighted = losses * weight.to(losses.dtype)
+        return torch.stack([(weighted * positive).sum(-1), weighted.sum(-1)], -1)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         # ℓ_ij is a quadratic in s_j above the threshold s_i − c, so sorted running sums give every block's mean.
@@ -97,11 +104,13 @@ class AveragePrecision(Ranking):
         return -u[:, 0] / u[:, 1]
 
     def outer_gradient(self, blocks: Tensor, u: Tensor) -> Tensor:
-        return torch.stack([-1 / u[:, 1], u[:, 0] / u[:, 1].square()], 1)
+        hits, total = u.unbind(1)
+        return torch.stack([total.reciprocal().neg(), hits / total.square()], 1)
 
     def project(self, blocks: Tensor, u: Tensor) -> Tensor:
-        total = u[:, 1].clamp(min=self.margin**2 / len(self.data))
-        return torch.stack([u[:, 0].clamp(min=0).minimum(total), total], 1)
+        hits, total = u.unbind(1)
+        total = total.clamp(min=self.margin**2 / len(self.data))
+        return torch.stack([hits.clamp(min=0).minimum(total), total], 1)
 
 
 class PartialAUC(Ranking):
@@ -119,9 +128,12 @@ class PartialAUC(Ranking):
         self._charge_exact_pass(int((self.labels.positives * self.labels.negatives).sum()))
 
     def from_outputs(self, blocks: Tensor, batch: Batch, h: Tensor) -> Tensor:
+        return self.from_losses(self.pair_losses(blocks, h), self.negative_weights(blocks, batch))
+
+    def from_losses(self, losses: Tensor, weight: Tensor) -> Tensor:
+        """g, with weights that make a sum over the shared rows a mean over the negatives."""
         # The mean is estimated as 1 + mean (exp − 1): unbiased, and in the domain with no negative in the batch.
-        weight = self.negative_weights(blocks, batch)
-        return 1 + ((self.pair_losses(blocks, h).double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
+        return 1 + ((losses.double() / self.temperature).expm1() * weight).sum(-1, keepdim=True)
 
     def from_scores(self, task: int, scores: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         labelled = True if self.data.labelled is None else self.data.labelled[:, task]
@@ -129,7 +141,7 @@ class PartialAUC(Ranking):
         for blocks in self._blocks_of(task).split(max(1, PAIRS_AT_ONCE // scores.numel())):
             own = scores.index_select(-1, self.labels.row[blocks]).double().sigmoid()
             others = scores.index_select(-1, negatives).double().sigmoid()
-            losses = (others[..., None, :] + (self.margin - own)[..., None]).relu().square()
+            losses = self.hinges(own[..., None], others[..., None, :])
             yield blocks, (losses / self.temperature).exp().mean(-1, keepdim=True)
 
     def outer(self, blocks: Tensor, u: Tensor) -> Tensor:

@@ -273,6 +273,6 @@ class Coupled(Supervised):
         for task in self.parts():
             own = scores[..., task, :].clone().requires_grad_()
             for blocks, piece in self.from_scores(task, own):
-                slope[..., task, :] += torch.autograd.grad(piece, own, weights.index_select(-2, blocks))[0]
+                slope[..., task, :] += torch.autograd.grad((piece * weights.index_select(-2, blocks)).sum(), own)[0]
         for part, x in self.data.in_chunks(self.rows_per_chunk):
             yield (self.scores(x) * slope[..., part]).sum()

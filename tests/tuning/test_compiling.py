@@ -16,7 +16,7 @@ STUDY = {
     "methods": ["sox"],
     "rules": ["anneal"],
     "objective": {"name": "auc", "margin": 1.0},
-    "space": SPACE | {"warm_start": 0.0, "order": "before", "model.dropout": 0.1},
+    "space": SPACE | {"warm_start": 0.0, "order": "before"},
     "budget": {"trials": 6, "samples": 32 * 40, "evaluations": 4},
 }
 
@@ -37,7 +37,7 @@ def trials_of(study, out):
 
 
 def test_a_long_study_compiles_records_that_and_shares_its_graphs(recorded, tmp_path):
-    compiled = trials_of(STUDY, tmp_path / "auto")
+    compiled = trials_of(STUDY | {"space": STUDY["space"] | {"model.dropout": 0.1}}, tmp_path / "auto")
     assert compiled["compiled"].all()
     assert pd.read_parquet(tmp_path / "auto/steps.parquet")["compiled"].all()
     assert "compile: true" in (tmp_path / "auto/best.yaml").read_text()

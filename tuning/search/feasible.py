@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -143,17 +142,21 @@ class Feasible:
         ]
         growths = extremes(space.get("growth", self._ranges["growth"]))
         others["growth"] = growths if settings.get("batch_growth", 1) != 1 else [max(growths)]
-        corners = itertools.product(self._planners[objective], self._shapes(batches), *others.values())
         try:
-            for planner, shape, *values in corners:
-                member = Settings(**settings, **dict(zip(others, values, strict=True)))
-                member = replace(member, **shape.model_dump(exclude={"samples"}))
-                schedule = planner.schedule(member, samples=shape.samples or self.samples)
-                for mark in schedule.marks(self.study.budget.evaluations):
-                    schedule.rates(max(0, mark - schedule.warm_steps - 1))  # a rule of the user's may fail only here
+            for shape, *values in itertools.product(self._shapes(batches), *others.values()):
+                corner = settings | dict(zip(others, values, strict=True)) | shape.model_dump(exclude={"samples"})
+                self._try(objective, Settings(**corner), shape.samples or self.samples)
         except SettingError as error:
             return error
         return None
+
+    def _try(self, objective: str, member: Settings, samples: int) -> None:
+        """Plan the run for each variant of the problem. Those with the same costs have the same plan."""
+        batch = member.blocks_per_step, member.samples_per_block, member.parts.snapshots
+        for planner in {each.costs(*batch): each for each in self._planners[objective]}.values():
+            schedule = planner.schedule(member, samples=samples)
+            for mark in schedule.marks(self.study.budget.evaluations):
+                schedule.rates(max(0, mark - schedule.warm_steps - 1))  # a rule of the user's may fail only here
 
     def _batches(self, objective: str) -> dict[str, Any]:
         """The domains of B1 and B2. The default ones lose the sizes that the budget cannot pay for."""

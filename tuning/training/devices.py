@@ -48,7 +48,7 @@ def prime(device: torch.device) -> None:
     """Pay once, and outside any trial's seconds, for what torch loads at a process's first gradient."""
     with torch.inference_mode(False), torch.enable_grad():
         square = torch.ones(2, 2, device=device, requires_grad=True)
-        torch.autograd.grad(square @ square, square, torch.ones_like(square))
+        torch.autograd.grad((square @ square).sum(), square)
 
 
 def pick_device(name: str) -> torch.device:
