@@ -14,13 +14,14 @@ from commands import TINY, function_study, msvr, write_yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from rich.console import Console
 
-from msvr.tuning import InputError, export, load, status, stop, train
+from msvr.tuning import InputError, StudyError, export, load, status, stop, train
 from msvr.tuning.commands.results import show
 from msvr.tuning.commands.status import lines
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.report import report
 from msvr.tuning.storage import live
+from msvr.tuning.training.features import Features
 
 BOWL = function_study("returning")
 DIGITS = {"data": {"name": "digits"}, "model": "linear", "budget": {"trials": 3, "samples": 4000, "evaluations": 2}}
@@ -369,3 +370,26 @@ def test_a_ladder_tries_nothing_that_has_left_its_space(tmp_path):
     later = load(tmp_path).trials[count:]
     assert (set(later.method), set(later.rung)) == ({"msvr-v1"}, {0, 1})
     assert set(later["objective.margin"]) <= {2, 3}
+
+
+def test_a_study_is_stopped_while_its_frozen_backbone_runs(tmp_path, monkeypatch):
+    study, pieces, compute = DIGITS | {"model": {"name": "cnn", "head_only": True}}, [], Features.compute
+
+    def compute_and_stop(*given):
+        pieces.append(stop(tmp_path, wait=False))
+        return compute(*given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Features, "compute", compute_and_stop)
+        with pytest.raises(StudyError, match="stopped while the frozen backbone ran"):
+            run_here(study, tmp_path)
+    assert len(pieces) == 1
+    assert run_here(study, tmp_path)["status"] == "finished"
+
+
+def test_a_note_counts_the_starts_that_the_budget_leaves_out(tmp_path, capsys):
+    starts = [{"x": x} for x in (0.1, 0.2, 0.3)]
+    assert bowl(tmp_path / "few", 2, start=starts).x.tolist() == [0.1, 0.2]
+    assert "note: only the first 2 of 3 settings in search.start run" in capsys.readouterr().err
+    bowl(tmp_path / "all", 3, start=starts)
+    assert "search.start" not in capsys.readouterr().err

@@ -125,13 +125,15 @@ def _run(recorder: Recorder, progress: Progress, steering: Steering, executor: E
     search = recorder.search
 
     def tick() -> bool:
+        stops = should_stop()
         if not signals.code:
-            steering.update(dispatcher)
             recorder.update()
             progress.update()
-        return should_stop()
+        return stops or bool(signals.code)
 
     def should_stop() -> bool:
+        if not signals.code:
+            steering.update(dispatcher)
         return bool(signals.code) or steering.stopped or time.monotonic() > progress.deadline
 
     dispatcher = Dispatcher(search, 1, tick)

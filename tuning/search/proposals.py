@@ -53,6 +53,9 @@ class Arm:
         starts = (start for start in study.search.start if all(start.get(k, v) == v for k, v in pinned.items()))
         self.starts = [given.from_start(space, start | pinned) for start in starts]
         self._limit = study.budget.trials or (defaults.TRIALS if self.grid is None else MAX_TRIALS)
+        if len(self.starts) > self._limit:
+            which = f"the first {self._limit} of {len(self.starts)} settings in search.start"
+            space.inputs.note(f"only {which} run; raise budget.trials")
         self.budget = self._limit if self.grid is None else min(self._limit, len(self.starts) + len(self.grid))
         # The first packs go through the objectives and methods in turn, so that each is tried.
         self._branches = branches(space, pinned)
