@@ -143,4 +143,6 @@ def _reason(error: Exception) -> str:
     text = f"{type(error).__name__}: {str(error).strip()}"
     if "InvalidCxxCompiler" in text:
         return "torch finds no C++ compiler; install g++, or name one in CXX"
+    if "GuardOnDataDependent" in text:
+        return "it cannot be traced (what it does depends on the values in a tensor)"
     return f"it cannot be traced ({text.splitlines()[0][:200]})"

@@ -165,7 +165,7 @@ class Drawing(nn.Linear):
 @pytest.mark.parametrize(
     ("layer", "settings", "why"),
     [
-        (Branching, {}, "cannot be traced"),
+        (Branching, {}, "depends on the values in a tensor"),
         (Counting, {}, "a step changes calls"),
         (Drawing, {}, "Python's or NumPy's random numbers"),
         (nn.Linear, {"micro_batch": 4}, "runs in parts"),

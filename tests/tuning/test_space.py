@@ -155,7 +155,7 @@ def test_a_winner_at_the_edge_of_a_range_is_flagged():
     space = space_of(TINY, "space.lr={low: 0.01, high: 1, log: true}")
     point = {"method": "sox", "rule": "constant", "update": "plain", "alpha": 0.999}
     assert edge_warnings(space, point | {"lr": 0.1}) == []
-    assert "lr = 0.95 lies at the high end" in edge_warnings(space, point | {"lr": 0.95})[0]
+    assert "lr = 0.95, at the reference batch, lies at the high end" in edge_warnings(space, point | {"lr": 0.95})[0]
 
 
 def test_nobody_is_advised_to_try_a_single_stage():

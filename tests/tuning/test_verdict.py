@@ -62,7 +62,7 @@ def test_the_sentence_is_about_two_models():
         "Its test ap is 0.5000, against 0.6000 for the other side's best, trial 1, trained by ap with sox. "
         "The search gave 30 trials to ap, and 9 trials to cross-entropy."
     )
-    assert "`msvr compare study.yaml --by objective`" in sentence
+    assert "`msvr compare --by objective` on this study" in sentence
 
 
 @pytest.mark.parametrize(

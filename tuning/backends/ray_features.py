@@ -18,23 +18,33 @@ from .ray_process import assigned_device, install_code
 
 
 class Backbone:
-    def __init__(self, inputs: Inputs, name: str, code: Mapping[str, Any]) -> None:
-        self.inputs, self._code = inputs, tempfile.TemporaryDirectory(prefix="msvr-code-")
-        self.features = next(features for features in inputs.features.values() if features.name == name)
-        install_code(code, Path(self._code.name))
+    """Every call brings the reference to its work, in a list so that Ray leaves it a reference.
 
-    def ready(self) -> None:
-        self.features.network(self.inputs)
+    Ray logs an error if the constructor of an actor that may restart is given one.
+    """
 
-    def compute(self, piece: Piece) -> tuple[Piece, np.ndarray]:
-        return piece, self.features.compute(self.inputs, piece, assigned_device())
+    _work: Any = None
+
+    def ready(self, shared: list[Any]) -> None:
+        if self._work is None:
+            inputs, name, code = ray.get(shared[0])
+            self._code = tempfile.TemporaryDirectory(prefix="msvr-code-")
+            install_code(code, Path(self._code.name))
+            features = next(features for features in inputs.features.values() if features.name == name)
+            features.network(inputs)
+            self._work = features, inputs
+
+    def compute(self, shared: list[Any], piece: Piece) -> tuple[Piece, np.ndarray]:
+        self.ready(shared)
+        features, inputs = self._work
+        return piece, features.compute(inputs, piece, assigned_device())
 
 
 def compute(
     features: Features, inputs: Inputs, cluster: Cluster, code: Mapping[str, Any], should_stop: Callable[[], bool]
 ) -> Iterator[tuple[Piece, np.ndarray]]:
     """A worker gets a piece only once it runs, so one that waits for a node holds nothing up."""
-    waiting, shared = features.pieces(inputs)[::-1], ray.put(inputs)
+    waiting, shared = features.pieces(inputs)[::-1], [ray.put((inputs, features.name, code))]
     needs: dict[str, Any] = {
         "num_cpus": cluster.cpu,
         "num_gpus": cluster.gpu,
@@ -42,8 +52,8 @@ def compute(
         "max_task_retries": DEATHS,
     }
     remote: Any = ray.remote(**needs)(Backbone)
-    actors = [remote.remote(shared, features.name, code) for _ in range(min(cluster.workers(), len(waiting)))]
-    asked = {actor.ready.remote(): actor for actor in actors}
+    actors = [remote.remote() for _ in range(min(cluster.workers(), len(waiting)))]
+    asked = {actor.ready.remote(shared): actor for actor in actors}
     left, working = len(waiting), False
     try:
         while left and not should_stop():
@@ -51,7 +61,7 @@ def compute(
             for answer in ray.wait(list(asked), timeout=0.1)[0]:
                 actor, result, working = asked.pop(answer), ray.get(answer), True
                 if waiting:
-                    asked[actor.compute.remote(waiting.pop())] = actor
+                    asked[actor.compute.remote(shared, waiting.pop())] = actor
                 if result:
                     left -= 1
                     yield result

@@ -1,5 +1,6 @@
 """The Tune trainable that a study runs: it trains in its own process, or leads a team of them."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ class Unfit(Exception):
 
 class PackTrainable(Trainable):
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
+        # After a slow set-up, Tune would advise `reuse_actors`, which is on already.
+        logging.getLogger(Trainable.__module__).setLevel(logging.WARNING)
         inputs, resources, folder = shared.pop("inputs"), shared.pop("resources"), Path(self.logdir) / "code"
         alone = resources.processes == 1
         self.trainer = Process(inputs, shared, folder) if alone else Team(inputs, shared, folder, resources)

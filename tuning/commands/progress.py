@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
+from statistics import median
 from typing import Self
 
 from rich.console import Console
@@ -15,8 +16,10 @@ from ..search.state import SearchState
 
 #: Seconds between updates of a bar, and between lines when standard error is not a terminal.
 BAR_INTERVAL, LINE_INTERVAL = 0.25, 10.0
-#: A study of so many trials, one of whose first takes so long, is told of ladders.
+#: A study of so many trials, whose first ones typically take so long, is told of ladders.
 MANY_TRIALS, SLOW_SECONDS = 8, 15.0
+#: So many must have been timed, since one may be of a slow method, or have waited for a compiler.
+FEWEST_TIMED = 3
 
 
 class Progress:
@@ -43,19 +46,20 @@ class Progress:
                 self._bar.stop()
 
     def _suggest_ladder(self) -> None:
-        """Once, and as soon as a trial's pace is known."""
+        """Once, and as soon as the trials' pace is known."""
         study = self.search.study
         if self._has_suggested or study.ladder or study.function or study.compare or study.shapes:
             return
-        for trial in self.search.trials[:MANY_TRIALS]:
-            seconds = trial.busy * study.budget.evaluations / max(1, len(trial.evaluations))
-            if seconds >= SLOW_SECONDS and next(iter(self.search.arms.values())).budget >= MANY_TRIALS:
-                self._has_suggested = True
-                say(
-                    f"note: a trial takes about {seconds:.0f} s. With `ladder: auto`, a study tunes smaller stand-ins "
-                    "first, and costs three such runs in all"
-                )
-                return
+        begun = [trial for trial in self.search.trials[:MANY_TRIALS] if trial.evaluations]
+        if len(begun) < FEWEST_TIMED or next(iter(self.search.arms.values())).budget < MANY_TRIALS:
+            return
+        seconds = median(trial.busy * study.budget.evaluations / len(trial.evaluations) for trial in begun)
+        if seconds >= SLOW_SECONDS:
+            self._has_suggested = True
+            say(
+                f"note: a trial takes about {seconds:.0f} s. With `ladder: auto`, a study tunes smaller stand-ins "
+                "first, and costs three such runs in all"
+            )
 
     def seconds_left(self) -> float | None:
         """None until the pace is known."""

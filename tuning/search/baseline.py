@@ -153,7 +153,7 @@ def finding(
         f"trial {second.best.number}, trained {_trained(second)}.",
         f"The search gave {_effort(ours)}, and {_effort(plain)}.",
         _conclusion(found, f"{question.key} {ours.name}", plain.name),
-        f"`msvr compare study.yaml {shlex.join(question.flags)}` settles it, with equal tuning and fresh seeds.",
+        f"`msvr compare {shlex.join(question.flags)}` on this study settles it, with equal tuning and fresh seeds.",
     ]
     return {"paid": paid, "sentence": " ".join(sentences)} | found
 
@@ -163,7 +163,7 @@ def _trained(side: Side) -> str:
 
 
 def _effort(side: Side) -> str:
-    warm = f", beside {side.warm_starts} warm start{'s' * (side.warm_starts > 1)}" if side.warm_starts else ""
+    warm = f" (its warm start also gave the best model of {side.warm_starts} more)" if side.warm_starts else ""
     return f"{side.trials or 'no'} trial{'s' * (side.trials > 1)} to {side.name}{warm}"
 
 

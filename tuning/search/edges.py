@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from msvr.algorithms.schedules.schedule import RATES
+
 from ..config.domains import Range, as_list, varies
 from ..storage.credit import acts_in_warm_start
 from ..storage.trial import Trial
@@ -30,8 +32,9 @@ def edge_warnings(space: BaseSpace, point: Point, *, kept_warm_start: bool = Fal
         place = (scale(value) - scale(domain.low)) / (scale(domain.high) - scale(domain.low))
         side, end = ("low", domain.low) if place < 0.5 else ("high", domain.high)
         if abs(place - 0.5) > 0.45 and not space.is_limit(key, side, end):
+            where = ", at the reference batch," if key in RATES and not space.study.function else ""
             warnings.append(
-                f"the kept trial's {key} = {value:.3g} lies at the {side} end of its range, "
+                f"the kept trial's {key} = {value:.3g}{where} lies at the {side} end of its range, "
                 f"{domain.low:g} to {domain.high:g}; a wider range may do better"
             )
     return warnings

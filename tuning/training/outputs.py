@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from msvr.algorithms.batches.division import LostProcess
 from msvr.algorithms.objectives.softmax import Softmax
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, evaluating
 from msvr.datasets.dataset import Split
 
+from ..console import say
+from ..errors import describe
 from . import calibration
 from .inputs import Inputs
 
@@ -22,15 +25,13 @@ class HeldOut(NamedTuple):
 
 
 def held_out_outputs(problem: Problem, inputs: Inputs) -> HeldOut | None:
-    """None for pairs, and for a problem that is not a model on rows."""
+    """None for pairs, and for a problem that is not a model on rows. Rows that cannot be read cost no model."""
     if not (inputs.supervised and isinstance(problem, Supervised) and (data := inputs.dataset)) or inputs.sides:
         return None
-
-    def outputs(rows: Any) -> np.ndarray:
-        with evaluating(problem):
-            return np.asarray(problem.all_scores(rows).T.cpu().numpy())
-
-    scores = {split: outputs(rows) for split, rows in problem.held_out.items()}
+    found = {split: _outputs(problem, split, rows) for split, rows in problem.held_out.items()}
+    scores = {split: outputs for split, outputs in found.items() if outputs is not None}
+    if "val" not in scores:
+        return None
     if data.val.y is not None and isinstance(problem, Softmax):
         fitted = calibration.fit_softmax(scores["val"], data.val.y)
     elif data.val.y is not None:
@@ -43,9 +44,23 @@ def held_out_outputs(problem: Problem, inputs: Inputs) -> HeldOut | None:
     else:
         assert data.train.time is not None
         assert data.train.event is not None
-        fitted = calibration.fit_survival(outputs(problem.data)[:, 0], data.train.time, data.train.event)
+        if (risks := _outputs(problem, "train", problem.data)) is None:
+            return None
+        fitted = calibration.fit_survival(risks[:, 0], data.train.time, data.train.event)
     tables = [_table(name, getattr(data, name), scores[name], data.tasks, fitted) for name in scores]
     return HeldOut(fitted, pa.concat_tables(tables))
+
+
+def _outputs(problem: Supervised, split: str, rows: Any) -> np.ndarray | None:
+    try:
+        with evaluating(problem):
+            return np.asarray(problem.all_scores(rows).T.cpu().numpy())
+    except LostProcess:
+        raise
+    except Exception as error:
+        lost = f"{NAME} has no test rows" if split == "test" else "the model is not calibrated"
+        say(f"warning: {lost}, since the {split} rows gave {describe(error)}")
+        return None
 
 
 def _table(name: str, split: Split, scores: np.ndarray, tasks: list[str], fitted: dict[str, Any]) -> pa.Table:
