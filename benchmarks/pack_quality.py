@@ -26,7 +26,7 @@ def main() -> None:
         [n, *(span(interval(list(best[pack][n].values()))) for pack in best), span(paired(best["auto"][n], best[1][n]))]
         for n in COUNTS
     )
-    print_table(["trials", "`pack: 1`", "`pack: auto` (8)", "packed minus lone"], rows)
+    print_table(["trials", "`pack: 1`", "`pack: auto`", "packed minus lone"], rows)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class Draws:
 
     def _draw_blocks(self, t: int) -> Tensor:
         drawn = self.blocks.sample(range(self.problem.num_blocks), self.batch(t)[0])
-        return upload(torch.tensor(drawn), self.evaluator.device)
+        return upload(torch.tensor(drawn, dtype=torch.long), self.evaluator.device)
 
     def _sample(self, t: int, blocks: Tensor) -> Draw:
         self.evaluator.reseed(~self.masks - t)  # for a sampler that ignores its generator

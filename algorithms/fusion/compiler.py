@@ -1,4 +1,4 @@
-"""Hands a recorded graph to torch's compiler, and steers it round two faults of that compiler."""
+"""Hands a recorded graph to torch's compiler, and steers it round three faults of that compiler."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,8 +45,16 @@ def _allow_other_layouts(graph: fx.Graph) -> None:
             node.target = aten.reshape.default
 
 
+def _use_real_zeros(graph: fx.Graph) -> None:
+    """A forward derivative makes zeros that have no memory. The compiled code would read it, and crash."""
+    for node in graph.nodes:
+        if node.target is aten._efficientzerotensor.default:
+            node.target = aten.zeros.default
+
+
 def compiled(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Sequence[Tensor]]:
     _allow_other_layouts(module.graph)
+    _use_real_zeros(module.graph)
     module.recompile()
     # The caller checks the sizes. Patterns take long to look for, and are those of large models.
     options = {"size_asserts": False, "alignment_asserts": False, "pattern_matcher": False, "compile_threads": 1}

@@ -205,14 +205,21 @@ def test_replayed_kernels_get_each_steps_inputs(recorded, monkeypatch):
     assert len(captures) == 2
 
 
-@pytest.mark.parametrize(("form", "method", "members"), [("auc", "msvr-v2", 1), ("contrastive", "sox", 3)])
-def test_the_compilers_code_agrees_with_the_eager_step_and_resumes_exactly(form, method, members):
-    whole, eager = both(lambda: make_objective(form), members, method=method)
+@pytest.mark.parametrize(
+    ("form", "members", "settings"),
+    [
+        ("auc", 1, {"method": "msvr-v2"}),
+        ("ap", 1, {"method": "msvr-v1", "correction": "single-point"}),
+        ("contrastive", 3, {"method": "sox"}),
+    ],
+)
+def test_the_compilers_code_agrees_with_the_eager_step_and_resumes_exactly(form, members, settings):
+    whole, eager = both(lambda: make_objective(form), members, **settings)
     assert_agree(whole, eager, steps=30)
     for stop in (2, 11):
         file = io.BytesIO()
-        torch.save(run(pack_of(make_objective(form), members, method=method, compile=True), stop).state_dict(), file)
-        resumed = pack_of(make_objective(form), members, method=method, compile=True)
+        torch.save(run(pack_of(make_objective(form), members, **settings, compile=True), stop).state_dict(), file)
+        resumed = pack_of(make_objective(form), members, **settings, compile=True)
         resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
         torch.testing.assert_close(vars(run(resumed, 30 - stop).state), vars(whole.state), rtol=0, atol=0)
 
