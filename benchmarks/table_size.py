@@ -65,11 +65,15 @@ def apart(function: Any, *given: Any) -> Any:
         return pool.submit(function, *given).result()
 
 
-def loading(file: Path, release: str | None) -> float:
-    """The seconds that `load_dataset` takes in that release, as the least of three."""
-    command = [sys.executable, "-c", TIME_LOADING, file]
-    environment = releases.environment(release)
-    return min(float(subprocess.check_output(command, env=environment, cwd=file.parent)) for _ in range(3))
+def loading(file: Path) -> list[float]:
+    """The seconds that `load_dataset` takes now and in the first release. Each is the least of three turns."""
+
+    def seconds(release: str | None) -> float:
+        command = [sys.executable, "-c", TIME_LOADING, file]
+        return float(subprocess.check_output(command, env=releases.environment(release), cwd=file.parent))
+
+    turns = [(seconds(None), seconds(releases.FIRST)) for _ in range(3)]
+    return [min(column) for column in zip(*turns, strict=True)]
 
 
 def rows(folder: Path) -> Iterator[list[str]]:
@@ -78,7 +82,7 @@ def rows(folder: Path) -> Iterator[list[str]]:
         for count, file in files.items():
             apart(write, file, count)
         (small, _), (large, peak) = (apart(load_and_train, files[n], n, files[1000]) for n in (100_000, 1_000_000))
-        loads = [f"{loading(files[1_000_000], release):.1f} s" for release in (None, releases.FIRST)]
+        loads = [f"{seconds:.1f} s" for seconds in loading(files[1_000_000])]
         yield [suffix, f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×", f"{peak:.1f}×", *loads]
 
 

@@ -7,7 +7,7 @@ from msvr.algorithms.schedules.costs import Planner
 
 from ..config import Shape
 
-#: Compiling a step takes about as long as it saves in so many steps. docs/benchmarks.md has the measurement.
+#: In so many steps, a compiled step saves more time than compiling it took. docs/benchmarks.md has the measurement.
 FEWEST_STEPS = 30_000
 #: With more weights times rows in a step, its time goes to matrix products, which compiling leaves as they are.
 MOST_PRODUCTS = 2**24
