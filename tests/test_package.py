@@ -29,6 +29,7 @@ def test_a_checkout_does_not_hide_hugging_faces_datasets():
 def test_the_algorithms_import_only_torch():
     program = (
         "import pkgutil, sys, torch, msvr.algorithms as package\n"
+        "import torch._inductor.fx_utils, torch.fx.experimental.proxy_tensor\n"  # its compiler brings SymPy
         "before = {name.split('.')[0] for name in sys.modules}\n"
         "for found in pkgutil.walk_packages(package.__path__, 'msvr.algorithms.'): __import__(found.name)\n"
         "print(sorted({name.split('.')[0] for name in sys.modules} - before - sys.stdlib_module_names))\n"
