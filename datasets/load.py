@@ -18,11 +18,8 @@ if TYPE_CHECKING:
     from msvr.datasets.tabular.new_rows import NewRows
 
 
-def load_dataset(config: DataConfig, *, keep_unused: bool = False) -> Dataset:
-    """Read, check, split and encode the data. Bad input raises a one-line DataError.
-
-    With `keep_unused`, every feature number that a sparse file skips is a column, however many there are.
-    """
+def load_dataset(config: DataConfig) -> Dataset:
+    """Read, check, split and encode the data. Bad input raises a one-line DataError."""
     if config.table is not None:
         from msvr.datasets.frames import as_file, image_columns
 
@@ -33,11 +30,7 @@ def load_dataset(config: DataConfig, *, keep_unused: bool = False) -> Dataset:
         from msvr.datasets.tabular.training_rows import load_files
 
         try:
-            return (
-                load_pairs(config.path, config)
-                if config.pairs
-                else load_files(config.path, config, keep_unused=keep_unused)
-            )
+            return load_pairs(config.path, config) if config.pairs else load_files(config.path, config)
         except MemoryError:
             raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
     if config.dataset is not None:

@@ -190,6 +190,7 @@ class DataConfig(Dialect):
     )
     drop: Columns = Field(default=[], description="Columns that are not features.")
     keep: Columns = Field(default=[], description="Columns that are features though they look like ids or labels.")
+    keep_unused: bool = Field(default=False, description="libsvm: every skipped feature number is a column.")
     categorical: Columns = Field(default=[], description="Columns of categories, even if they look like numbers.")
     case_sensitive: bool = Field(default=False, description="Whether values that differ only in case are distinct.")
 
@@ -223,7 +224,7 @@ class DataConfig(Dialect):
         fields = {key: field for key, field in type(self).model_fields.items() if key != "table"}
         given = {key for key, field in fields.items() if getattr(self, key) != field.default}
         source, allowed = self._source()
-        if stray := sorted(given - allowed - {"name", "split_seed"}):
+        if stray := sorted(given - allowed - {"name", "split_seed", "keep_unused"}):
             raise ValueError(f"{', '.join(stray)} cannot be used with {source}")
         for one, other in [
             ("image", "text"),

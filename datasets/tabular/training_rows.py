@@ -22,7 +22,7 @@ from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
 MOST_UNUSED = 2000
 
 
-def load_files(path: Path, config: DataConfig, *, keep_unused: bool = False) -> Dataset:
+def load_files(path: Path, config: DataConfig) -> Dataset:
     tables = open_splits(path, config)
     first = tables["train"]
     preprocessing: dict[str, Any] = {"dialect": dialect_of(first, config)}
@@ -36,7 +36,7 @@ def load_files(path: Path, config: DataConfig, *, keep_unused: bool = False) -> 
 
     roles = _roles(tables, config)
     dropped = {*first.select("drop", config.drop), *roles.names}
-    if not keep_unused and len(unused := first.unused) > max(MOST_UNUSED, len(first.names) / 2):
+    if not config.keep_unused and len(unused := first.unused) > max(MOST_UNUSED, len(first.names) / 2):
         dropped.update(unused)
         first.notes.append(f"{len(unused):,} feature numbers never occur in {path.name}, and are left out")
     categorical = set(first.select("categorical", config.categorical))

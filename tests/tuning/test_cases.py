@@ -252,6 +252,9 @@ def test_a_sparse_file_costs_what_it_holds(tmp_path):
     dataset = load_dataset(DataConfig(path=tmp_path / "t.svm"))
     assert dataset.train.x.shape[1] < 350
     assert note(dataset, "never occur")
+    (tmp_path / "small.svm").write_text("".join(f"{i % 2} 1:{i} 3000:{i % 7}\n" for i in range(40)))
+    assert load_dataset(DataConfig(path=tmp_path / "small.svm")).train.x.shape[1] == 2
+    assert load_dataset(DataConfig(path=tmp_path / "small.svm", keep_unused=True)).train.x.shape[1] == 3000
 
 
 def test_an_array_past_the_limits_is_refused_by_its_header(tmp_path):

@@ -108,7 +108,7 @@ def _load(job: Job) -> Dataset | None:
     if job.data is None or job.data.name == "planted":
         return None
     if job.data.dataset is None:
-        return load_dataset(job.data, keep_unused=job.data.numbers is None)  # as a config of format 1 means
+        return load_dataset(job.data)
     from .own_dataset import load_own_dataset  # it imports the readers of tables
 
     return load_own_dataset(job.data, job.imports)
