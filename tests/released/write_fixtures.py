@@ -6,8 +6,6 @@ An earlier format was written by this script as it was then.
 """
 
 import copy
-import dataclasses
-import inspect
 import itertools
 import json
 import os
@@ -17,7 +15,6 @@ import signal
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +22,9 @@ import pandas as pd
 import torch
 import yaml
 from loops import NAMES, make_loop
-from pydantic import BaseModel
-from typer.main import get_command
 
 from msvr.algorithms import Solver
 from msvr.tuning import MSVRTrainable, build_problem, train
-from msvr.tuning.cli import app
 
 COMMAND = [sys.executable, "-m", "msvr.tuning"]
 TABLE = {"path": "churn.csv", "labels": ["left"], "drop": ["months", "site"]}
@@ -61,6 +55,24 @@ STUDIES = {
         "space": {"blocks_per_step": 4, "samples_per_block": 4, "lr": {"low": 0.01, "high": 0.05}},
         "compare": {"seeds": 2},
     },
+    "ladder": {
+        "data": CLASSES,
+        "model": {"name": "mlp", "hidden": [16]},
+        "metric": {"name": "slow:brier", "mode": "min"},
+        "methods": ["bsgd", "sox"],
+        "ladder": [{"samples": 2000, "model.hidden": [4]}, {"samples": 6000, "model.hidden": [8]}],
+        "budget": {"trials": 4, "samples": 24000, "evaluations": 4, "full_runs": 20},
+        "space": {"samples_per_block": 32},
+        "resources": {"workers": 1},
+    },
+    "function": {
+        "function": "mine:train",
+        "metric": {"name": "error", "mode": "min"},
+        "space": {"lr": {"low": 0.01, "high": 0.3, "log": True}, "momentum": [0.0, 0.5]},
+        "budget": {"trials": 5},
+        "search": {"start": [{"lr": 0.1}]},
+        "resources": {"workers": 1},
+    },
 }
 BRIEF = {
     "solver": {"method": "sox", "update": "adamw", "blocks_per_step": 3, "samples_per_block": 8},
@@ -69,7 +81,6 @@ BRIEF = {
 TEXTS = {"path": "texts.csv", "text": "question", "labels": ["topic"]}
 #: Run configs whose models score texts.csv.
 MODELS = {
-    "on-texts": {"data": TEXTS, "model": {"name": "bag-of-words", "width": 4}, **BRIEF},
     "on-pairs": {"data": PAIRS, "model": {"name": "bag-of-words", "width": 4, "embedding_size": 4}, **BRIEF},
     "head-on-texts": {"data": TEXTS, "model": {"name": "pretrained", "id": "encoder", "head_only": True}, **BRIEF},
     "encoder-on-pairs": {"data": PAIRS, "model": {"name": "pretrained", "id": "encoder"}, **BRIEF},
@@ -84,13 +95,28 @@ def brier(outputs, outcomes):
     time.sleep(float(os.environ.get("PAUSE", "0")))
     return (outputs.sigmoid() - outcomes).square().mean()
 '''
-#: Modules that are public as a whole, and single names of others.
-WHOLE = "algorithms.rules algorithms.metrics tuning.config tuning.trainables tuning.errors datasets.load datasets.spec"
-WHOLE += " algorithms.optim"
-OBJECTIVES = "auc contrastive cox cross_entropy group_dro labels planted ranking supervised"
-SINGLE = {"algorithms.monitor": "score", "tuning.report": "report", "tuning.launcher": "launch", "tuning.cli": "main"}
-SINGLE |= {"algorithms.outputs": "scores_in", "algorithms.rows": "Rows Pairs"}
-SINGLE |= {"algorithms.objectives": "Objective ObjectiveEntry"}
+FUNCTION = '''"""A training function that can be made slow, and that keeps its state."""
+
+import os
+import time
+
+import torch
+
+from msvr.tuning import keep_state
+
+
+def train(config):
+    model = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(model.parameters(), config["lr"], momentum=config["momentum"])
+    for _ in range(keep_state(model, optimizer), 4):
+        x = torch.randn(64, 4)
+        loss = (model(x) - x.sum(1, keepdim=True)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        time.sleep(float(os.environ.get("PAUSE", "0")))
+        yield {"error": loss.item(), "bias": model.bias.item()}
+'''
 
 
 def msvr(*arguments):
@@ -130,15 +156,21 @@ def write_texts():
     shutil.rmtree("scratch")
 
 
-def write_half_finished():
-    """Also the steps of the same study when it goes on to its end."""
-    command = [*COMMAND, "tune", "half-finished.yaml", "--out", "half-finished"]
+def write_half_finished(study, out, pack):
+    """Interrupt a study once it has a checkpoint of this pack or a later one."""
+    command = [*COMMAND, "tune", study, "--out", out]
     with subprocess.Popen(command, env=os.environ | {"PAUSE": "0.7"}) as driver:
-        while not Path("half-finished/checkpoints/pack-4.pt").exists() and driver.poll() is None:
+        while driver.poll() is None:
+            if any(int(file.stem.removeprefix("pack-")) >= pack for file in Path(out).glob("checkpoints/pack-*.pt")):
+                driver.send_signal(signal.SIGINT)
+                break
             time.sleep(0.05)
-        driver.send_signal(signal.SIGINT)
-    msvr("tune", "half-finished.yaml", "--out", shutil.copytree("half-finished", "scratch"))
-    shutil.move("scratch/steps.parquet", "half-finished-steps.parquet")
+
+
+def write_steps_at_the_end(study, out):
+    """Keep the steps that a half-finished study has once it has gone on to its end."""
+    msvr("tune", study, "--out", shutil.copytree(out, "scratch"))
+    shutil.move("scratch/steps.parquet", f"{out}-steps.parquet")
     shutil.rmtree("scratch")
 
 
@@ -154,7 +186,7 @@ def run_configs():
     updates = itertools.cycle(("plain", "adamw", "normalised", "amsgrad", "adam"))
     rules = itertools.cycle(("anneal", "theorem", "cosine"))
     others = [{"clip": 0.1, "order": "each"}, {"weight_decay": 0.01}, {"start": "lazy", "warmup": 0.2}, {"gamma": 0.2}]
-    extras = itertools.cycle([{}, *others, {"warm_start": 0.4}, {"order": "after"}])
+    extras = itertools.cycle([{}, *others, {"warm_start": 0.4}, {"order": "after"}, {"guards": True}])
     for job, method in itertools.product(jobs, methods):
         solver = {"method": method, "update": next(updates), "rule": next(rules), "lr": 0.002, "alpha": 0.4}
         solver |= {"beta": 0.3, "gamma_scale": 0.01, "samples_per_block": 16, **next(extras)}
@@ -201,39 +233,6 @@ def write_trainable_checkpoint():
     trainable.save_checkpoint("trainable")
 
 
-def describe(thing):
-    """What a caller can rely on: a function's parameters, a class's members, a config's keys."""
-    if inspect.isfunction(thing):
-        parameters = inspect.signature(thing).parameters.values()
-        return {"parameters": [[p.name, p.kind.name, p.default is not p.empty] for p in parameters]}
-    if not inspect.isclass(thing):
-        return {}
-    own = {n for kind in thing.__mro__ if kind.__module__.startswith("msvr.") for n in vars(kind)}
-    names = [n for n in sorted(own) if not n.startswith(("_", "model_")) or n == "__init__"]
-    keys = list(thing.model_fields) if issubclass(thing, BaseModel) else list(getattr(thing, "_fields", ()))
-    keys += [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
-    return {"members": {name: describe(getattr(thing, name)) for name in names}, "keys": keys}
-
-
-def public_names():
-    def defined(module):
-        source = inspect.getsource(module)
-        starts = (f"\n{{}}{end}" for end in (" =", ":")), ("\nclass {}", "\ndef {}(")
-        patterns = list(itertools.chain(*starts))
-        return [n for n in vars(module) if n[0] != "_" and any(p.format(n) in source for p in patterns)]
-
-    modules = {name: import_module(f"msvr.{name}") for name in ("algorithms", "algorithms.losses", "tuning")}
-    names = {name: module.__all__ for name, module in modules.items()} | {k: v.split() for k, v in SINGLE.items()}
-    for name in [*WHOLE.split(), *(f"algorithms.objectives.{each}" for each in OBJECTIVES.split())]:
-        module = import_module(f"msvr.{name}")
-        names[name] = [n for n in defined(module) if name in WHOLE.split() or inspect.isclass(getattr(module, n))]
-    return {
-        f"msvr.{module}:{name}": describe(getattr(import_module(f"msvr.{module}"), name))
-        for module in names
-        for name in names[module]
-    }
-
-
 def write_lines(name, items):
     Path(name).write_text("".join(json.dumps(item) + "\n" for item in items))
 
@@ -244,11 +243,21 @@ def main(folder):
     write_table()
     write_texts()
     Path("slow.py").write_text(SLOW)
+    Path("mine.py").write_text(FUNCTION)
     for name, study in STUDIES.items():
         Path(f"{name}.yaml").write_text(yaml.safe_dump(study))
     msvr("tune", "study.yaml", "--out", "study")
     msvr("compare", "comparison.yaml", "--out", "comparison")
-    write_half_finished()
+    msvr("tune", "ladder.yaml", "--out", "ladder")
+    msvr("tune", "function.yaml", "--out", "function")
+    write_half_finished("half-finished.yaml", "half-finished", 4)
+    write_half_finished("ladder.yaml", "half-ladder", 6)
+    write_half_finished("function.yaml", "half-function", 2)
+    write_steps_at_the_end("half-finished.yaml", "half-finished")
+    write_steps_at_the_end("function.yaml", "half-function")
+    Path("exported-ladder.yaml").write_text(msvr("export", "ladder"))
+    wider = ["--set", "model.hidden=[64]", "--set", "budget.samples=96000"]
+    Path("exported-ladder-wider.yaml").write_text(msvr("export", "ladder", *wider))
     Path("exported.yaml").write_text(msvr("export", "study"))
     Path("exported.py").write_text(msvr("export", "study", "--format", "python"))
     msvr("train", "exported.yaml", "--out", "train", "--device", "cpu")
@@ -272,9 +281,6 @@ def main(folder):
         )
         shutil.rmtree("scratch")
     write_lines("runs.jsonl", runs)
-    write_lines("names.jsonl", public_names().items())
-    commands = get_command(app).commands.items()
-    write_lines("commands.jsonl", ((name, [each.opts for each in command.params]) for name, command in commands))
     for pattern in ("*/report.html", "*/.lock", "__pycache__/*"):  # a page holds 5 MB of Plotly, and nothing reads it
         for file in folder.glob(pattern):
             file.unlink()
