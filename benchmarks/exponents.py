@@ -1,4 +1,4 @@
-"""The exponents that a ladder fits over batch shapes on planted, beside Theorem 3's. docs/ladders.md has the table.
+"""The exponents that a ladder fits over batch shapes on planted, beside Theorem 3's. docs/benchmarks.md has the table.
 
 A ladder's fit is drawn towards theory, so a plain least-squares fit through the same rungs stands next to it.
 """

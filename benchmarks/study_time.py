@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import releases
 from common import arguments, print_table, real_sets
 
 from msvr.tuning.config import config_file
@@ -28,12 +27,12 @@ def studies(data: Path) -> dict[str, dict[str, Any]]:
     }
 
 
-def shares(study: dict[str, Any], out: Path, release: str | None = None) -> list[float]:
+def shares(study: dict[str, Any], out: Path) -> list[float]:
     """The seconds of `msvr tune`, and of its parts. What the workers do is divided by their number."""
     file = out.with_suffix(".yaml")
     file.write_text(config_file.dump(config_file.read(study)))
     command, began = [sys.executable, "-m", "msvr.tuning", "tune", file, "--out", out], time.time()
-    subprocess.run(command, check=True, capture_output=True, env=releases.environment(release), cwd=out.parent)
+    subprocess.run(command, check=True, capture_output=True, cwd=out.parent)
     ended, rows, workers = time.time(), pd.read_parquet(out / "steps.parquet"), os.cpu_count() or 1
     stretches = rows.drop_duplicates(["pack", "began"])
     steps = rows.groupby(["trial", "seed"]).seconds.max().sum() / workers
@@ -44,11 +43,10 @@ def shares(study: dict[str, Any], out: Path, release: str | None = None) -> list
 
 def measured(data: Path, names: list[str], scratch: Path) -> Iterator[list[str]]:
     for name in names:
-        for release in (None, releases.SECOND) if name == "medquad" else (None,):
-            out = scratch / f"{name}-{release}"
-            seconds = shares(studies(data)[name], out, release)
-            test = pd.read_json(out / "summary.json", typ="series")["test"]
-            yield [f"{name}, in {release}" if release else name, f"{test:.4f}", *(f"{x:.1f}" for x in seconds)]
+        out = scratch / name
+        seconds = shares(studies(data)[name], out)
+        test = pd.read_json(out / "summary.json", typ="series")["test"]
+        yield [name, f"{test:.4f}", *(f"{x:.1f}" for x in seconds)]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time and memory to load a table of 100 columns and train on it for one pass, at 100,000 and 1,000,000 rows.
 
-The last columns only load the large table, now and in the first release.
+The last column only loads the large table.
 """
 
 import resource
@@ -18,14 +18,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-import releases
 import torch
 from common import print_table
 
 from msvr.tuning import train
 
 COLUMNS = 100
-HEADER = ["format", "100,000 rows", "1,000,000 rows", "ratio", "peak memory", "loading alone", f"in {releases.FIRST}"]
+HEADER = ["format", "100,000 rows", "1,000,000 rows", "ratio", "peak memory", "loading alone"]
 TIME_LOADING = """
 import sys, time, pandas, pyarrow.csv, pyarrow.parquet
 from msvr.datasets.load import load_dataset
@@ -65,15 +64,10 @@ def apart(function: Any, *given: Any) -> Any:
         return pool.submit(function, *given).result()
 
 
-def loading(file: Path) -> list[float]:
-    """The seconds that `load_dataset` takes now and in the first release. Each is the least of three turns."""
-
-    def seconds(release: str | None) -> float:
-        command = [sys.executable, "-c", TIME_LOADING, file]
-        return float(subprocess.check_output(command, env=releases.environment(release), cwd=file.parent))
-
-    turns = [(seconds(None), seconds(releases.FIRST)) for _ in range(3)]
-    return [min(column) for column in zip(*turns, strict=True)]
+def loading(file: Path) -> float:
+    """The seconds that `load_dataset` takes in a new process, as the least of three turns."""
+    command = [sys.executable, "-c", TIME_LOADING, str(file)]
+    return min(float(subprocess.check_output(command, cwd=file.parent)) for _ in range(3))
 
 
 def rows(folder: Path) -> Iterator[list[str]]:
@@ -82,8 +76,8 @@ def rows(folder: Path) -> Iterator[list[str]]:
         for count, file in files.items():
             apart(write, file, count)
         (small, _), (large, peak) = (apart(load_and_train, files[n], n, files[1000]) for n in (100_000, 1_000_000))
-        loads = [f"{seconds:.1f} s" for seconds in loading(files[1_000_000])]
-        yield [suffix, f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×", f"{peak:.1f}×", *loads]
+        loaded = f"{loading(files[1_000_000]):.1f} s"
+        yield [suffix, f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}×", f"{peak:.1f}×", loaded]
 
 
 if __name__ == "__main__":
