@@ -25,7 +25,7 @@ from msvr.algorithms.rows import Pairs, Rows
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
 from msvr.tuning.config import RunConfig
-from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.record.statistics import interval, paired
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.problems import make_problem
 

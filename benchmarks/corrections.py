@@ -16,7 +16,7 @@ from runs import inputs_of, run_pack
 
 from msvr.algorithms import SettingError
 from msvr.algorithms.parts import METHODS
-from msvr.tuning.search.statistics import paired
+from msvr.tuning.record.statistics import paired
 
 STEPS, SEEDS, B2 = 800, range(1, 6), 2
 PER_BLOCK = {"name": "auc", "sampling": "per-block"}

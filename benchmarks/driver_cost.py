@@ -14,8 +14,8 @@ from unittest.mock import patch
 from common import print_table
 
 from msvr.tuning import tune
-from msvr.tuning.search.samplers import Sampler
-from msvr.tuning.search.state import SearchState
+from msvr.tuning.search.ledger import Ledger
+from msvr.tuning.search.samplers import LEARNERS, Sampler
 
 #: Trials of one evaluation, which take the worker almost no time.
 STUDY = {
@@ -32,9 +32,9 @@ HEADER = ("trials", "driver, ms a trial", "one TPE proposal at the end, ms")
 
 def measure(trials: int) -> tuple[float, float]:
     seen: dict[str, Any] = {"sampler": 0.0}
-    record, propose = SearchState.record, Sampler.propose
+    record, propose = Ledger.record, Sampler.propose
 
-    def timed_record(search: SearchState, *arguments: Any) -> Any:
+    def timed_record(search: Ledger, *arguments: Any) -> Any:
         seen.setdefault("first", time.process_time())
         going_on = record(search, *arguments)
         seen.update(last=time.process_time(), search=search)
@@ -49,14 +49,14 @@ def measure(trials: int) -> tuple[float, float]:
     with (
         tempfile.TemporaryDirectory() as out,
         patch("msvr.tuning.commands.driver.write_report"),
-        patch.object(SearchState, "record", timed_record),
+        patch.object(Ledger, "record", timed_record),
         patch.object(Sampler, "propose", timed_propose),
     ):
         tune(STUDY, out, overrides=[f"budget.trials={trials}"])
     search = seen["search"]
-    tpe, began = Sampler("tpe", search.space.mode, 0), time.process_time()
+    tpe, began = Sampler(LEARNERS["tpe"], search.strategy.goal, 0), time.process_time()
     for _ in range(10):
-        tpe.propose(search.space, {}, search.journal.history(""))
+        tpe.propose(search.strategy.space, {}, search.journal.history(""))
     return (
         1000 * (seen["last"] - seen["first"] - seen["sampler"]) / trials,
         100 * (time.process_time() - began),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from msvr.tuning.storage.record import Record
+from msvr.tuning.record.tables import Record
 
 LABELS = {"train_objective": "training objective", "value": "gap F − F*", "step": "steps", "samples": "samples"}
 

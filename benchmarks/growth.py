@@ -15,7 +15,7 @@ from runs import inputs_of, problem_of
 from msvr.algorithms import Pack, Settings
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.problem import Problem, evaluating
-from msvr.tuning.search.statistics import interval
+from msvr.tuning.record.statistics import interval
 
 TUNING_SEEDS, SEEDS = (0, 6, 7), range(1, 6)
 #: For each B1 on planted: the values of `batch_growth`, and those of η, α, β and `gamma_scale` that each tries.

@@ -15,7 +15,8 @@ from common import ROOT, arguments, print_table, real_sets
 from contrastive import halves
 
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.search.journal import NAME, Journal
+from msvr.tuning.record.files import read_manifest
+from msvr.tuning.record.journal import NAME, Journal
 
 #: The ladder was developed on the first two. The others then led to one change, which docs/ladders.md names.
 WORKS = ("letter", "halves", "fashion-mnist", "banking77")
@@ -55,7 +56,9 @@ def run(search: str, study: dict[str, Any], folder: Path) -> dict[str, Any]:
         unit = json.loads((folder.parent / "ladder-0.json").read_text())["unit"]
         return {"curve": stock_tune.search(study, MOST_RUNS * unit), "limit": MOST_RUNS * unit}
     summary = run_here(study | ({"ladder": "auto"} if search == "ladder" else {}), folder, workers=1)
-    seconds = sum(trial.busy for trial in Journal(folder / NAME, (folder / NAME).read_bytes(), "max").trials)
+    seconds = sum(
+        trial.busy for trial in Journal(folder / NAME, (folder / NAME).read_bytes(), read_manifest(folder)).trials
+    )
     return {"curve": [(seconds, summary["test"])], "unit": summary.get("ladder", {}).get("seconds_per_run")}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from common import arguments, print_table, real_sets, span
 
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.record.statistics import interval, paired
 
 #: For each set that is tuned: the related set, and the unrelated one.
 PAIRS = {"usps": ("digits", "gbsg2"), "support": ("gbsg2", "digits")}

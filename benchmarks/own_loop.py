@@ -18,7 +18,7 @@ from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.optim import MSVR
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig
-from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.record.statistics import interval, paired
 
 Step = Callable[[Tensor, Tensor, Tensor], None]
 OURS = {"auc": losses.AUCLoss, "ap": losses.APLoss, "pauc": losses.PartialAUCLoss}

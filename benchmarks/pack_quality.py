@@ -4,7 +4,7 @@ from common import arguments, print_table, real_sets, span
 
 from msvr.tuning import load
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.record.statistics import interval, paired
 
 SEEDS = range(5)
 COUNTS = (16, 32, 48, 64)

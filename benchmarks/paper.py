@@ -14,8 +14,8 @@ from figures import draw_curves
 from msvr.tuning import load
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config import config_file
-from msvr.tuning.search.statistics import interval, paired
-from msvr.tuning.storage.record import Record
+from msvr.tuning.record.statistics import interval, paired
+from msvr.tuning.record.tables import Record
 
 ORDER = [("msvr-v1", "sox"), ("msvr-v2", "msvr-v1"), ("msvr-v3", "msvr-v2")]
 #: The paper's step sizes are far too small for short runs, so every rival gets the same wider search.
@@ -24,13 +24,17 @@ RANGES = {
     "alpha": {"low": 0.1, "high": 1.0, "log": True},
     "beta": {"low": 0.1, "high": 0.9, "log": True},
 }
+#: Turns off the defaults that the paper lacks.
+AS_IN_THE_PAPER = {"guards": False, "warm_start": 0}
 
 
 def small(name: str, out: Path, space: dict[str, Any] | None = None, **changes: Any) -> Record:
     study = config_file.read(ROOT / f"examples/paper/{name}.yaml") | changes
     study |= {"space": study["space"] | RANGES | (space or {}), "search": {"sampler": "random", "pruner": "none"}}
-    # The first defaults add nothing that the paper lacks, such as dropout or a warm start.
-    run_here(study | {"record": {"defaults": 1}}, out, workers=1)
+    study["space"] = AS_IN_THE_PAPER | study["space"]
+    study["objective"] |= {"margin": 1.0}  # an option that is given is not searched
+    study["search"]["keep"] = "last"
+    run_here(study, out, workers=1)
     return load(out)
 
 
@@ -73,7 +77,7 @@ def show_steps(title: str, record: Record) -> None:
 def main() -> None:
     given = arguments(__doc__, "methods", "ablation", "batches", "networks")
     sets, out, figures = real_sets(given.data), given.out / "paper", ROOT / "docs/figures"
-    mlp = {"name": "mlp", "hidden": [32]}
+    mlp = {"name": "mlp", "hidden": [32], "dropout": 0.0}
     fashion = {"data": sets["fashion-mnist"] | {"max_rows": 10_000}, "model": mlp}
     if "methods" in given.only:
         record = small(

@@ -15,7 +15,7 @@ from runs import inputs_of
 
 from msvr.tuning import RunConfig, export, load, train
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.storage import experiment
+from msvr.tuning.record import experiment
 from msvr.tuning.training.saved_model import score_test
 from msvr.tuning.training.testing import percentile_interval
 

@@ -12,7 +12,7 @@ from common import arguments, print_table, real_sets, span
 from msvr.tuning import load
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.scales import scale_of
-from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.record.statistics import interval, paired
 
 MLP = {"name": "mlp", "hidden": [32]}
 

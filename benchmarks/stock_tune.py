@@ -13,15 +13,16 @@ from ray.tune.search.optuna import OptunaSearch
 
 from msvr.algorithms.scoring.monitor import score
 from msvr.tuning.config import Range, as_list, config_file
-from msvr.tuning.search.points import Point, with_numbers
-from msvr.tuning.search.space import Space
+from msvr.tuning.search.space import Point
 from msvr.tuning.storage.tensors import from_bytes
 from msvr.tuning.trainables import MSVRTrainable
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.problems import kept_module
+from msvr.tuning.workloads.solver.points import with_numbers
+from msvr.tuning.workloads.solver.space import SolverSpace
 
 
-def suggest(space: Space, trial: optuna.Trial) -> dict[str, str]:
+def suggest(space: SolverSpace, trial: optuna.Trial) -> dict[str, str]:
     point: Point = {}
     for group in space.groups:
         prefix, keys = group(point)
@@ -71,7 +72,7 @@ class Deadline(tune.Stopper):
 def search(content: dict[str, Any], seconds: float) -> list[tuple[float, float]]:
     """For a metric that is maximised. This starts Ray."""
     study = with_numbers(config_file.read_study(content))
-    space, deadline = Space(study, Inputs(study)), Deadline(seconds)
+    space, deadline = SolverSpace(study, Inputs(study)), Deadline(seconds)
     settings = tune.TuneConfig(
         search_alg=OptunaSearch(partial(suggest, space), metric="value", mode="max", seed=study.seed),
         scheduler=ASHAScheduler(metric="value", mode="max", max_t=study.budget.evaluations),

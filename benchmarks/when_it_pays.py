@@ -11,7 +11,7 @@ from typing import Any
 from common import arguments, print_table, real_sets, span
 from runs import inputs_of, run_pack
 
-from msvr.tuning.search.statistics import interval, paired
+from msvr.tuning.record.statistics import interval, paired
 
 STEPS, SEEDS = 1200, range(1, 6)
 METHODS = ("bsgd", "sox")

@@ -32,13 +32,15 @@ LAYERS = {
     ],
     "tuning": [
         ("errors", "console"),
-        ("paths",),
+        ("paths", "notes"),
         ("signals", "config"),
         ("storage",),
+        ("record",),
+        ("encoders", "wording"),
         ("training",),
         ("search",),
-        ("ladder", "function"),
-        ("backends", "report"),
+        ("strategies", "workloads"),
+        ("plan", "backends", "report"),
         ("commands", "trainables"),
         ("cli",),
         ("launcher", "__main__"),
@@ -53,7 +55,7 @@ LAYERS = {
     ],
 }
 #: The only parts of `tuning` that may import a library.
-LIBRARIES = {"ray": {"backends", "trainables"}, "optuna": {"search", "report"}, "tensorboard": {"storage"}}
+LIBRARIES = {"ray": {"backends", "trainables"}, "optuna": {"record", "search", "report"}, "tensorboard": {"record"}}
 INTERNALS = {"ray": "msvr.tuning.backends.ray_internals", "optuna": "msvr.tuning.search.optuna_internals"}
 
 FILES = {
@@ -124,6 +126,13 @@ def test_private_parts_of_a_library_stand_in_one_module_and_its_version_is_cappe
     major, minor = re.search(rf"^{library}==(\d+)\.(\d+)", (ROOT / "constraints.txt").read_text(), re.M).groups()
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert next(need for need in needs if need.startswith(library)).endswith(f",<{major}.{int(minor) + 1}")
+
+
+def test_only_the_list_of_kinds_names_a_strategy_or_a_workload():
+    for module, found in IMPORTS.items():
+        for part in ("msvr.tuning.strategies", "msvr.tuning.workloads"):
+            is_allowed = module.startswith(part) or module == "msvr.tuning.plan.kinds"
+            assert is_allowed or not any(name.startswith(part) for name in found), module
 
 
 def test_no_two_classes_share_a_name():

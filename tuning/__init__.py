@@ -10,10 +10,10 @@ _NAMES = {
     "commands.sentence_folder": "export_encoder",
     "commands.predict": "predict",
     "training.problems": "build_problem model_weights",
-    "storage.record": "load",
+    "record.reader": "load",
     "training.saved_model": "load_model",
     "commands.status": "status stop",
-    "function.kept_state": "keep_state",
+    "workloads.function.kept_state": "keep_state",
     "commands.train": "train",
     "commands.tune": "compare tune",
     "trainables": "BSGDTrainable MSVRTrainable MSVRv1Trainable MSVRv2Trainable MSVRv3Trainable SOXTrainable "

@@ -181,7 +181,7 @@ def train(
             processes=processes,
             wait_minutes=wait_minutes,
         )
-    from .storage.record import to_json
+    from .record.files import to_json
 
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
         print(to_json(summary), end="")
@@ -204,7 +204,7 @@ def export(
     from .commands.export import export
     from .commands.scripts import as_script
     from .config.config_file import dump
-    from .storage.record import refuse_function, to_json
+    from .record.files import refuse_function, to_json
 
     if form in (Format.python, Format.loop) and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")

@@ -13,6 +13,7 @@ from ray.tune import Trainable
 from .backends.ray_process import assigned_device
 from .config import BATCH, RunConfig, Shape, changes, config_file
 from .errors import InputError
+from .record import FORMAT, upgrade
 from .training import own_parts
 from .training.inputs import Inputs
 from .training.loop import HUGE, Training
@@ -52,7 +53,7 @@ class MSVRTrainable(Trainable):
     defaults: ClassVar[Mapping[str, str]] = {}
 
     def setup(self, config: dict[str, Any]) -> None:
-        content = config_file.read(config)
+        content = upgrade.run_config(config_file.read(config))
         solver = content["solver"] = {**self.defaults, **self.fixed, **content.get("solver", {})}
         for key, value in self.fixed.items():
             if solver[key] != value:
@@ -99,22 +100,23 @@ class MSVRTrainable(Trainable):
         return self._latest | {"run_config": self._run_config()}
 
     def _curve_with(self, row: dict[str, Any], kept: float | None) -> str:
-        """Thinning spares the evaluation whose value is `kept`."""
+        """Return the curve so far with one more row, as JSON. Thinning spares the evaluation whose value is `kept`."""
         rows = json.loads(self._latest.get("curve", "[]"))
         best = next((each for each in rows if each["value"] == kept), None)
         stride = math.ceil(self.training.evaluations / CURVE_POINTS)
         return json.dumps([*(each for each in rows if each is best or each["evaluation"] % stride == 0), row])
 
     def _run_config(self) -> str:
-        """As JSON. A data frame stands there by the name of its type."""
+        """Return the run config as JSON, in which a data frame stands by the name of its type."""
         return json.dumps(
             self._content, default=lambda value: str(value) if isinstance(value, Path) else type(value).__name__
         )
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         history = {
+            "format": FORMAT,
             "solver": json.loads(self._run_config())["solver"],
-            "given": changes.essentials(self._given),
+            "given": changes.as_json(self._given),
             "samples": self.training.planned_samples,
             "latest": self._latest,
         }
@@ -122,8 +124,7 @@ class MSVRTrainable(Trainable):
         (Path(checkpoint_dir) / CHECKPOINT).write_bytes(self.training.checkpoint())
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        if (file := Path(checkpoint) / HISTORY).exists():  # a checkpoint of format 2 has none
-            history = json.loads(file.read_text())
+        if history := upgrade.trainable_history(Path(checkpoint) / HISTORY, changes.as_json(self._given)):
             solver = changes.with_change(history["solver"], history["given"], self._given, history["samples"])
             settings = replace(changes.settings_of(solver), micro_batch=self._given.solver.micro_batch)
             if settings != self.training.run.solver:

@@ -59,7 +59,11 @@ MODELS = {
         "width",
     ),
     "pretrained": ModelEntry(
-        "encoder:Encoder", dict.fromkeys(("id", "max_length", "prompt", "second_prompt"), Option(None))
+        "encoder:Encoder",
+        {
+            **dict.fromkeys(("id", "max_length", "prompt", "second_prompt"), Option(None)),
+            "pooling": Option("published", ("published", "plain")),
+        },
     ),
 }
 

@@ -12,7 +12,7 @@ from lab import Lab
 from msvr.tuning import InputError, tune
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
-from msvr.tuning.storage import record
+from msvr.tuning.record.reader import open_record
 
 pytestmark = pytest.mark.ray
 
@@ -55,7 +55,7 @@ def test_a_killed_worker_goes_on_from_its_checkpoint(lab, tmp_path):
     assert [entry["pid"] == log[0]["pid"] for entry in log] == [True, True, True, False, False]
     assert log[3]["weights"] == log[2]["weights"]
     run_here(read_study(subject.file, ["budget.trials=2"]), tmp_path / "calm")
-    assert list(subject.check().steps.value) == list(record.load(tmp_path / "calm").steps.value)
+    assert list(subject.check().steps.value) == list(open_record(tmp_path / "calm").steps.value)
 
 
 def test_a_pack_that_ray_kills_for_memory_is_halved(own_lab, tmp_path):

@@ -13,7 +13,8 @@ from faults import OPEN, Subject
 from lab import Lab
 from processes import BIN
 
-from msvr.tuning.storage import record
+from msvr.tuning.record.files import read_summary
+from msvr.tuning.record.reader import open_record
 
 pytestmark = pytest.mark.ray
 MODEL = """
@@ -56,7 +57,7 @@ def test_submit_sends_a_comparison_and_its_model_but_not_its_data(lab, project):
     job = lab.msvr("submit", project / "own.yaml", *flags, env={"RAY_ADDRESS": "http://127.0.0.1:1"}).ends(0)
     assert job.stdout == f"Results: {lab.home / out} (on the cluster)\n"
     assert job.stderr.count("Verdict:") == 1
-    assert len(record.load(lab.home / out).seeds) == 4
+    assert len(open_record(lab.home / out).seeds) == 4
     best = yaml.safe_load((lab.home / out / "best.yaml").read_text())
     assert {file.name for file in Path(best["imports"]).glob("*.*")} == {"study.yaml", "my_module.py", "layers.py"}
     assert best["data"]["path"] == str(project / "rows.csv")
@@ -75,7 +76,7 @@ def test_submit_sends_a_ladder_of_the_users_own_parts(lab, tmp_path):
         "ladder": [{"samples": 4000}],
     }
     lab.msvr("submit", write_yaml(tmp_path / "parts.yaml", study), "--address", lab.dashboard, "--out", "parts").ends(0)
-    found = record.load(lab.home / "parts")
+    found = open_record(lab.home / "parts")
     winner = found.trials.set_index("trial").loc[found.summary["best_trial"]]
     assert (winner["rung"], winner["method"], winner["update"]) == (1, "own_method:geometric", "own_method:Lion")
 
@@ -88,7 +89,7 @@ def test_a_plain_job_leaves_results_and_a_config_that_outlast_it(lab, project, t
     assert "working_dir_files" not in (out / "best.yaml").read_text()
     shutil.rmtree(project)
     lab.msvr("train", out / "best.yaml", "--out", tmp_path / "again").ends(0)
-    assert record.read_summary(tmp_path / "again")["val"] == record.read_summary(out)["val"]
+    assert read_summary(tmp_path / "again")["val"] == read_summary(out)["val"]
 
 
 def test_a_stopped_job_is_resumed_by_the_next(lab, tmp_path):

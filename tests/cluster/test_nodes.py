@@ -5,7 +5,7 @@ import yaml
 from faults import OPEN, Subject
 from processes import free_port
 
-from msvr.tuning.storage import record
+from msvr.tuning.record.files import read_summary
 
 pytestmark = pytest.mark.ray
 
@@ -27,7 +27,7 @@ def test_nodes_that_cannot_run_a_worker_end_the_study_and_fail_no_trial(own_lab,
         assert last.startswith("error: a worker cannot start on")
         assert message in last
         assert subject.finished() == {}
-        assert record.read_summary(subject.out)["status"] == "interrupted"
+        assert read_summary(subject.out)["status"] == "interrupted"
         (site / name).unlink()
         (site / name).parent.rename(tmp_path / (site / name).parent.name)
     subject.recover()

@@ -6,7 +6,7 @@ import pytest
 from faults import OPEN, Subject
 from lab import Lab
 
-from msvr.tuning.storage import record
+from msvr.tuning.record.files import read_summary
 
 pytestmark = pytest.mark.ray
 
@@ -57,4 +57,4 @@ def test_a_cluster_that_cannot_serve_is_bad_input(lab, tmp_path, sets, env, mess
     driver = subject.start(sets, more=1, env=env)
     assert message in driver.ends(2).stderr.splitlines()[-1]
     assert "Traceback" not in driver.stderr
-    assert record.read_summary(subject.out) == {}
+    assert read_summary(subject.out) == {}

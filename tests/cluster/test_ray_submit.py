@@ -14,7 +14,7 @@ from faults import OPEN, Subject
 from processes import BIN, wait_for
 
 from msvr.tuning import export
-from msvr.tuning.storage import record
+from msvr.tuning.record.files import read_summary
 
 pytestmark = pytest.mark.ray
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -70,7 +70,7 @@ def test_ray_submit_runs_a_launcher_that_outlives_its_connection_and_then_the_pb
     for pid, name in dropped.family().items():
         if name == "ssh":
             os.kill(pid, signal.SIGKILL)
-    wait_for(lambda: record.read_summary(subject.out)["status"] == "interrupted", "the study to save itself")
+    wait_for(lambda: read_summary(subject.out)["status"] == "interrupted", "the study to save itself")
     before = subject.finished()
     assert len(before) == 2
 

@@ -16,7 +16,9 @@ from processes import wait_for
 from msvr.tuning import InputError, StudyError, export, status, stop
 from msvr.tuning.commands.driver import open_folder
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.storage import lease, locations, record
+from msvr.tuning.record.files import read_summary
+from msvr.tuning.record.reader import open_record
+from msvr.tuning.storage import lease, locations
 from msvr.tuning.storage.live import RemoteLive
 from msvr.tuning.storage.remote_folder import RemoteFolder
 
@@ -51,7 +53,7 @@ def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, o
     subject = Subject(own_lab, tmp_path, out=uri)
     subject.gate(6)
     driver = subject.start(more=6, local=True)
-    driver.until(lambda: record.read_summary(uri).get("best_trial") is not None, "a trial was uploaded")
+    driver.until(lambda: read_summary(uri).get("best_trial") is not None, "a trial was uploaded")
     assert export(uri)[0]["solver"]["method"] == "sox"
     with pytest.raises(InputError, match="in use by another msvr command"), open_folder(uri):
         pass
@@ -81,7 +83,7 @@ def test_a_study_on_s3_is_watched_stopped_and_learnt_from_by_another_host(uri, t
 
     run_here(study, uri, callbacks=[steer])
     assert [(each["status"], each["running"][0]["trial"]) for each in seen] == [("running", 1), ("running", 2)]
-    assert (status(uri)["status"], record.load(uri).trials.state.tolist()) == ("stopped", ["complete", "stopped"])
+    assert (status(uri)["status"], open_record(uri).trials.state.tolist()) == ("stopped", ["complete", "stopped"])
 
     put(uri, "status.json", json.dumps(seen[0]).encode())
     for age, expected in ((0, "running"), (lease.TERM, "died")):
@@ -89,7 +91,7 @@ def test_a_study_on_s3_is_watched_stopped_and_learnt_from_by_another_host(uri, t
         assert status(uri)["status"] == expected
 
     run_here(TINY | {"search": {"learn_from": uri}}, tmp_path / "next")
-    assert record.load(tmp_path / "next").trials.lr[0] == record.load(uri).trials.lr[0]
+    assert open_record(tmp_path / "next").trials.lr[0] == open_record(uri).trials.lr[0]
     assert SECRET not in (tmp_path / "next/study.yaml").read_text()
 
 

@@ -11,7 +11,7 @@ from commands import FUNCTIONS, msvr, write_yaml
 from lab import Lab
 
 from msvr.tuning import load, status
-from msvr.tuning.storage import record
+from msvr.tuning.record.files import read_table
 
 pytestmark = pytest.mark.ray
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -58,7 +58,7 @@ class Project:
         driver.until(is_there, f"epoch {epoch} of x = {x}")
 
     def ended(self):
-        return record.read_table(self.out, "trials.parquet", {}).to_pylist()
+        return read_table(self.out, "trials.parquet", {}).to_pylist()
 
     def kill(self, driver):
         os.kill(driver.pid, signal.SIGKILL)

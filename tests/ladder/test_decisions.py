@@ -5,8 +5,6 @@ import math
 import pytest
 from landscape import RUN_SECONDS, STUDY, Landscape
 
-from msvr.tuning.storage.trial import PROBE
-
 
 def with_runs(full_runs):
     return STUDY | {"budget": STUDY["budget"] | {"full_runs": full_runs}}
@@ -16,8 +14,16 @@ def spent(state):
     return sum(trial.busy for trial in state.journal.trials) / RUN_SECONDS
 
 
+def is_unfinished(state):
+    return state.has_more() or any(trial.state == "running" for trial in state.journal.trials)
+
+
+def findings(state):
+    return state.findings(None, final=True, finished=True)
+
+
 def width_exponent(state):
-    return state.findings()["ladder"]["exponents"]["lr"]["width"]
+    return findings(state)["ladder"]["exponents"]["lr"]["width"]
 
 
 @pytest.mark.parametrize("power", [-0.25, -0.5, -0.9])
@@ -40,7 +46,7 @@ def test_the_cost_stays_within_the_budget(tmp_path, full_runs, workers):
     landscape = Landscape(noise=0.002)
     state = landscape.climb(with_runs(full_runs), tmp_path, workers=workers)
     assert 1 < spent(state) <= full_runs
-    assert state.findings()["ladder"]["cost"] == pytest.approx(spent(state))
+    assert findings(state)["ladder"]["cost"] == pytest.approx(spent(state))
     assert 1 <= len(state.full.trials) <= 3
     assert landscape.most_at_once == min(workers, len(state.full.trials))
     assert full_runs < 10 or len(state.full.trials) == 3
@@ -51,19 +57,19 @@ def test_after_a_collapse_at_the_full_size_it_backs_off_within_the_budget(tmp_pa
     assert (state.full.trials[0].state, state.full.trials[0].value) == ("pruned", 0.5)
     assert state.winner().point["lr"] <= 0.0005
     assert spent(state) <= 3
-    assert "the forecast proved wrong at the full size" in state.findings()["warnings"][0]
-    assert "backed off to lr" in state.findings()["warnings"][0]
+    assert "the forecast proved wrong at the full size" in findings(state)["warnings"][0]
+    assert "backed off to lr" in findings(state)["warnings"][0]
 
 
 def test_a_full_size_that_always_collapses_is_no_silent_success(tmp_path):
     state = Landscape(cliff=0).climb(STUDY, tmp_path)
     assert spent(state) <= 3
-    assert "the forecast proved wrong" in state.findings()["warnings"][0]
+    assert "the forecast proved wrong" in findings(state)["warnings"][0]
 
 
 def test_it_resumes_at_any_point_and_changes_no_earlier_trial(tmp_path):
     earlier = []
-    while not (state := Landscape().climb(STUDY, tmp_path, outcomes=7)).finished:
+    while is_unfinished(state := Landscape().climb(STUDY, tmp_path, outcomes=7)):
         ended = [(t.number, t.point, t.value) for t in state.trials if t.state != "running"]
         assert [each for each in earlier if each not in ended] == []
         earlier = ended
@@ -90,13 +96,13 @@ def test_a_run_that_begins_well_and_stays_collapsed_is_ended(tmp_path):
 def test_with_a_fixed_step_size_the_only_run_is_kept_and_the_advice_names_the_cause(tmp_path):
     state = Landscape(cliff=0).climb(with_runs(10) | {"space": STUDY["space"] | {"lr": 0.004}}, tmp_path)
     assert state.winner().value == 0.5
-    assert "space fixes lr" in state.findings()["warnings"][0]
+    assert "space fixes lr" in findings(state)["warnings"][0]
 
 
 @pytest.mark.parametrize(
     ("fails", "cause"),
     [
-        (lambda trial: trial.number == PROBE, "the full size cannot run: out of memory"),
+        (lambda trial: trial.role == "probe", "the full size cannot run: out of memory"),
         (lambda trial: trial.rung == 2, "no run of the full size finished; the last error: out of memory"),
     ],
 )
@@ -108,4 +114,4 @@ def test_a_full_size_that_failed_is_tried_again_at_the_next_start(tmp_path, fail
 
 def test_it_says_when_its_trials_and_not_its_budget_held_it_back(tmp_path):
     state = Landscape().climb(STUDY | {"budget": STUDY["budget"] | {"full_runs": 20, "trials": 12}}, tmp_path)
-    assert "raise budget.trials" in state.findings()["warnings"][-1]
+    assert "raise budget.trials" in findings(state)["warnings"][-1]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from msvr.tuning.config.scaling import ADAPTIVE, AXES
-from msvr.tuning.ladder.fit import Region, fit_line, good_region
+from msvr.tuning.strategies.ladder.fit import Region, fit_line, good_region
 
 RATES = 2.0 ** np.arange(-12, -1)
 
@@ -17,6 +17,12 @@ def test_a_rate_that_was_tried_often_has_no_more_votes():
     often = good_region([*RATES, *[RATES[7]] * 30], [*losses, *[losses[7]] * 30], 0.01)
     assert often == good_region(RATES, losses, 0.01)
     assert often.middle == pytest.approx(-7)
+
+
+def test_a_wide_good_region_is_less_precise_than_a_narrow_one():
+    wide, narrow = (good_region(RATES, steep * (np.log2(RATES) + 7) ** 2, 0.01) for steep in (0.002, 0.2))
+    assert (wide.middle, narrow.middle) == pytest.approx((-7, -7))
+    assert wide.precision < 0.25 * narrow.precision
 
 
 def test_a_rate_that_makes_no_difference_has_no_precision():

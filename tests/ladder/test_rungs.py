@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from commands import write_yaml
-from landscape import STUDY, rungs_of
+from landscape import STUDY, rungs_of, width_of
 
 from msvr.tuning import InputError
 from msvr.tuning.commands.tune import run_here
@@ -36,8 +36,8 @@ def own(tmp_path):
 )
 def test_auto_narrows_a_built_in_model_and_shortens_its_run(model):
     *stand_ins, full = rungs_of(WIDE | {"model": model, "methods": "sox", "ladder": "auto"})
-    assert (full.width, full.work, full.space.samples) == (1, 1, 2_000_000)
-    assert stand_ins[0].width <= 0.25
+    assert (width_of(full), full.work, full.space.samples) == (1, 1, 2_000_000)
+    assert width_of(stand_ins[0]) <= 0.25
     assert all(rung.work < 0.2 and rung.space.samples <= 500_000 for rung in stand_ins)
 
 
@@ -47,8 +47,8 @@ def test_a_short_run_still_gets_two_stand_ins_and_the_smaller_takes_enough_steps
 
 
 def test_the_width_of_a_users_model_is_read_from_its_parameters(own):
-    assert [rung.width for rung in rungs_of(own | {"ladder": [{"model.units": 32}]})] == [0.125, 1]
-    assert {rung.width for rung in rungs_of(own | {"ladder": "auto"})} == {1}
+    assert [width_of(rung) for rung in rungs_of(own | {"ladder": [{"model.units": 32}]})] == [0.125, 1]
+    assert {width_of(rung) for rung in rungs_of(own | {"ladder": "auto"})} == {1}
 
 
 def test_a_stand_in_searches_the_range_that_theory_maps_to_the_studys():

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from msvr import tuning
 from msvr.tuning.commands import progress
 from msvr.tuning.commands.tune import run_here
+from msvr.tuning.strategies import plain
 
 STUDY = {
     "data": {"name": "digits"},
@@ -80,7 +81,7 @@ def test_a_ladder_over_batch_shapes_runs_on_planted(tmp_path):
 
 @pytest.mark.parametrize(("seconds", "told"), [(0, 1), (1e9, 0)])
 def test_a_study_with_slow_trials_is_told_of_ladders_once(tmp_path, monkeypatch, capsys, seconds, told):
-    monkeypatch.setattr(progress, "SLOW_SECONDS", seconds)
+    monkeypatch.setattr(plain, "SLOW_SECONDS", seconds)
     monkeypatch.setattr(progress, "LINE_INTERVAL", 0)
     run_here(TINY | {"methods": "sox"}, tmp_path)
     assert capsys.readouterr().err.count("With `ladder: auto`") == told

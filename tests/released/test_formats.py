@@ -19,12 +19,14 @@ from faults import open_every_file
 from loops import make_loop
 
 from msvr.algorithms import Solver
-from msvr.tuning import build_problem, export, load, load_model, predict, status, train
+from msvr.tuning import Study, build_problem, export, load, load_model, predict, status, train
+from msvr.tuning.commands.resize import resize
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
+from msvr.tuning.config.differences import flattened
 from msvr.tuning.report import report
-from msvr.tuning.storage.record import TRIAL_TAIL
 
+FORMATS = ["format-1", "format-2", "format-3"]
 since_format_2 = pytest.mark.parametrize("project", ["format-2", "format-3"], indirect=True)
 since_format_3 = pytest.mark.parametrize("project", ["format-3"], indirect=True)
 
@@ -33,7 +35,7 @@ def lines(name):
     return [json.loads(line) for line in Path(name).read_text().splitlines()]
 
 
-@pytest.fixture(params=["format-1", "format-2", "format-3"])
+@pytest.fixture(params=FORMATS)
 def project(request, tmp_path, monkeypatch):
     """A copy of one release's files, as the working directory. So all their paths have moved."""
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "project"))
@@ -46,32 +48,69 @@ def run_script(name, monkeypatch):
     runpy.run_path(name)
 
 
-@pytest.mark.parametrize("name", ["study", "half-finished", "comparison"])
-def test_a_folder_opens_exports_and_reports(project, name):
-    record = load(name)
+def files_in(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def check_trials_are_unchanged(before, after):
+    """A config may have gained keys and new paths, and a collapse is measured against all trials."""
+    known = [
+        name for name in before.trials if name not in ("config", "collapsed") and before.trials[name].notna().any()
+    ]
+    pd.testing.assert_frame_equal(
+        after.trials.set_index("trial", drop=False).loc[before.trials.trial, known].reset_index(drop=True),
+        before.trials[known],
+        check_dtype=False,
+    )
+    solvers = [[json.loads(each).get("solver") for each in record.trials.config] for record in (before, after)]
+    assert all(solver in solvers[1] for solver in solvers[0])
+
+
+@pytest.mark.parametrize(
+    ("project", "name"),
+    [
+        *product(FORMATS, ["study", "half-finished", "comparison"]),
+        *product(["format-3"], ["ladder", "function", "half-function"]),
+    ],
+    indirect=["project"],
+)
+def test_a_folder_opens_exports_and_reports_and_is_not_written_to(project, name):
+    stored, record = files_in(name), load(name)
     assert len(record.trials) == sum(record.summary["trials"].values()) > 0
-    assert export(name) == [yaml.safe_load((project / name / "best.yaml").read_text())]
-    assert f"trial {record.summary['best_trial']}" in report([name]).read_text()
+    (exported,), best = export(name), yaml.safe_load((project / name / "best.yaml").read_text())
+    assert dict(flattened(exported)).items() >= dict(flattened(best)).items()
+    assert f"trial {record.summary['best_trial']}" in report([name], "page.html").read_text()
+    assert status(name)["best"]["trial"] == record.summary["best_trial"]
+    assert files_in(name) == stored
 
 
 @pytest.mark.parametrize("file", ["study.yaml", "study/study.yaml"])
-def test_a_finished_study_is_left_as_it_is_and_then_extended(project, file):
+def test_a_finished_study_is_left_as_it_is_and_then_extended_with_todays_guards(project, file):
     before = load("study")
     moved = ["data.path=churn.csv"]
     assert run_here(read_study(file, moved), "study")["test"] == before.summary["test"]
-    pd.testing.assert_frame_equal(load("study").steps[list(before.steps)], before.steps)
-    run_here(read_study(file, [*moved, "budget.trials=12"]), "study")
+    pd.testing.assert_frame_equal(load("study").steps, before.steps)
+    run_here(read_study(file, [*moved, "budget.trials=14"]), "study")
     after = load("study")
-    assert len(after.trials) == 12
-    assert after.study["space"] == before.study["space"]
-    assert {key for key in after.trials if key not in TRIAL_TAIL} <= set(before.trials)
-    assert (after.study["rules"], after.study["objective"]) == (before.study["rules"], before.study["objective"])
-    assert after.study["data"]["numbers"] == before.study["data"].get("numbers")
-    pd.testing.assert_frame_equal(
-        after.trials.head(len(before.trials))[list(before.trials)].drop(columns="config"),
-        before.trials.drop(columns="config"),
-    )
+    check_trials_are_unchanged(before, after)
+    assert len(after.trials) == len(list(project.glob("study/tensorboard/*"))) == 14
+    for key in ("objective", "metric"):
+        assert (
+            Study.model_validate(after.study).model_dump()[key] == Study.model_validate(before.study).model_dump()[key]
+        )
+    assert after.study["data"]["numbers"] == before.study["data"]["numbers"]
+    assert after.study["search"]["keep"] == before.study["search"]["keep"]
+    new = after.trials[len(before.trials) :].query("method.str.startswith('msvr')")
+    assert all(json.loads(config)["solver"]["guards"] for config in new.config)
+    edited = [edit["key"] for edit in after.summary.get("edits", ())]
+    assert edited == [] if "guards" in before.study["space"] else "space.guards" in edited
     open_every_file(project / "study")
+
+
+def test_a_stored_study_file_brings_no_old_defaults_to_a_new_folder(project):
+    run_here(read_study("study/study.yaml", ["data.path=churn.csv", "budget.trials=1"]), "new")
+    study = load("new").study
+    assert (study["space"]["guards"], study["search"]["keep"], "upgraded" in study["record"]) == (True, "best", False)
 
 
 def test_a_folder_is_watched_widened_and_learnt_from(project):
@@ -90,9 +129,9 @@ def test_a_folder_is_watched_widened_and_learnt_from(project):
     count = len(before.trials)
     run_here(read_study("study.yaml", ["space.lr={low: 0.2, high: 0.4}", f"budget.trials={count + 2}"]), "study")
     after = load("study")
-    pd.testing.assert_frame_equal(after.steps.head(len(before.steps))[list(before.steps)], before.steps)
+    pd.testing.assert_frame_equal(after.steps.head(len(before.steps)), before.steps)
     assert (after.trials.lr[count:] >= 0.2).tolist() == [True, True]
-    assert [(edit["from_trial"], edit["key"]) for edit in after.summary["edits"]] == [(count, "space.lr")]
+    assert (count, "space.lr") in [(edit["from_trial"], edit["key"]) for edit in after.summary["edits"]]
 
 
 def test_a_half_finished_study_goes_on_from_its_checkpoint(project, monkeypatch):
@@ -100,13 +139,70 @@ def test_a_half_finished_study_goes_on_from_its_checkpoint(project, monkeypatch)
 
     steps, step = [], Pack.step
     monkeypatch.setattr(Pack, "step", lambda pack: (steps.append(pack.steps_done), step(pack)))
+    before = load("half-finished")
     assert run_here("half-finished.yaml", "half-finished")["status"] == "finished"
+    check_trials_are_unchanged(before, load("half-finished"))
     assert steps[0] > 0
     columns = ["trial", "step", "samples", "passes", "lr", "train_objective", "tracker_error", "value"]
-    expected = pd.read_parquet("half-finished-steps.parquet")
+    # Trials that begin now get today's defaults, so only those that had begun must end as they did.
+    begun = f"trial <= {before.steps.trial.max()}"
+    expected = pd.read_parquet("half-finished-steps.parquet").query(begun)
     tolerance = 1e-3 if load("half-finished").study["data"] else 1e-9  # a model on data is in float32
-    pd.testing.assert_frame_equal(load("half-finished").steps[columns], expected[columns], rtol=tolerance)
+    pd.testing.assert_frame_equal(load("half-finished").steps.query(begun)[columns], expected[columns], rtol=tolerance)
     open_every_file(project / "half-finished")
+
+
+@since_format_3
+def test_a_half_finished_function_study_goes_on_from_its_kept_state(project):
+    before = load("half-function")
+    assert run_here("function.yaml", "half-function")["status"] == "finished"
+    after, columns = load("half-function"), ["trial", "evaluation", "error", "bias"]
+    check_trials_are_unchanged(before, after)
+    pd.testing.assert_frame_equal(after.steps[columns], pd.read_parquet("half-function-steps.parquet")[columns])
+
+
+@since_format_3
+@pytest.mark.parametrize(
+    ("file", "name"), [("ladder.yaml", "ladder"), ("ladder.yaml", "half-ladder"), ("function.yaml", "function")]
+)
+def test_a_ladder_and_a_function_study_go_on(project, file, name):
+    before = load(name)
+    assert "</html>" in report([name], "page.html").read_text()
+    summary = run_here(file, name)
+    check_trials_are_unchanged(before, load(name))
+    assert summary["status"] == "finished"
+    if name == "half-ladder":
+        assert load(name).trials.set_index("trial").rung[summary["best_trial"]] == 2
+    else:
+        assert (summary["trials"], summary["val"]) == (before.summary["trials"], before.summary["val"])
+        assert summary.get("ladder", {}).get("exponents") == before.summary.get("ladder", {}).get("exponents")
+
+
+@since_format_3
+def test_a_ladders_export_moves_as_it_did(project):
+    config = yaml.safe_load(Path("exported-ladder.yaml").read_text().replace("/project", str(project)))
+    moved = resize(config, ["model.hidden=[64]", "budget.samples=96000"]).content
+    expected = yaml.safe_load(Path("exported-ladder-wider.yaml").read_text())
+    assert (moved["solver"], moved["scaling"]) == (expected["solver"], expected["scaling"])
+
+
+@pytest.mark.parametrize("project", ["format-2"], indirect=True)
+def test_old_verdicts_are_worked_out_by_todays_statistics(project):
+    assert (load("study").summary["baseline"], "did not pay" in report(["study"]).read_text()) == (None, False)
+    stored = json.loads(Path("comparison/summary.json").read_text())
+    stored["comparison"]["winner"] = "msvr-v2"
+    Path("comparison/summary.json").write_text(json.dumps(stored))
+    assert load("comparison").summary["comparison"]["winner"] is None
+    assert run_here(read_study("comparison.yaml", ["compare.seeds=5"]), "comparison")["comparison"]["winner"] is None
+
+
+def test_only_an_old_export_keeps_the_unused_columns_of_a_libsvm_file(tmp_path):
+    rows = (f"{row % 2} 1:{row} 7:{row % 5} 5000:{row % 3}\n" for row in range(60))
+    (tmp_path / "rows.libsvm").write_text("".join(rows))
+    written = {"data": {"path": str(tmp_path / "rows.libsvm")}, "model": "linear"}
+    exported = written | {"solver": {"reference": {"samples": 100}}, "threads": 1}
+    widths = [build_problem(config, "cpu").data.x.shape[1] for config in (written, exported | {"format": 4}, exported)]
+    assert widths == [3, 3, 5000]
 
 
 def test_a_comparison_keeps_its_verdict_and_takes_more_seeds(project):

@@ -6,12 +6,14 @@ from contextlib import nullcontext
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from commands import TINY, function_study
 
 from msvr.tuning import StudyError
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.storage import record
+from msvr.tuning.record import schema
+from msvr.tuning.record.files import as_table, to_json, to_parquet
 
 HOSTILE = '<script>window.hacked=1</script><img src="x" onerror="window.hacked=1"><b>&amp;'
 SINCE_FORMAT_3 = ("earned_by", "kept_warm_start", "own_value", "last_value", "collapsed", "tracked")
@@ -164,13 +166,15 @@ def made_up(unstarted):
                 | {"error": error if state == "failed" else None, "config": json.dumps({"solver": {"method": method}})}
             )
         settings = dict.fromkeys(["lr", "alpha", "beta"], pa.float64()) | {"stages": pa.int64()}
-        columns = record.TRIAL_HEAD | settings | record.TRIAL_TAIL
+        columns = schema.TRIAL_HEAD | settings | schema.TRIAL_TAIL
         columns = {name: kind for name, kind in columns.items() if name not in SINCE_FORMAT_3}
-        (unstarted / "trials.parquet").write_bytes(record.to_parquet(trials, columns))
-        (unstarted / "steps.parquet").write_bytes(record.to_parquet(steps, record.STEPS))
+        pq.write_table(
+            as_table(trials, columns).replace_schema_metadata({"msvr.format": "2"}), unstarted / "trials.parquet"
+        )
+        (unstarted / "steps.parquet").write_bytes(to_parquet(steps, schema.STEPS))
         best = min((trial for trial in trials if trial["state"] == "complete"), key=lambda trial: trial["value"])
         summary = {"status": "running", "best_trial": best["trial"], "val": best["value"], "test": None}
-        (unstarted / "summary.json").write_text(record.to_json(summary | {"test_metric": "gap", "seconds": 9000}))
+        (unstarted / "summary.json").write_text(to_json(summary | {"test_metric": "gap", "seconds": 9000}))
         return unstarted
 
     return write

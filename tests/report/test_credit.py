@@ -20,9 +20,9 @@ from msvr.tuning.cli import app
 from msvr.tuning.commands.results import show
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
+from msvr.tuning.record import credit
+from msvr.tuning.record.trial import Trial
 from msvr.tuning.report import report
-from msvr.tuning.storage import credit
-from msvr.tuning.storage.trial import Trial
 
 CREDIT = ["earned_by", "kept_warm_start", "own_value", "last_value"]
 
@@ -84,7 +84,6 @@ def test_the_command_that_settles_it_runs_and_credits_warm_starts_too(studies, c
         ({"objective": "cross-entropy"}, "every trial is ordinary training"),
         ({"objective": "auc", "methods": "sox", "space": {"warm_start": 0}}, "no trial is ordinary training"),
         ({}, "only trials of ordinary training are complete"),
-        ({"record": {"format": 1}}, "a release that had no baseline"),
     ],
 )
 def test_a_study_without_a_verdict_says_why(rare, tmp_path, capsys, keys, reason):
@@ -166,11 +165,11 @@ def test_tensorboard_names_the_objective_the_metric_and_the_warm_start(studies):
     assert [info.name for info in experiment.hparam_infos[:5]] == ["earned_by", "lr", "method", "objective", "state"]
 
 
-def test_a_run_under_its_earlier_name_is_not_written_again(studies, tmp_path):
+def test_a_run_under_its_earlier_name_is_renamed_and_does_not_stand_twice(studies, tmp_path):
     folder = shutil.copytree(studies("warm"), tmp_path / "study")
-    for run in (folder / "tensorboard").iterdir():
-        run.rename(run.with_name(run.name.removeprefix("ap-")))
     before = sorted((folder / "tensorboard").iterdir())
+    for run in before:
+        run.rename(run.with_name(run.name.removeprefix("ap-")))
     run_here(folder / "study.yaml", folder)
     assert sorted((folder / "tensorboard").iterdir()) == before
 

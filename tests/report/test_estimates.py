@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from msvr.tuning.record.reader import open_record
 from msvr.tuning.report import curves, expected, fates, importance, overview, rates, shapes
 from msvr.tuning.report.plots import Palette
 from msvr.tuning.report.view import View
-from msvr.tuning.storage import record
 
 
 def view_of(folder):
-    return View(record.load(folder), Palette())
+    return View(open_record(folder), Palette())
 
 
 def run(values, cost=10):

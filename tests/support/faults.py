@@ -22,7 +22,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from msvr.tuning import train
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
-from msvr.tuning.storage import record
+from msvr.tuning.record.files import read_summary, read_table
+from msvr.tuning.record.reader import open_record
 
 EVALUATIONS = 4
 OPEN = 10**9
@@ -76,7 +77,7 @@ class Subject:
 
     def finished(self):
         """The rows of the trials that have ended. They must never change."""
-        rows = record.read_table(self.out, "trials.parquet", {}).to_pylist()
+        rows = read_table(self.out, "trials.parquet", {}).to_pylist()
         return {row["trial"]: row for row in rows}
 
     def ended_in_journal(self):
@@ -91,7 +92,7 @@ class Subject:
 
     def check(self, before=None, journal=None):
         """What must hold of a finished study, whatever happened to it."""
-        after, loaded = self.finished(), record.load(self.out)
+        after, loaded = self.finished(), open_record(self.out)
         assert sorted(after) == list(range(self.trials))
         assert {number: after[number] for number in before or ()} == (before or {})
         assert {number: after[number]["value"] for number in journal or ()} == (journal or {})
@@ -171,7 +172,7 @@ def signal_driver(subject, random, number, *, group=False, local=False, early=Fa
     if number != signal.SIGKILL:
         assert "run the same command again" in driver.stderr
         assert "Traceback" not in driver.stderr, driver.stderr
-        assert early or record.read_summary(subject.out)["status"] == "interrupted"
+        assert early or read_summary(subject.out)["status"] == "interrupted"
     subject.recover()
 
 
@@ -225,7 +226,7 @@ def hang(subject, random):
     subject.gate(OPEN)
     driver.ends(0)
     assert not (subject.folder / "hang").exists()
-    states = record.load(subject.out).trials.query("state == 'failed'")
+    states = open_record(subject.out).trials.query("state == 'failed'")
     assert len(states) <= subject.failed + 1  # pruning may have left it alone in its pack
     assert states.error.str.contains("trial_minutes").all()
     subject.failed = len(states)

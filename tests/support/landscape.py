@@ -6,15 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from plans import ledger_in, strategy_of
 
-from msvr.tuning.commands.driver import open_folder
-from msvr.tuning.config import config_file
-from msvr.tuning.ladder.rungs import make_rungs, with_ladder_defaults
-from msvr.tuning.ladder.state import LadderState
-from msvr.tuning.search.points import with_numbers
-from msvr.tuning.search.space import Space
 from msvr.tuning.storage.tensors import to_bytes
-from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Evaluation
 from msvr.tuning.training.worker import Outcome
 
@@ -36,8 +30,11 @@ RUN_SECONDS = 100
 
 
 def rungs_of(content):
-    study = with_ladder_defaults(with_numbers(config_file.read_study(content)))
-    return make_rungs(Space(study, Inputs(study)))
+    return strategy_of(content).rungs
+
+
+def width_of(rung):
+    return rung.size(next(rung.space.heads()))["width"]
 
 
 @dataclass
@@ -59,7 +56,7 @@ class Landscape:
     def value(self, rung, lr, done):
         if rung.is_full and lr > self.cliff:
             return 0.5 if done > self.grace else 0.8
-        distance = math.log2(lr / (self.best * rung.width**self.power))
+        distance = math.log2(lr / (self.best * width_of(rung) ** self.power))
         return max(0.5, 0.97 - self.curvature * distance**2 + self.noise * self.rng.normal())
 
     def outcome(self, state, members):
@@ -75,20 +72,18 @@ class Landscape:
         return outcome
 
     def climb(self, content, out, *, workers=1, outcomes=math.inf):
-        """The state at the end, or after so many outcomes. `most_at_once` counts parallel runs of the full size."""
-        with open_folder(out) as folder:
-            folder.write("study.yaml", config_file.dump(content))
-            state, self.most_at_once = LadderState(rungs_of(content), folder), 0
-            while not state.finished and outcomes > 0:
-                while len(state.packs) < workers and state.new_pack(32, workers) is not None:
-                    pass
-                assert state.packs, "it has not finished, and has nothing to train"
-                running = sum(trial.state == "running" for trial in state.full.trials)
-                self.most_at_once = max(self.most_at_once, running)
-                for pack in list(state.packs):
-                    if self.fails(state.packs[pack][0]):
-                        state.fail(pack, "out of memory")
-                    else:
-                        state.record(pack, self.outcome(state, state.packs[pack]))
-                    outcomes -= 1
+        """Return the strategy at the end, or after so many outcomes. `most_at_once` counts parallel full-size runs."""
+        ledger, self.most_at_once = ledger_in(out, content), 0
+        state = ledger.strategy
+        while not ledger.finished and outcomes > 0:
+            while len(ledger.packs) < workers and ledger.new_pack(32, workers) is not None:
+                pass
+            assert ledger.packs, "it has not finished, and has nothing to train"
+            self.most_at_once = max(self.most_at_once, len(state.full.running))
+            for pack in list(ledger.packs):
+                if self.fails(ledger.packs[pack][0]):
+                    ledger.fail(pack, "out of memory")
+                else:
+                    ledger.record(pack, self.outcome(state, ledger.packs[pack]))
+                outcomes -= 1
         return state

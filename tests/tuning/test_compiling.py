@@ -7,7 +7,7 @@ from torch import nn
 from msvr.algorithms.fusion import graph
 from msvr.tuning import train
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.search import compiling
+from msvr.tuning.workloads.solver import compiling
 
 SPACE = {"blocks_per_step": 10, "samples_per_block": 32}
 STUDY = {

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from commands import TINY, msvr
+from plans import notes_of, space_of
 from sklearn.metrics import roc_auc_score
 
 from msvr.algorithms.monitor import score
@@ -20,9 +21,7 @@ from msvr.tuning.commands.results import show
 from msvr.tuning.commands.scripts import as_script
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config import RunConfig
-from msvr.tuning.config.config_file import read_study
-from msvr.tuning.search.proposals import make_arms
-from msvr.tuning.search.space import Space
+from msvr.tuning.search.grids import grid
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Training
 
@@ -43,11 +42,6 @@ def data(tmp_path_factory):
 def folder(data, tmp_path_factory):
     run_here({"data": data, "model": SMALL, "budget": BUDGET}, out := tmp_path_factory.mktemp("default"))
     return out
-
-
-def space_of(content):
-    study = read_study(content)
-    return Space(study, Inputs(study))
 
 
 def test_the_baseline_races_and_the_result_says_whether_the_objective_paid(folder):
@@ -149,13 +143,12 @@ def test_the_best_model_survives_a_checkpoint(overfitting):
         ({"metric": "objective"}, ["auc"]),
         ({"compare": {"by": "method"}}, ["auc"]),
         ({"compare": {"by": "objective"}}, ["auc", "cross-entropy"]),
-        ({"record": {"format": 1}}, ["auc"]),
+        ({"record": {"format": 1}}, ["auc", "cross-entropy"]),  # an old study.yaml brings no defaults along
     ],
 )
 def test_the_objective_fits_the_metric(data, more, objectives):
     space = space_of({"data": data, **more})
     assert [objective.name for objective in space.study.objectives] == objectives
-    assert make_arms(space)
     assert space.problem.max_fpr == (0.3 if "pauc" in objectives else 0.1)
 
 
@@ -167,9 +160,9 @@ def test_an_option_that_is_given_is_not_searched(data):
 
 def test_what_a_released_study_file_named_still_acts(data):
     start = {"method": "sox", "rule": "theorem", "update": "adam", "blocks_per_step": 1, "lr": 0.001, "offset": 0.2}
-    space = space_of({"data": data, "search": {"start": [start]}, "space": {"stages": [2, 3]}})
-    assert make_arms(space)[0].starts[0].pins.items() >= start.items()
-    assert space.inputs.notes == []
+    content = {"data": data, "search": {"start": [start]}, "space": {"stages": [2, 3]}}
+    assert space_of(content).given(start).pins.items() >= start.items()
+    assert notes_of(content) == []
 
 
 def test_cross_entropy_searches_only_what_acts(data):
@@ -177,8 +170,7 @@ def test_cross_entropy_searches_only_what_acts(data):
     assert {head["method"] for head in space.heads()} == {"sox", "msvr-v2"}
     assert not {"beta", "gamma_scale", "warm_start"} & dict(space.domains()).keys()
     assert (
-        "space.beta has no effect"
-        in space_of({"data": data, "objective": "cross-entropy", "space": {"beta": 0.3}}).inputs.notes[0]
+        "space.beta has no effect" in notes_of({"data": data, "objective": "cross-entropy", "space": {"beta": 0.3}})[0]
     )
 
 
@@ -264,8 +256,8 @@ def test_the_terminal_and_the_report_name_the_winning_schedule_and_how_the_other
 
 
 def test_a_grid_is_not_multiplied_by_the_default_rules(data):
-    (arm,) = make_arms(space_of({"data": data, "objective": "auc", "methods": "sox", "search": {"sampler": "grid"}}))
-    assert {point["rule"] for point in arm.grid} == {"cosine-sqrt"}
+    space = space_of({"data": data, "objective": "auc", "methods": "sox", "search": {"sampler": "grid"}})
+    assert {point["rule"] for point in grid(space, {}, 0)} == {"cosine-sqrt"}
 
 
 def test_a_start_that_would_eat_the_budget_is_made_lazy(tmp_path, capsys):

@@ -8,10 +8,10 @@ from msvr.tuning import InputError, Resources, RunConfig
 from msvr.tuning.backends import cluster
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.errors import is_out_of_memory, spoils_process
-from msvr.tuning.search.space import Space
 from msvr.tuning.training import devices
 from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.worker import Order, Worker
+from msvr.tuning.workloads.solver.space import SolverSpace
 
 RUN = {
     "data": {"name": "digits", "max_rows": 200},
@@ -26,11 +26,11 @@ def test_a_worker_trains_on_a_gpu_and_leaves_large_data_on_the_host(monkeypatch,
     monkeypatch.setattr("msvr.tuning.training.worker.CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr("msvr.tuning.training.worker.CHECKPOINT_RATE", 1e30)
     run = RunConfig.model_validate(RUN)
-    on_cpu = Worker(Order(0, {0: RUN}, []), Inputs(run), torch.device("cpu"))
+    on_cpu = Worker(Order(Worker, 0, {0: RUN}, []), Inputs(run), torch.device("cpu"))
     first, expected = on_cpu.advance(), on_cpu.advance()
     inputs = Inputs(run)
     with pretend_gpu(memory):
-        outcome = Worker(Order(0, {0: RUN}, [], first.checkpoint), inputs, GPU).advance()
+        outcome = Worker(Order(Worker, 0, {0: RUN}, [], first.checkpoint), inputs, GPU).advance()
         rows = inputs.rows("train", GPU, run.network)
         assert (is_on_gpu(rows.y), rows.source is None) == (True, on_gpu)
     assert outcome.error is None
@@ -40,7 +40,7 @@ def test_a_worker_trains_on_a_gpu_and_leaves_large_data_on_the_host(monkeypatch,
 
 def test_the_rows_on_a_gpu_count_against_the_pack():
     study = read_study({"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": []}, "rules": "cosine"})
-    space = Space(study, Inputs(study))
+    space = SolverSpace(study, Inputs(study))
     with_rows = space.feasible.largest_pack(2**22)
     space.inputs.bytes_on_gpu = lambda memory: memory // 4
     assert 1 <= space.feasible.largest_pack(2**22) < with_rows

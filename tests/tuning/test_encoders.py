@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
+import yaml
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -16,8 +17,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from msvr.tuning import InputError, build_problem, export_encoder, load, predict, train
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.training.image_encoder import ImageProcessor, make_image_encoder
-from msvr.tuning.training.published import read_published
+from msvr.tuning.encoders.image_encoder import ImageProcessor, make_image_encoder
+from msvr.tuning.encoders.published import read_published
 
 RELEASED = Path(__file__).parents[1] / "released/format-2"
 WORDS = ["query", "passage", ":", *"abcdefghij"]
@@ -226,13 +227,19 @@ def test_a_model_of_format_2_is_read_as_it_was_trained_whatever_its_files_say(tm
     same(exported.encode([*texts.question]), expected.filter(like="question"))
 
 
-def test_a_study_of_format_2_goes_on_with_the_reading_that_it_began_with(tmp_path):
+def test_a_study_of_format_2_keeps_the_pooling_of_its_trials_and_pools_new_ones_as_published(tmp_path):
     study = head_study(encoder := save_encoder(tmp_path / "encoder", "max"))
     run_here(head_study(save_encoder(tmp_path / "mean")), out := tmp_path / "study")
-    expected = predict(out, PAIRS)
+    expected, before = predict(out, PAIRS), load(out).trials
     # Make it the folder that format 2 would have left for the encoder with max pooling.
-    lines = (out / "study.yaml").read_text().splitlines(keepends=True)
-    (out / "study.yaml").write_text("".join(x for x in lines if "descriptions_f" not in x and "2_reading" not in x))
+    stored = yaml.safe_load((out / "study.yaml").read_text())
+    del stored["record"]["descriptions_fingerprint"], stored["model"]["pooling"]
+    stored["record"]["format"] = 2
+    (out / "study.yaml").write_text(yaml.safe_dump(stored))
+    logs = [json.loads(line) for line in (out / "optuna.journal").read_text().splitlines()]
+    lines = (json.dumps({key: value for key, value in log.items() if key != "crc"}) for log in logs)
+    journal = "".join(f"{line}\n" for line in lines)
+    (out / "optuna.journal").write_text(journal.replace(', "format": 4', "").replace(', "pooling": "published"', ""))
     with pytest.raises(InputError, match="pooling files has changed"):
         run_here(study, out)
     (out / "model.json").unlink()
@@ -240,6 +247,11 @@ def test_a_study_of_format_2_goes_on_with_the_reading_that_it_began_with(tmp_pat
         run_here(study, out)
         same(predict(out, PAIRS), expected)
     assert load(out).study["model"]["id"] == str(encoder)
+
+    summary = run_here(study | {"budget": study["budget"] | {"trials": len(before) + 1}}, out)
+    poolings = [json.loads(config)["model"]["pooling"] for config in load(out).trials.config]
+    assert poolings == ["plain"] * len(before) + ["published"]
+    assert [(edit["key"], edit["was"]) for edit in summary["edits"]] == [("space.model.pooling", "plain")]
 
 
 PATCHES = SMALL | {"image_size": 32, "patch_size": 8}

@@ -5,32 +5,26 @@ import shutil
 import pytest
 from commands import TINY
 from faults import Subject
+from plans import ledger_in
 
 from msvr.tuning import InputError, StudyError, load
 from msvr.tuning.backends.dispatcher import DEATHS, STARTS, Dispatcher
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.config.config_file import read_study
-from msvr.tuning.search.proposals import make_arms
-from msvr.tuning.search.space import Space
-from msvr.tuning.search.state import SearchState
 from msvr.tuning.storage.folder import Folder
-from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.worker import Outcome, Worker
 
 
 def dispatcher_in(folder, *sets):
-    study = read_study(TINY, sets)
-    space = Space(study, Inputs(study))
-    return Dispatcher(SearchState(space, make_arms(space), Folder(folder, "study.yaml")), 1, lambda: False)
+    return Dispatcher(ledger_in(folder, TINY, *sets), 1, lambda: False)
 
 
 def test_a_pack_that_raises_is_split_until_the_cause_fails_alone(tmp_path):
     dispatcher = dispatcher_in(tmp_path, "search.pack=8")
-    search, pack = dispatcher.search, dispatcher.next_order(1).pack
+    search, pack = dispatcher.ledger, dispatcher.next_order(1).pack
     search.folder.write(f"checkpoints/pack-{pack}.pt", b"state")
     for _ in range(4):
         assert dispatcher.report(search.trials[5].pack, Outcome("", "", error="boom")) == []
-    reopened = dispatcher_in(tmp_path).search
+    reopened = dispatcher_in(tmp_path).ledger
     assert [trial.pack for trial in reopened.trials] == [0, 0, 0, 0, 4, 5, 6, 6]
     assert [(trial.number, trial.error) for trial in reopened.trials if trial.state == "failed"] == [(5, "boom")]
     assert sorted(reopened.folder.names("checkpoints")) == [f"checkpoints/pack-{n}.pt" for n in (0, 4, 6)]
@@ -43,9 +37,9 @@ def test_a_lone_trial_fails_when_its_worker_keeps_dying_without_progress(tmp_pat
         order = dispatcher.next_order(1)
         assert order.pack == 0
         if death == DEATHS - 1:
-            assert dispatcher.report(0, Worker(order, dispatcher.search.space.inputs, "cpu").advance()) == [0]
+            assert dispatcher.report(0, Worker(order, dispatcher.ledger.workload.inputs, "cpu").advance()) == [0]
         dispatcher.worker_died(0, "killed", out_of_memory=out_of_memory)
-    assert dispatcher.search.trials[0].error == "its worker died 3 times: killed"
+    assert dispatcher.ledger.trials[0].error == "its worker died 3 times: killed"
     assert dispatcher.next_order(1).pack == 1
 
 
@@ -57,7 +51,7 @@ def test_workers_that_never_start_end_the_study_and_fail_no_trial(tmp_path):
             dispatcher.worker_never_started(dispatcher.next_order(1).pack, "gone", workers=1)
     with pytest.raises(StudyError, match="keep dying as they start: gone"):
         dispatcher.worker_never_started(dispatcher.next_order(1).pack, "gone", workers=1)
-    assert [trial.state for trial in dispatcher.search.trials] == ["running"]
+    assert [trial.state for trial in dispatcher.ledger.trials] == ["running"]
 
 
 def test_a_pack_that_runs_out_of_memory_is_halved_and_so_are_later_ones(tmp_path):

@@ -103,8 +103,8 @@ def test_a_function_that_keeps_its_state_goes_on_exactly_and_any_other_begins_ag
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(LocalLive, "interval", 0)
-    monkeypatch.setattr("msvr.tuning.function.worker.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr("msvr.tuning.function.worker.CHECKPOINT_RATE", float("inf"))
+    monkeypatch.setattr("msvr.tuning.workloads.function.worker.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("msvr.tuning.workloads.function.worker.CHECKPOINT_RATE", float("inf"))
     study = BOWL | {
         "function": "own_functions:noisy",
         "space": {"x": 0.1, "keeps": keeps},
@@ -165,7 +165,8 @@ def test_settings_may_have_the_names_of_our_columns_and_keys(tmp_path):
     [
         ({"data": {"name": "digits"}}, "data does not go with function"),
         ({"search": {"pack": 4}}, "packs train several of our own runs"),
-        ({"ladder": "auto"}, "ladder does not go with function"),
+        ({"ladder": "auto"}, "cannot tell what makes a function cheaper"),
+        ({"ladder": [{"x": 0.5}]}, "rung 0 of the ladder, x: a rung sets a positive number in place of one"),
         ({"metric": "error"}, "mode: min"),
         ({"space": {}}, "space is missing"),
         ({"space": {"x": [object()]}}, "the record cannot hold"),

@@ -65,7 +65,7 @@ def test_copied_columns_stay_as_they_are_and_stay_text(model, tmp_path):
 
 def test_a_model_says_what_it_lacks(model, rows):
     released = Path(__file__).parents[1] / "released/format-1"
-    with pytest.raises(InputError, match="stored in format 1, which has none"):
+    with pytest.raises(InputError, match="this model has none yet"):
         predict(released / "train", released / "new.csv", probabilities=True)
     with pytest.raises(InputError, match="for a survival model"):
         predict(model, rows, times=[1])

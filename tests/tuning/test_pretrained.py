@@ -24,9 +24,10 @@ from msvr.tuning.commands.loops import export_loop
 from msvr.tuning.commands.scripts import as_script
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
-from msvr.tuning.search.space import Space
+from msvr.tuning.notes import note_log
 from msvr.tuning.training import features
 from msvr.tuning.training.inputs import Inputs
+from msvr.tuning.workloads.solver.space import SolverSpace
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RESNET18 = {"name": "resnet18", "weights": f"hf://{RESNET}"}
@@ -70,9 +71,10 @@ def test_a_frozen_text_encoder_gives_its_own_embeddings_and_its_model_needs_no_h
     (stored,) = (tmp_path / "out/features").iterdir()
     saved = torch.load(stored, weights_only=True)
     np.testing.assert_allclose((saved["val"] * saved["scale"] + saved["mean"]).norm(dim=1), 1, atol=1e-5)
-    inputs = Inputs(read_study(job))
-    inputs.feed.encoding(read_study(job).network)
-    assert inputs.notes == ["1 of 120 texts are cut at 256 tokens; see model.max_length"]
+    with note_log() as log:
+        inputs = Inputs(read_study(job))
+        inputs.feed.encoding(read_study(job).network)
+    assert log.notes == ["1 of 120 texts are cut at 256 tokens; see model.max_length"]
 
     shutil.rmtree(folder)
     held_out = inputs.dataset.val
@@ -126,7 +128,7 @@ def test_both_networks_fine_tune_whole(shared_data, published, name, method):
 def test_fine_tuning_has_defaults_of_its_own_and_published_weights_their_statistics(published):
     published(RESNET)
     study = read_study({"data": {"name": "digits", "size": 32}, "model": RESNET18})
-    space = Space(study, Inputs(study))
+    space = SolverSpace(study, Inputs(study))
     filled = space.filled(1).space
     assert (filled["update"], filled["start"], filled["samples_per_block"]) == (["adamw"], "lazy", [16, 32, 64])
     assert filled["backbone_lr_scale"].high < 1

@@ -21,7 +21,7 @@ from msvr.tuning import InputError, StudyError, export, load, load_model, predic
 from msvr.tuning.commands.scripts import as_script
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config import config_file
-from msvr.tuning.search.journal import NAME as JOURNAL
+from msvr.tuning.record.journal import NAME as JOURNAL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -70,7 +70,7 @@ def test_each_objective_and_method_is_tried_and_has_typed_columns(churn):
     assert trials[trials.objective == "cross-entropy"]["objective.margin"].isna().all()
     kinds = {name: str(schema.field(name).type) for name in ("lr", "samples_per_block", "stages", "model.hidden")}
     assert kinds == {"lr": "double", "samples_per_block": "int64", "stages": "int64", "model.hidden": "string"}
-    assert schema.metadata[b"msvr.format"] == b"3"
+    assert schema.metadata[b"msvr.format"] == b"4"
     shared = ["objective", "method", "blocks_per_step", "samples_per_block", "model.hidden"]
     assert (trials.groupby("pack")[shared].nunique() == 1).all().all()
 

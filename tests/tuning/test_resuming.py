@@ -8,24 +8,14 @@ import pandas as pd
 import pytest
 from commands import TINY
 from faults import open_every_file
+from plans import ledger_in
 
 from msvr.tuning import InputError
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
-from msvr.tuning.search.journal import NAME as JOURNAL
-from msvr.tuning.search.model_recorder import ModelRecorder
-from msvr.tuning.search.proposals import make_arms
-from msvr.tuning.search.space import Space
-from msvr.tuning.search.state import SearchState
-from msvr.tuning.storage import record
-from msvr.tuning.storage.folder import Folder
-from msvr.tuning.training.inputs import Inputs
-
-
-def search_in(folder, content=TINY, *sets):
-    study = read_study(content, sets)
-    space = Space(study, Inputs(study))
-    return SearchState(space, make_arms(space), Folder(folder, "study.yaml"))
+from msvr.tuning.record.journal import NAME as JOURNAL
+from msvr.tuning.record.reader import open_record
+from msvr.tuning.search.recorder import Recorder
 
 
 def table_study(file, seed=0):
@@ -44,7 +34,7 @@ def test_a_journal_cut_anywhere_opens_at_its_last_whole_transaction(tmp_path):
     ends = [0, *(len(b"".join(lines[: i + 1])) for i, line in enumerate(lines) if not json.loads(line).get("more"))]
     for cut in np.random.default_rng(0).integers(len(whole), size=12):
         (tmp_path / JOURNAL).write_bytes(whole[:cut])
-        search = search_in(tmp_path)
+        search = ledger_in(tmp_path, TINY)
         assert (tmp_path / JOURNAL).read_bytes() == whole[: max(end for end in ends if end <= cut)]
         assert len(search.trials) % 4 == 0
 
@@ -74,7 +64,7 @@ def test_run_configs_follow_files_that_have_moved(tmp_path):
     (tmp_path / "old.csv").unlink()
     run_here(table_study(tmp_path / "new.csv"), tmp_path / "out")
     assert "new.csv" in (tmp_path / "out" / "best.yaml").read_text()
-    assert all("new.csv" in config for config in record.load(tmp_path / "out").trials.config)
+    assert all("new.csv" in config for config in open_record(tmp_path / "out").trials.config)
 
 
 def test_a_folder_that_holds_something_else_is_refused(tmp_path):
@@ -89,13 +79,13 @@ def test_leaders_that_a_later_confirm_adds_get_their_weights_back(tmp_path):
     run_here(study, tmp_path)
     run_here(read_study(study, ["search.confirm={top: 3, seeds: 2}"]), tmp_path)
     assert len(list((tmp_path / "weights").iterdir())) == 3
-    assert sorted(record.load(tmp_path).seeds.seed) == [1, 1, 1, 2, 2, 2]
+    assert sorted(open_record(tmp_path).seeds.seed) == [1, 1, 1, 2, 2, 2]
 
 
 def test_a_trial_that_was_cut_before_its_first_evaluation_gets_sound_curves(tmp_path):
     run_here(TINY | {"budget": TINY["budget"] | {"trials": 1}}, tmp_path)
-    search_in(tmp_path).new_pack(1, 1)
-    ModelRecorder(search_in(tmp_path)).write("running")
+    ledger_in(tmp_path, TINY).new_pack(1, 1)
+    Recorder(ledger_in(tmp_path, TINY)).write("running")
     run_here(TINY, tmp_path)
     assert len(list(tmp_path.glob("tensorboard/*"))) == 8
     open_every_file(tmp_path)

@@ -13,8 +13,8 @@ from ray.tune.schedulers import HyperBandScheduler
 from ray.tune.schedulers.pb2 import PB2
 
 from msvr import tuning
+from msvr.tuning.record import experiment
 from msvr.tuning.report import report
-from msvr.tuning.storage import experiment
 
 pytestmark = pytest.mark.ray
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/pbt.py"))

@@ -7,28 +7,24 @@ import optuna
 import pytest
 import torch
 from commands import TINY
+from plans import arms_of, notes_of, space_of
 
 from msvr.algorithms import SettingError
 from msvr.tuning import InputError, Study, load
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
+from msvr.tuning.config.scales import scale_of
+from msvr.tuning.record.goal import Goal
 from msvr.tuning.search.edges import edge_warnings
-from msvr.tuning.search.proposals import make_arms
-from msvr.tuning.search.pruning import Halving
-from msvr.tuning.search.samplers import Sampler
-from msvr.tuning.search.space import Space
-from msvr.tuning.training.inputs import Inputs
+from msvr.tuning.search.pruning import Bracket, Halving
+from msvr.tuning.search.samplers import LEARNERS, Sampler
 
+GOAL = Goal("gap", "min", scale_of("gap"))
 DIGITS = {"data": {"name": "digits"}}
 
 
-def space_of(content, *overrides):
-    study = read_study(content, overrides)
-    return Space(study, Inputs(study))
-
-
 def draws(space, count=60, **pinned):
-    sampler = Sampler("random", "min", 0)
+    sampler = Sampler(None, space.goal, 0)
     return [sampler.propose(space, pinned, ()) for _ in range(count)]
 
 
@@ -57,7 +53,7 @@ def test_defaults_bend_to_a_small_budget_and_say_so():
     space = space_of(DIGITS, "budget.samples=1000")
     assert space.methods == ["sox", "bsgd", "msvr-v1", "msvr-v2"]
     assert space.domain("samples_per_block", {"objective": "auc"}) == [64]
-    assert "msvr-v3 is left out" in space.inputs.notes[-1]
+    assert "msvr-v3 is left out" in notes_of(DIGITS, "budget.samples=1000")[-1]
     with pytest.raises(SettingError, match="the start costs"):
         space_of(DIGITS, "budget.samples=50")
 
@@ -71,7 +67,7 @@ def test_the_default_lr_fits_the_update_and_all_trials_share_a_reference():
 
 
 def test_tpe_learns_the_lr_of_a_method_that_is_behind():
-    space, sampler, history = space_of(TINY, "rules=constant"), Sampler("tpe", "min", 0), []
+    space, sampler, history = space_of(TINY, "rules=constant"), Sampler(LEARNERS["tpe"], GOAL, 0), []
     misses = []
     for number in range(120):
         method, best, floor = [("sox", 0.2, 0), ("msvr-v1", 0.005, 100)][number % 2]
@@ -83,7 +79,11 @@ def test_tpe_learns_the_lr_of_a_method_that_is_behind():
 
 
 def test_tpe_steers_away_from_settings_that_fail():
-    space, sampler, history = space_of(TINY, "methods=[sox, bsgd]", "rules=constant"), Sampler("tpe", "min", 0), []
+    space, sampler, history = (
+        space_of(TINY, "methods=[sox, bsgd]", "rules=constant"),
+        Sampler(LEARNERS["tpe"], GOAL, 0),
+        [],
+    )
     for number in range(60):
         point, params, distributions = sampler.propose(space, {}, history)
         result = {"value": point["lr"]} if point["method"] == "sox" else {"state": optuna.trial.TrialState.FAIL}
@@ -106,7 +106,7 @@ def test_a_huge_grid_is_refused():
     values = [k / 100 for k in range(1, 100)]
     study = TINY | {"search": {"sampler": "grid"}, "space": dict.fromkeys(("lr", "alpha", "beta"), values)}
     with pytest.raises(InputError, match="more than 100,000 points"):
-        make_arms(space_of(study))
+        space_of(study)
 
 
 def test_starts_come_first_and_must_fit_the_study(tmp_path):
@@ -114,7 +114,7 @@ def test_starts_come_first_and_must_fit_the_study(tmp_path):
     run_here(TINY | {"search": {"start": [start]}}, tmp_path)
     assert load(tmp_path).trials.iloc[0][list(start)].to_dict() == start
     with pytest.raises(InputError, match="outside the study's methods"):
-        make_arms(space_of(TINY | {"search": {"start": [{"method": "variant-v1"}]}}))
+        space_of(TINY | {"search": {"start": [{"method": "variant-v1"}]}})
 
 
 def test_a_start_runs_under_a_method_and_rule_that_use_its_settings(tmp_path):
@@ -124,16 +124,16 @@ def test_a_start_runs_under_a_method_and_rule_that_use_its_settings(tmp_path):
 
 
 def test_a_rival_that_the_budget_cannot_run_is_refused():
-    space = space_of(TINY, "methods=msvr-v3", "rules=stagewise", "space.stages=[2, 20]", "compare.by=stages")
-    assert "at most 2 of the stages" in space.inputs.notes[0]
+    sets = "methods=msvr-v3", "rules=stagewise", "space.stages=[2, 20]"
+    assert "at most 2 of the stages" in notes_of(TINY, *sets)[0]
     with pytest.raises(InputError, match=r"compare\.by has stages 20"):
-        make_arms(space)
+        arms_of(TINY, *sets, "compare.by=stages")
 
 
 def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():
     space = space_of(DIGITS, "budget.trials=96")
     assert space.feasible.largest_pack(None) > 12
-    assert [make_arms(space)[0].pack_size(32, workers) for workers in (2, 8, 100)] == [8, 3, 1]
+    assert [arms_of(DIGITS, "budget.trials=96")[0].pack_size(32, workers) for workers in (2, 8, 100)] == [8, 3, 1]
     assert space_of(DIGITS, "model={name: cnn, batch_norm: true}").feasible.largest_pack(2**36) == 1
     convolutional = space_of(DIGITS, "model=cnn")
     assert (
@@ -167,12 +167,14 @@ def test_nobody_is_advised_to_try_a_single_stage():
 def test_halving_ranks_within_a_rule_and_spares_each_methods_best():
     halving = Halving(8)
     for loss in range(8):
-        halving.report("constant", "sox", 2, loss)
-        halving.report("pl", "sox" if loss < 7 else "msvr-v3", 2, 100 + loss)
-    assert [halving.prunes("pl", "sox", 2, 100 + loss) for loss in range(7)] == [False] * 4 + [True] * 3
-    assert not halving.prunes("pl", "msvr-v3", 2, 107)
-    assert halving.prunes("constant", "sox", 2, 4)
-    assert not halving.prunes("constant", "sox", 3, 7)
+        halving.report(Bracket("constant", "sox"), 2, loss)
+        halving.report(Bracket("pl", "sox" if loss < 7 else "msvr-v3", decays=True), 2, 100 + loss)
+    assert [halving.prunes(Bracket("pl", "sox", decays=True), 2, 100 + loss) for loss in range(7)] == [False] * 4 + [
+        True
+    ] * 3
+    assert not halving.prunes(Bracket("pl", "msvr-v3", decays=True), 2, 107)
+    assert halving.prunes(Bracket("constant", "sox"), 2, 4)
+    assert not halving.prunes(Bracket("constant", "sox"), 3, 7)
 
 
 def test_pruning_keeps_the_slow_starter_that_wins_in_the_end(tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from msvr.tuning.search.pruning import Halving
-from msvr.tuning.search.statistics import Luck, interval, verdict
+from msvr.tuning.record.statistics import Variance, interval, verdict
+from msvr.tuning.search.pruning import Bracket, Halving
 
 
 def test_the_interval_is_students():
@@ -66,7 +66,9 @@ def test_a_comparisons_intervals_are_those_worked_out_apart():
     resampled = scores @ random.multinomial(40, np.full(40, 1 / 40), 200).T / 40
     results = {name: dict(enumerate(scores[k].mean(1).tolist())) for k, name in enumerate("ab")}
     resamples = {name: dict(enumerate(resampled[k])) for k, name in enumerate("ab")}
-    first, second = verdict(results, "max", resamples, {"a": Luck(0.04, 2), "b": Luck(0.09, 3)}, rarest=12)["arms"]
+    first, second = verdict(results, "max", resamples, {"a": Variance(0.04, 2), "b": Variance(0.09, 3)}, rarest=12)[
+        "arms"
+    ]
 
     def ends(by_seed, by_resample, searches=()):
         parts = [(stats.sem(by_seed) ** 2, 4), (by_resample.mean(0).var(ddof=1) * 12 / 11, 11), *searches]
@@ -80,11 +82,9 @@ def test_a_comparisons_intervals_are_those_worked_out_apart():
     assert (second["difference"]["low"], second["difference"]["high"]) == gap
 
 
-def test_a_brisk_halving_keeps_a_third_and_another_a_half():
-    for brisk, kept in ((True, 4), (False, 6)):
-        halving = Halving(8, brisk=brisk)
+def test_halving_keeps_a_third_if_the_best_evaluation_counts_and_otherwise_a_half():
+    for keeps_best, kept in ((True, 4), (False, 6)):
+        halving = Halving(8, keeps_best=keeps_best)
         for loss in range(12):
-            halving.report("constant", "sox", 2, loss)
-        assert [halving.prunes("constant", "sox", 2, loss) for loss in range(12)] == [False] * kept + [True] * (
-            12 - kept
-        )
+            halving.report(Bracket(), 2, loss)
+        assert [halving.prunes(Bracket(), 2, loss) for loss in range(12)] == [False] * kept + [True] * (12 - kept)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from msvr.algorithms.scoring.held_out import Assessment, Rarest
-from msvr.tuning.search import statistics
-from msvr.tuning.search.baseline import Question, Side, finding
-from msvr.tuning.search.statistics import Luck, search_luck
-from msvr.tuning.storage.trial import Trial
+from msvr.tuning.record import statistics
+from msvr.tuning.record.statistics import Variance, search_variance
+from msvr.tuning.record.trial import Trial
+from msvr.tuning.workloads.solver.baseline import Question, Side, finding
 
 QUESTION = Question("objective", ["--by", "objective"])
-LITTLE_LUCK = (Luck(1e-5, 3),) * 2
+LITTLE_LUCK = (Variance(1e-5, 3),) * 2
 ENOUGH = Rarest(200, "positives")
 #: How far a trial falls short of the best that its side can do: bounded as near an optimum, or with a tail.
 SHORTFALLS = (
@@ -70,7 +70,7 @@ def test_the_sentence_is_about_two_models():
     [
         ({"trials": (4, 40)}, "ap had fewer than"),
         ({"trials": (40, 4)}, "cross-entropy had fewer than"),
-        ({"lucks": (None, Luck(0, 1))}, "only one trial of ap"),
+        ({"lucks": (None, Variance(0, 1))}, "only one trial of ap"),
         ({"rarest": Rarest(9, "events")}, "too few events (9,"),
     ],
 )
@@ -82,16 +82,16 @@ def test_a_large_difference_gets_no_verdict_if_something_is_lacking(short, words
 
 
 def test_a_difference_that_the_rows_bear_and_training_does_not_is_no_verdict():
-    result = found(scored(0.55, 0), scored(0.5, 1), lucks=[search_luck([0.56, 0.53, 0.52, 0.51], [], "max")] * 2)
+    result = found(scored(0.55, 0), scored(0.5, 1), lucks=[search_variance([0.56, 0.53, 0.52, 0.51], [], "max")] * 2)
     assert result["interval"][0] > 0 > result["full_interval"][0]
     assert result["paid"] is None
 
 
 def test_the_luck_of_a_search_is_how_far_the_runners_up_are_behind():
-    assert search_luck([5, 9, 8, 7, 0], [8.5], "max") == ((1 + 4) / 2, 2)
-    assert search_luck([5, 9, 8, 7, 0, 6], [0] * 14, "max") == ((1 + 4 + 9 + 16) / 4, 3)
-    assert search_luck([5], [9, 7], "min") == (4, 1)
-    assert search_luck([5], [], "min") is None
+    assert search_variance([5, 9, 8, 7, 0], [8.5], "max") == ((1 + 4) / 2, 2)
+    assert search_variance([5, 9, 8, 7, 0, 6], [0] * 14, "max") == ((1 + 4 + 9 + 16) / 4, 3)
+    assert search_variance([5], [9, 7], "min") == (4, 1)
+    assert search_variance([5], [], "min") is None
 
 
 class World:
@@ -125,7 +125,7 @@ class World:
             rows = right([configs[best] + self.noise * random.normal() if fresh else skills[best]], 1)[0]
             return Assessment(rows.mean(), rows @ self.weights, [])
 
-        return search_luck(ranked[:complete], ranked[complete:], "max"), test
+        return search_variance(ranked[:complete], ranked[complete:], "max"), test
 
 
 def study_claims(seed, trials, positives, noise, advantage=0.0):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from ..console import say
 from ..errors import StudyError
-from ..search.state import SearchState, checkpoint_name
+from ..notes import note
+from ..search.ledger import Ledger, checkpoint_name
 from ..storage.tensors import is_intact
-from ..storage.trial import PROBE
 from ..training.worker import Order, Outcome
 from .clock import Clock
 
@@ -21,10 +21,10 @@ STARTS = 3
 class Dispatcher:
     """`largest` bounds `pack: auto`. Executors call `should_stop` all the time, and return when it says so."""
 
-    def __init__(self, search: SearchState, largest: int, should_stop: Callable[[], bool]) -> None:
-        self.search, self.largest, self.should_stop = search, largest, should_stop
+    def __init__(self, ledger: Ledger, largest: int, should_stop: Callable[[], bool]) -> None:
+        self.ledger, self.largest, self.should_stop = ledger, largest, should_stop
         #: Packs that were cut short.
-        self._waiting = deque(search.packs)
+        self._waiting = deque(ledger.packs)
         self._deaths: Counter[int] = Counter()
         self._failed_starts = 0
         #: After a pack has run out of memory, no later one is as large.
@@ -33,29 +33,29 @@ class Dispatcher:
         self._workers = 1
         #: Packs whose trials the user has all stopped, while a worker still has them.
         self._abandoned: set[int] = set()
-        self._said: set[str] = set()
-        self.clock = Clock(search.study.budget.trial_minutes)
+        self.clock = Clock(ledger.study.budget.trial_minutes)
 
     def next_order(self, workers: int) -> Order | None:
         """Ask only when a worker is free, so that the sampler has seen all results so far."""
-        search, study = self.search, self.search.study
-        pack = self._waiting.popleft() if self._waiting else search.new_pack(self.largest, workers, self._size_limit)
+        ledger, study = self.ledger, self.ledger.study
+        pack = self._waiting.popleft() if self._waiting else ledger.new_pack(self.largest, workers, self._size_limit)
         if pack is None:
             return None
-        members = search.packs[pack]
+        members = ledger.packs[pack]
         test = study.compare is not None and members[0].config["seed"] != study.seed
         runs = {trial.id: trial.config for trial in members}
-        if (checkpoint := search.folder.read(checkpoint_name(pack))) is not None and not is_intact(checkpoint):
+        if (checkpoint := ledger.folder.read(checkpoint_name(pack))) is not None and not is_intact(checkpoint):
             say(f"note: {checkpoint_name(pack)} is damaged, so {self._named(pack)} will begin again")
-            search.folder.remove(checkpoint_name(pack))
+            ledger.folder.remove(checkpoint_name(pack))
             checkpoint = None
         self._workers = workers
-        return Order(pack, runs, study.shapes, checkpoint, test)
+        return Order(ledger.workload.worker, pack, runs, study.shapes, checkpoint, test)
 
     def _named(self, pack: int) -> str:
-        numbers = [str(trial.number) for trial in self.search.packs[pack]]
-        if numbers == [str(PROBE)]:
+        members = self.ledger.packs[pack]
+        if members[0].role == "probe":
             return "the probe of the full size"
+        numbers = [str(trial.number) for trial in members]
         return f"trial {numbers[0]}" if len(numbers) == 1 else f"trials {', '.join(numbers)}"
 
     def report(self, pack: int, outcome: Outcome) -> list[int]:
@@ -69,21 +69,20 @@ class Dispatcher:
             self._timed_out(pack)
             return []
         self.clock.heard(pack)
-        for note in (each for each in outcome.notes if each not in self._said):
-            self._said.add(note)
-            say(f"note: {note}")
-        if any(len(trial.evaluations) < outcome.evaluation for trial in self.search.packs[pack]):
+        for text in outcome.notes:
+            note(text)
+        if any(len(trial.evaluations) < outcome.evaluation for trial in self.ledger.packs[pack]):
             self._deaths.pop(pack, None)
-        going_on = [trial.id for trial in self.search.record(pack, outcome)]
+        going_on = [trial.id for trial in self.ledger.record(pack, outcome)]
         if not going_on:
             self.clock.stop(pack)
         return going_on
 
     def stop_trial(self, number: int) -> bool:
         """Returns whether it was running. It leaves its pack at the next evaluation, or else its worker is killed."""
-        if (pack := self.search.stop(number)) is None:
+        if (pack := self.ledger.stop(number)) is None:
             return False
-        if pack not in self.search.packs:
+        if pack not in self.ledger.packs:
             self.clock.stop(pack)
             if pack in self._waiting:
                 self._waiting.remove(pack)
@@ -99,7 +98,7 @@ class Dispatcher:
 
     def _failed(self, pack: int, outcome: Outcome) -> None:
         """A worker that has trained other packs may have been spoiled by those, so its pack is not yet blamed."""
-        members, error = self.search.packs[pack], str(outcome.error)
+        members, error = self.ledger.packs[pack], str(outcome.error)
         if outcome.lost:
             self.worker_died(pack, error)
             return
@@ -111,7 +110,7 @@ class Dispatcher:
             self._waiting.append(pack)
         elif len(members) == 1 and outcome.micro_batch:
             say(f"{self._named(pack)} goes on with micro_batch {outcome.micro_batch}")
-            self.search.use_micro_batch(members[0], outcome.micro_batch)
+            self.ledger.use_micro_batch(members[0], outcome.micro_batch)
             self._waiting.append(pack)
         else:
             self._narrow_down(pack, error, outcome.out_of_memory)
@@ -130,7 +129,7 @@ class Dispatcher:
     def worker_started(self, pack: int | None = None) -> None:
         self._failed_starts = 0
         if pack is not None and pack not in self._abandoned:
-            rows = [row for evaluation in self.search.packs[pack][0].evaluations[-1:] for row in evaluation["rows"]]
+            rows = [row for evaluation in self.ledger.packs[pack][0].evaluations[-1:] for row in evaluation["rows"]]
             self.clock.start(pack, sum(row["seconds"] for row in rows))  # a member's own share of earlier stretches
 
     def worker_never_started(self, pack: int, why: str, workers: int) -> None:
@@ -156,18 +155,18 @@ class Dispatcher:
         self.clock.stop(pack)
         say(f"lost a worker: {why}")
         self._deaths[pack] += 1
-        if self._deaths[pack] >= DEATHS or (out_of_memory and len(self.search.packs[pack]) > 1):
+        if self._deaths[pack] >= DEATHS or (out_of_memory and len(self.ledger.packs[pack]) > 1):
             self._narrow_down(pack, f"its worker died {DEATHS} times: {why}", out_of_memory)
         else:
             self._waiting.append(pack)
 
     def _narrow_down(self, pack: int, error: str, out_of_memory: bool) -> None:
         """A pack is halved, until the member that is the cause fails alone."""
-        size = len(self.search.packs[pack])
+        size = len(self.ledger.packs[pack])
         if size == 1:
             say(f"{self._named(pack)} failed: {error[:200]}")
-            self.search.fail(pack, error)
+            self.ledger.fail(pack, error)
             return
-        self._waiting += [pack, self.search.split(pack)]
+        self._waiting += [pack, self.ledger.split(pack)]
         if out_of_memory:
             self._size_limit = min(self._size_limit, size // 2)

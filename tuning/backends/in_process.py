@@ -9,7 +9,6 @@ from ..errors import describe
 from ..training.features import Features, Piece
 from ..training.inputs import Inputs
 from .dispatcher import Dispatcher
-from .workers import worker_for
 
 
 class InProcess:
@@ -30,7 +29,7 @@ class InProcess:
 
     def run(self, dispatcher: Dispatcher) -> None:
         while order := dispatcher.next_order(self.workers):
-            worker = worker_for(order, dispatcher.search.space.inputs, torch.device("cpu"))
+            worker = order.worker(order, dispatcher.ledger.workload.inputs, torch.device("cpu"))
             dispatcher.worker_started(order.pack)
             try:
                 while (going_on := dispatcher.report(order.pack, worker.advance())) and not dispatcher.should_stop():

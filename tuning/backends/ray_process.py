@@ -14,7 +14,6 @@ from ..training import user_code
 from ..training.devices import pick_device
 from ..training.inputs import Inputs
 from ..training.worker import Order, Outcome
-from .workers import worker_for
 
 
 def assigned_device() -> torch.device:
@@ -43,7 +42,7 @@ class Process:
 
     def take(self, order: Order) -> None:
         node, gpus = ray.get_runtime_context().get_node_id()[:12], ",".join(map(str, ray.get_gpu_ids()))
-        self._worker = worker_for(order, self._inputs, self.device(), node, gpus, self.rank)
+        self._worker = order.worker(order, self._inputs, self.device(), node, gpus, self.rank)
         self._orders += 1
 
     def keep(self, members: list[int]) -> None:

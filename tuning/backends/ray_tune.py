@@ -176,10 +176,9 @@ def _quiet_tune() -> Iterator[None]:
 def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> None:
     searcher = _Searcher(dispatcher, cluster)
     # Ray's object store brings the inputs to each node once, and its workers share that copy.
-    search = dispatcher.search
     shared = {
-        "inputs": search.space.inputs,
-        "resources": search.study.resources,
+        "inputs": dispatcher.ledger.workload.inputs,
+        "resources": dispatcher.ledger.study.resources,
         "version": version("msvr-tune"),
         **code,
     }

@@ -1,8 +1,7 @@
 """The life of a study: the checks before a worker starts, the run, and the final record."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +10,19 @@ from ..backends.executor import Connect, Executor
 from ..backends.in_process import InProcess
 from ..config import Study
 from ..console import say
-from ..errors import InputError, StudyError
-from ..ladder.rungs import with_ladder_defaults
+from ..errors import StudyError
+from ..notes import NoteLog, note_log
+from ..plan import manifest
+from ..plan.resolve import Plan, make_plan
 from ..report import write_report
-from ..search import manifest
 from ..search.callbacks import Callback, Callbacks
-from ..search.points import with_numbers
+from ..search.ledger import Ledger
 from ..search.recorder import Recorder
-from ..search.state import SearchState
 from ..signals import Signals
 from ..storage import job_files, locations, saved_table
 from ..storage.folder import Folder
 from ..storage.remote_folder import RemoteFolder
-from ..storage.tensors import from_bytes, to_bytes
-from ..training.inputs import Inputs
-from .plans import make_plan
+from . import backbones
 from .progress import Progress
 from .steering import Steering
 
@@ -38,121 +35,113 @@ def open_folder(out: str | Path) -> Folder:
 def drive(
     study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals, callbacks: Sequence[Callback]
 ) -> dict[str, Any]:
+    """Run a study until it ends, is stopped or reaches the `deadline`, and return its summary."""
     listeners, out = Callbacks(callbacks), job_files.results_place(out)
-    study = with_ladder_defaults(with_numbers(manifest.with_edition_of(job_files.with_lasting_inputs(study), out)))
-    inputs = Inputs(study, format_2_reading=manifest.has_format_2_reading(out))
-    study, table = saved_table.detached(study, out)
-    inputs.defers_features = True
-    plan, folder = make_plan(study, inputs), open_folder(out)
-    try:
-        with folder:
-            about = {"name": Path(folder.location.partition("?")[0]).name, **plan.about}
-            edits = manifest.write(folder, plan.space, plan.arms, plan.trials, about)
-            if table:
-                folder.write(saved_table.NAME, table)
-            for note in inputs.notes:
-                say(f"note: {note}")
-            search = plan.open_search(folder, listeners)
-            recorder, progress = plan.recorder(search), Progress(search, deadline)
-            recorder.edits, steering = edits, Steering(out, recorder, progress)
-            with steering.running():
-                _recall_features(inputs, folder)
-                if search.finished:
-                    _say_plan(search)
-                    _make_features(inputs, folder, InProcess(1), lambda: False)
-                else:
-                    with connect(study, inputs) as executor:
-                        _say_plan(search)
-                        with signals.defer(), progress:
-                            _run(recorder, progress, steering, executor, signals)
-                _end(recorder, stopped=steering.stopped)
-    except OSError as error:
-        raise StudyError(
-            f"cannot write to {folder.location}: {locations.shown(error.strerror or str(error))}. "
-            "The trials recorded there are safe; mend that and run the same command again"
-        ) from error
-    if recorder.summary["best_trial"] is None:
-        raise StudyError(search.why_no_result() if search.finished else _why_not_yet(study, stopped=steering.stopped))
-    return recorder.summary
+    with note_log() as log:
+        plan, folder = make_plan(study, out), open_folder(out)
+        try:
+            with folder:
+                driver = _Driver(_begin(plan, folder, listeners, log), out, deadline, signals)
+                driver.run(connect)
+        except OSError as error:
+            raise StudyError(
+                f"cannot write to {folder.location}: {locations.shown(error.strerror or str(error))}. "
+                "The trials recorded there are safe; mend that and run the same command again"
+            ) from error
+    return driver.result()
 
 
-def _why_not_yet(study: Study, *, stopped: bool) -> str:
-    what, when = "run of the full size" if study.ladder else "trial", "before `msvr stop`"
-    return f"no {what} finished {when if stopped else 'within budget.minutes'}; run the same command again to go on"
+def _begin(plan: Plan, folder: Folder, callbacks: Callbacks, log: NoteLog) -> Recorder:
+    """Write the plan to the folder, and open its ledger."""
+    content = manifest.write(plan, folder)
+    if plan.table:
+        folder.write(saved_table.NAME, plan.table)
+    log.start_printing()
+    return Recorder(Ledger(plan.strategy, folder, content, callbacks), content["record"].get("edits", ()), log.notes)
 
 
-def _end(recorder: Recorder, *, stopped: bool) -> None:
-    search = recorder.search
-    recorder.write("finished" if search.finished else "stopped" if stopped else "out of time", final=True)
-    write_report(search.folder)
-    if not search.finished:
-        return
-    notes = search.notes()
-    if not notes and recorder.edits and recorder.edits[-1]["from_trial"] == len(search.trials):
-        more = "budget.trials" + " and budget.full_runs" * bool(search.study.ladder)
-        notes = [f"no trial has run since the study was changed; raise {more} for more"]
-    for note in notes:
-        say(f"note: {note}")
+class _Driver:
+    """One start of a study, in a folder that this process holds."""
 
+    def __init__(self, recorder: Recorder, out: str | Path, deadline: float, signals: Signals) -> None:
+        self._recorder, self._ledger, self._signals = recorder, recorder.ledger, signals
+        self._inputs, self._folder = recorder.ledger.workload.inputs, recorder.ledger.folder
+        self._progress = Progress(self._ledger, deadline)
+        self._steering = Steering(out, recorder, self._progress)
+        self._dispatcher = Dispatcher(self._ledger, 1, self._tick)
 
-def _say_plan(search: SearchState) -> None:
-    (first, *others), done = search.plan(), search.counts.total()
-    resumed = f", {done} {'trials' if others else 'of them'} done" if done else ""
-    for line in (f"{first}{resumed}; results in {search.folder.location}", *others):
-        say(line)
+    def run(self, connect: Connect) -> None:
+        with self._steering.running():
+            backbones.recall_features(self._inputs, self._folder)
+            if self._ledger.finished:
+                self._say_plan()
+                backbones.make_features(self._inputs, self._folder, InProcess(1), lambda: False)
+            else:
+                with connect(self._ledger.study, self._inputs) as executor:
+                    self._say_plan()
+                    with self._signals.defer(), self._progress:
+                        self._train(executor)
+            self._end()
 
+    def result(self) -> dict[str, Any]:
+        """Return the summary, or raise why there is no winner."""
+        strategy = self._ledger.strategy
+        if self._recorder.summary["best_trial"] is not None:
+            return self._recorder.summary
+        if self._ledger.finished:
+            raise StudyError(strategy.why_no_result())
+        when = "before `msvr stop`" if self._steering.stopped else "within budget.minutes"
+        raise StudyError(f"no {strategy.needs} finished {when}; run the same command again to go on")
 
-def _recall_features(inputs: Inputs, folder: Folder) -> None:
-    for features in inputs.features.values():
-        with suppress(InputError):  # a damaged file is made again
-            if saved := folder.read(features.name):
-                features.load_state_dict(from_bytes(saved, features.name))
+    def _say_plan(self) -> None:
+        (first, *others), done = self._ledger.strategy.describe(), self._ledger.counts.total()
+        resumed = f", {done} {'trials' if others else 'of them'} done" if done else ""
+        for line in (f"{first}{resumed}; results in {self._folder.location}", *others):
+            say(line)
 
+    def _poll(self) -> bool:
+        """Obey the requests of `msvr stop`, and return whether the work should end."""
+        if not self._signals.code:
+            self._steering.update(self._dispatcher)
+        return bool(self._signals.code) or self._steering.stopped or time.monotonic() > self._progress.deadline
 
-def _make_features(inputs: Inputs, folder: Folder, executor: Executor, should_stop: Callable[[], bool]) -> None:
-    """Run each frozen backbone whose features the folder lacks, and keep them there."""
-    for features in inputs.features.values():
-        if not features.splits:
-            features.gather(inputs, executor.compute(features, inputs, should_stop))
-            if not features.splits:
+    def _tick(self) -> bool:
+        """Poll, and bring the record and the progress up to date. Executors call this all the time."""
+        should_stop = self._poll()
+        if not self._signals.code:
+            self._recorder.update()
+            self._progress.update()
+        return should_stop or bool(self._signals.code)
+
+    def _train(self, executor: Executor) -> None:
+        """After a signal the record is written before Ray is shut down, since a kill may follow within seconds."""
+        self._inputs.gpu_bytes = executor.gpu_bytes(self._tick)
+        if not backbones.make_features(self._inputs, self._folder, executor, self._poll):
+            if self._signals.code:
                 return
-            folder.write(features.name, to_bytes(features.state_dict()))
-    inputs.defers_features = False
+            if self._steering.stopped:
+                raise StudyError("the study was stopped while the frozen backbone ran; run the same command to go on")
+            raise StudyError("budget.minutes ran out while the frozen backbone ran; raise it")
+        self._recorder.write("running")
+        try:
+            if self._ledger.study.search.pack == "auto":
+                self._dispatcher.largest = self._ledger.workload.space.largest_pack()
+            if not self._tick():
+                executor.run(self._dispatcher)
+        except StudyError:
+            self._recorder.write("interrupted")
+            raise
+        if self._signals.code:
+            self._recorder.write("interrupted")
 
-
-def _run(recorder: Recorder, progress: Progress, steering: Steering, executor: Executor, signals: Signals) -> None:
-    """After a signal the record is written before Ray is shut down, since a kill may follow within seconds."""
-    search = recorder.search
-
-    def tick() -> bool:
-        stops = should_stop()
-        if not signals.code:
-            recorder.update()
-            progress.update()
-        return stops or bool(signals.code)
-
-    def should_stop() -> bool:
-        if not signals.code:
-            steering.update(dispatcher)
-        return bool(signals.code) or steering.stopped or time.monotonic() > progress.deadline
-
-    dispatcher = Dispatcher(search, 1, tick)
-    search.space.inputs.gpu_bytes = executor.gpu_bytes(tick)
-    _make_features(search.space.inputs, search.folder, executor, should_stop)
-    if should_stop() and search.space.inputs.defers_features:
-        if signals.code:
+    def _end(self) -> None:
+        ledger, edits = self._ledger, self._recorder.edits
+        unfinished = "stopped" if self._steering.stopped else "out of time"
+        self._recorder.write("finished" if ledger.finished else unfinished, final=True)
+        write_report(self._folder)
+        if not ledger.finished:
             return
-        if steering.stopped:
-            raise StudyError("the study was stopped while the frozen backbone ran; run the same command to go on")
-        raise StudyError("budget.minutes ran out while the frozen backbone ran; raise it")
-    recorder.write("running")
-    try:
-        if search.study.search.pack == "auto":
-            dispatcher.largest = search.space.largest_pack()
-        if not tick():
-            executor.run(dispatcher)
-    except StudyError:
-        recorder.write("interrupted")
-        raise
-    if signals.code:
-        recorder.write("interrupted")
+        if reason := ledger.strategy.why_cut_short():
+            say(f"note: {reason}")
+        elif edits and edits[-1]["from_trial"] == len(ledger.trials):
+            say(f"note: no trial has run since the study was changed; raise {ledger.strategy.budget_keys} for more")

@@ -10,9 +10,10 @@ from msvr.algorithms.scoring.monitor import score
 
 from ..config import RunConfig
 from ..errors import InputError
-from ..storage import record
-from ..storage.fingerprint import changed
-from ..storage.run_folder import RunFolder
+from ..record import schema
+from ..record.files import Damaged, read_table, summary_if_intact
+from ..record.fingerprint import changed
+from ..record.run_folder import RunFolder
 from ..training import outputs
 from ..training.features import features_of, runs_once
 from ..training.inputs import Inputs
@@ -25,8 +26,8 @@ FILE_LAYOUT = ("dialect", "columns", "named")
 
 
 def standing_result(folder: RunFolder, run: RunConfig, inputs: Inputs, device: torch.device) -> dict[str, Any] | None:
-    """The summary; or None if the run has not ended, or a file of its result has to be made again."""
-    summary = record.summary_if_intact(folder.path)
+    """Return the summary; or None if the run has not ended, or a file of its result has to be made again."""
+    summary = summary_if_intact(folder.path)
     try:
         model = read_model(folder.path)
     except InputError:
@@ -37,26 +38,27 @@ def standing_result(folder: RunFolder, run: RunConfig, inputs: Inputs, device: t
             raise folder.refusal([changed("data")])
     if summary.get("state") != "complete":
         return None
-    # An earlier format has no fingerprint, and none covers the user's code. The scores tell instead.
-    if not folder.stored_fingerprint() or run.own_code or model.card["format"] == 1:
+    lacks_calibration = run.supervised and not run.paired and "calibration" not in model.card
+    # Without a fingerprint, or with code of the user's, which none covers, only the scores can show a change.
+    if not folder.stored_fingerprint() or run.own_code or lacks_calibration:
         if encoder_has_changed(folder.path, [*inputs.files.read.values()]):
             raise folder.refusal([changed("descriptions")])
         problem = _with_scores_checked(folder, model, summary, run, inputs, device)
-        if model.card["format"] == 1 and (held_out := outputs.held_out_outputs(problem, inputs)):
+        if lacks_calibration and (held_out := outputs.held_out_outputs(problem, inputs)):
             keep_model(folder, run, inputs, folder.read(WEIGHTS) or b"", held_out)
     return summary if _has_its_tables(folder, model) else None
 
 
 def _has_its_tables(folder: RunFolder, model: StoredModel) -> bool:
     try:
-        steps = record.read_table(folder.path, "steps.parquet", record.STEPS)
-    except record.Damaged:
+        steps = read_table(folder.path, "steps.parquet", schema.STEPS)
+    except Damaged:
         return False
     return bool(len(steps)) and ("calibration" not in model.card or (folder.path / outputs.NAME).exists())
 
 
 def _agrees(stored: Any, now: Any) -> bool:
-    """Up to rounding, and to keys that a later release has added."""
+    """Tell whether two descriptions of preprocessing agree, up to rounding, in the keys that both have."""
     if isinstance(stored, dict) and isinstance(now, dict):
         return all(_agrees(stored[key], now[key]) for key in stored.keys() & now.keys() - {*FILE_LAYOUT})
     if isinstance(stored, list) and isinstance(now, list | tuple):
@@ -69,7 +71,7 @@ def _agrees(stored: Any, now: Any) -> bool:
 def _with_scores_checked(
     folder: RunFolder, model: StoredModel, summary: dict[str, Any], run: RunConfig, inputs: Inputs, device: torch.device
 ) -> Problem:
-    """The problem at the stored weights, which must score what they scored."""
+    """Return the problem at the stored weights, which must score what they scored."""
     problem = make_problem(run, inputs, device)
     try:
         state = features_of(run, inputs).head_of(inputs, model.state) if runs_once(run, inputs) else model.state

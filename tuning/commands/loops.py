@@ -7,7 +7,6 @@ from pathlib import Path
 from pprint import pformat
 from typing import Any
 
-import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from msvr.algorithms.engine.draws import stream_seed
@@ -21,12 +20,13 @@ from msvr.algorithms.tuned import SOLVERS_ONLY, beyond_an_optimiser
 from ..config import RunConfig, default_objective
 from ..console import say
 from ..errors import InputError, exit_is_failure
-from ..storage import record
+from ..record.files import refuse_function
+from ..record.reader import ended_trials
 from ..training import own_parts
 from ..training.inputs import Inputs
-from ..training.problems import make_problem
+from ..training.problems import outline_problem
 from .export import note_functions, ranked_configs
-from .moving import move
+from .resize import resize
 from .scripts import loss_of
 
 
@@ -40,10 +40,10 @@ def export_loop(
     overrides: Iterable[str] = (),
 ) -> str:
     """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
-    record.refuse_function(location, "there is no loop to write")
+    refuse_function(location, "there is no loop to write")
     overrides = list(overrides)
-    for place, found in enumerate(ranked_configs(location, method, objective, trial)):
-        config, run, _, lines = move(found, overrides)
+    for place, found in enumerate(ranked_configs(location, ended_trials(location), method, objective, trial)):
+        config, run, _, lines = resize(found, overrides)
         if not run.supervised:
             raise InputError("a loop needs a model on rows of data; use --format python for this study")
         own_parts.load_for_run(run)
@@ -62,8 +62,7 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     own_parts.load_for_run(run)
     inputs = Inputs(run)
     assert inputs.dataset
-    inputs.defers_features = True
-    problem = make_problem(run, inputs, torch.device("cpu"))
+    problem = outline_problem(run, inputs)
     schedule = Planner(problem).schedule(run.solver, samples=run.budget.samples)
     for lacking in beyond_an_optimiser(replace(run.solver, warm_start=0)):
         say(f"note: a loop cannot honour {lacking}")
@@ -75,7 +74,11 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     templates.filters["literal"] = partial(pformat, sort_dicts=False, width=110, compact=True)
     return (
         templates.get_template("loop.py.jinja").render(
-            job={key: value for key, value in config.items() if key not in ("solver", "budget", "threads", "scaling")},
+            job={
+                key: value
+                for key, value in config.items()
+                if key not in ("solver", "budget", "threads", "scaling", "format")
+            },
             threads=run.threads,
             warm_start=warm_start,
             tuned=_phase(_after_warm_start(schedule), None if run.solver.target else schedule.budget, run.seed),

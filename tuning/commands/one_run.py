@@ -14,11 +14,14 @@ from torch import distributed
 from msvr.algorithms.batches.division import LostProcess
 from msvr.algorithms.errors import NotCompiled
 
-from ..config import RunConfig, config_file, transfer
+from ..config import RunConfig, config_file
 from ..console import say
 from ..errors import StudyError, describe, is_out_of_memory
-from ..storage import record, saved_table
-from ..storage.run_folder import CHECKPOINT, RunFolder, RunState
+from ..notes import NoteLog, logged, note, note_log
+from ..plan.inherited import inherit_for_run
+from ..record import FORMAT
+from ..record.run_folder import CHECKPOINT, RunFolder, RunState
+from ..storage import saved_table
 from ..training.devices import pick_device, probe
 from ..training.inputs import Inputs
 from ..training.loop import Evaluation, Training
@@ -28,6 +31,7 @@ from ..training.problems import make_problem
 from ..training.saved_model import keep_model
 from ..training.testing import summary_of
 from ..training.towers import models_of
+from ..wording.rates import explain
 from .finished_run import standing_result
 
 
@@ -48,7 +52,7 @@ def with_micro_batch(content: dict[str, Any], error: TooLarge) -> dict[str, Any]
 
 
 def run_to_end(content: dict[str, Any], path: Path, device: torch.device) -> dict[str, Any]:
-    """In this process alone."""
+    """Train in this process alone. A run that is out of memory goes on in smaller parts."""
     while True:
         try:
             return attempt(content, path, device)
@@ -67,7 +71,7 @@ def _writing_to(path: Path) -> Iterator[RunFolder]:
 
 
 def _from_first(value: Any, rank: int | None) -> Any:
-    """What the first process has, in every process."""
+    """Return, in every process, the value that the first one has."""
     shared = [value]
     if rank is not None:
         distributed.broadcast_object_list(shared)
@@ -75,8 +79,16 @@ def _from_first(value: Any, rank: int | None) -> Any:
 
 
 def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int | None = None) -> dict[str, Any]:
+    """Train a run, or go on with it, and return its summary. `rank` is this process's place among several."""
+    with note_log() as log:
+        return _attempt(inherit_for_run(content, RunFolder(path).stored_config()), path, device, rank, log)
+
+
+def _attempt(
+    content: dict[str, Any], path: Path, device: torch.device, rank: int | None, log: NoteLog
+) -> dict[str, Any]:
     run = config_file.validate(RunConfig, content)
-    inputs = Inputs(run, format_2_reading=RunFolder(path).has_format_2_reading())
+    inputs = Inputs(run)
     run, table = saved_table.detached(run, path)
     if table and run.data:
         content = content | {"data": run.data.model_dump(mode="json", exclude_defaults=True)}
@@ -99,8 +111,9 @@ def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int
         progress = _from_first(folder.begin(content, table, fingerprint) if folder else None, rank)
         if progress.checkpoint:
             training.restore(progress.checkpoint)
-        for line in _opening(training, inputs) if folder else ():
-            say(line)
+        if folder:
+            log.start_printing()
+            _say_opening(training)
         summary = _finish(training, inputs, progress, folder)
     if summary["state"] != "complete":
         raise StudyError(
@@ -109,9 +122,11 @@ def attempt(content: dict[str, Any], path: Path, device: torch.device, rank: int
     return summary
 
 
-def _opening(training: Training, inputs: Inputs) -> list[str]:
-    resumed = [f"going on from evaluation {training.done} of {training.evaluations}"] if training.done else []
-    return [*(f"note: {note}" for note in inputs.notes), *transfer.explain(training.packs[0].schedules[0]), *resumed]
+def _say_opening(training: Training) -> None:
+    for line in explain(training.packs[0].schedules[0]):
+        say(line)
+    if training.done:
+        say(f"going on from evaluation {training.done} of {training.evaluations}")
 
 
 def _advance(training: Training) -> Evaluation:
@@ -133,14 +148,13 @@ def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunF
         if folder:
             checkpoint = b"" if training.finished else training.checkpoint()
             folder.save(replace(progress, checkpoint=checkpoint, rows=rows, seconds=time.monotonic() - began))
-            for note in (each for each in training.notes if each not in inputs.notes):
-                inputs.note(note)
-                say(f"note: {note}")
+            for text in training.notes:
+                note(text)
             say(f"{rows[-1]['samples']:>12,} samples  {training.metric} {rows[-1]['value']:.6g}")
     sound, value = evaluation.value is not None, training.value(0, evaluation)
     kept = next(row for row in rows if row["value"] == value) if sound and run.budget.keep == "best" else rows[-1]
     summary = {
-        "format": record.FORMAT,
+        "format": FORMAT,
         "state": "complete" if sound else "diverged",
         "metric": training.metric,
         "mode": training.mode,
@@ -150,6 +164,7 @@ def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunF
         "train_objective": kept["train_objective"],
         **{name: rows[-1][name] for name in ("samples", "passes")},
         "seconds": time.monotonic() - began,
+        "notes": list(logged()),
         **evaluation.plan,
     }
     held_out = held_out_outputs(training.problem, inputs) if sound else None  # `test` has put the kept weights there

@@ -21,13 +21,13 @@ from msvr.datasets.load import new_rows
 from msvr.datasets.spec import AbsentInput
 
 from ..console import say
+from ..encoders.published import Published
 from ..errors import InputError, exit_is_failure
 from ..training import calibration
 from ..training.devices import pick_device
 from ..training.encoding import Encoding, stored_encoding
 from ..training.feed import as_rows
 from ..training.input_kinds import kind_of
-from ..training.published import Published
 from ..training.saved_model import build_model
 from ..training.stored_model import read_model
 
@@ -123,11 +123,8 @@ def _result_columns(
     if "sides" in card:
         raise InputError("a model of pairs gives embeddings, which have no probabilities")
     if (fitted := card.get("calibration")) is None:
-        cause = (
-            "was stored in format 1, which has none" if card["format"] == 1 else "belongs to a study that has not ended"
-        )
         raise InputError(
-            f"probabilities need a calibration, and this model {cause}; run its tune or train command again"
+            "probabilities need a calibration, and this model has none yet; run its tune or train command to its end"
         )
     if card["tasks"]:
         if times:

@@ -14,7 +14,12 @@ from msvr.algorithms.schedules.schedule import RATES
 
 from ..config.scales import enough_digits
 from ..console import printable
-from ..storage import credit, edits, ladders, locations, record, schedules
+from ..record import credit, schema
+from ..record.files import read_table
+from ..record.reader import open_record
+from ..record.tables import Record, rates_that_ran
+from ..storage import locations
+from ..wording import edits, ladders, schedules, scores
 
 _SHORT_NAMES = {"blocks_per_step": "B1", "samples_per_block": "B2"}
 #: Of a training function, so many of the best trials are shown.
@@ -58,38 +63,37 @@ def _moved_rates(trial: credit.Row, ran: credit.Row) -> list[str]:
     return [rate for rate in RATES if ran.get(rate) and not math.isclose(ran[rate], trial[rate], rel_tol=0.05)]
 
 
-def _best_of_each(source: record.Record, trials: list[dict[str, Any]], where: str, width: int) -> list[Table]:
+def _best_of_each(source: Record, trials: list[dict[str, Any]], where: str, width: int) -> list[Table]:
     several = len({trial.get("objective") for trial in trials}) > 1 or any(t["kept_warm_start"] for t in trials)
     keys = ["objective", "method"] if several else ["method"]
     best = credit.standings(trials, lambda trial: repr([trial[key] for key in keys]), source.summary["mode"])
-    steps = _search_steps(source)
-    ran = [row.shown | record.rates_that_ran(row.shown, steps) for row in best]
+    ran = [row.shown | rates_that_ran(row.shown) for row in best]
     moved = {rate for row, own in zip(best, ran, strict=True) for rate in _moved_rates(row.trial, own)}
-    varied = (moved | set(record.searched_columns(source.study, trials))) - set(keys)
+    varied = (moved | set(schema.searched_columns(source.study, trials))) - set(keys)
     settings = [key for key in trials[0] if key in varied and any(each.get(key) is not None for each in ran)]
     digits, rows = enough_digits((row.value for row in best), 5), []
     for row, shown in zip(best, ran, strict=True):
         names = [row.trial["earned_by"], "warm start"] if row.warm else [_cell(row.trial[key]) for key in keys]
-        value = row.fate if row.value is None else _cell(row.value, digits)
+        value = scores.fate(row) if row.value is None else _cell(row.value, digits)
         rows.append([*names, value, *(_cell(shown.get(key)) for key in ("trial", *settings))])
     header = [*keys, source.summary["metric"], "trial", *(_SHORT_NAMES.get(key, key) for key in settings)]
     title = f"Best trial of each method{where}, with the rates at which it began"
-    return _within(width, title, [*map(printable, header)], rows, [row.remark for row in best if row.remark])
+    return _within(width, title, [*map(printable, header)], rows, list(filter(None, map(scores.remark, best))))
 
 
-def _best_of_function(source: record.Record, trials: list[dict[str, Any]], width: int) -> list[Table]:
+def _best_of_function(source: Record, trials: list[dict[str, Any]], width: int) -> list[Table]:
     sign, comparing = -1 if source.summary["mode"] == "max" else 1, source.study["compare"]
     best: dict[Any, dict[str, Any]] = {}
     for trial in sorted((each for each in trials if each["state"] == "complete"), key=lambda t: sign * t["value"]):
         best.setdefault(trial["arm" if comparing else "trial"], trial)
-    shown, settings = list(best.values())[: None if comparing else TOP], record.searched_columns(source.study, trials)
+    shown, settings = list(best.values())[: None if comparing else TOP], schema.searched_columns(source.study, trials)
     digits = enough_digits((trial["value"] for trial in shown), 5)
     rows = [[_cell(each["value"], digits), *(_cell(each[key]) for key in ("trial", *settings))] for each in shown]
     header = [*map(printable, (source.summary["metric"], "trial", *settings))]
     return _within(width, "Best trial of each rival" if comparing else "Best trials", header, rows, [])
 
 
-def _search_steps(source: record.Record) -> Any:
+def _search_steps(source: Record) -> Any:
     return source.steps[source.steps["seed"] == source.study["seed"]]
 
 
@@ -98,7 +102,7 @@ def _schedules(fared: list[schedules.Fared], summary: dict[str, Any], where: str
     rows = [
         [
             _cell(best.name),
-            best.fate if best.value is None else _cell(best.value, digits),
+            scores.fate(best) if best.value is None else _cell(best.value, digits),
             *map(_cell, (best.trial["trial"], trials, complete)),
         ]
         for best, trials, complete in fared
@@ -122,8 +126,8 @@ def _span(interval: dict[str, Any], digits: int = 5) -> str:
     return "{} ({} to {})".format(*(_cell(interval[key], digits) for key in ("mean", "low", "high")))
 
 
-def _reruns(verdict: dict[str, Any], source: record.Record) -> Table:
-    split = "test " if verdict["column"] == "test" else "" if source.study.get("function") else "validation "
+def _reruns(verdict: dict[str, Any], source: Record) -> Table:
+    split = "test " if verdict["column"] == "test" else "validation " if source.has_solver else ""
     what = "log10 gap" if verdict["scale"] == "log10" else f"{split}{source.summary['metric']}"
     rows = [
         [
@@ -135,7 +139,7 @@ def _reruns(verdict: dict[str, Any], source: record.Record) -> Table:
         for arm in verdict["arms"]
     ]
     title = f"On {len(verdict['seeds'])} fresh seeds: means with {verdict['level']:.0%} intervals"
-    remarks = [credit.luck_covered(verdict), *credit.warm_reruns(verdict)]
+    remarks = [scores.luck_covered(verdict), *scores.warm_reruns(verdict)]
     return _table(title, ["", printable(what), "leader minus this", "seeds"], rows, remarks)
 
 
@@ -159,9 +163,11 @@ def _next_steps(summary: dict[str, Any], location: str | Path) -> list[str]:
     return lines
 
 
-def _tables(source: record.Record, trials: list[dict[str, Any]], width: int) -> list[Table]:
-    if source.study.get("function"):
-        return _best_of_function(source, trials, width)
+def _tables(source: Record, trials: list[dict[str, Any]], width: int) -> list[Table]:
+    if not source.has_solver:
+        ladder, full = source.summary.get("ladder"), source.study["record"].get("full_rung")
+        tables = _best_of_function(source, [trial for trial in trials if trial["rung"] == full], width)
+        return tables + (_ladder(ladder, source.summary["metric"]) if ladder else [])
     summary, rivals = source.summary, [trial for trial in trials if not trial.get("rung")]
     where = " on the smallest rung" if (ladder := summary.get("ladder")) else ""
     tables = _best_of_each(source, rivals, where, width)
@@ -170,11 +176,11 @@ def _tables(source: record.Record, trials: list[dict[str, Any]], width: int) -> 
     return tables + (_ladder(ladder, summary["metric"]) if ladder else [])
 
 
-def _winner(source: record.Record, winner: dict[str, Any]) -> list[str]:
+def _winner(source: Record, winner: dict[str, Any]) -> list[str]:
     summary = source.summary
     title = f"{'Kept' if summary.get('comparison') else 'Winner'}: trial {winner['trial']}"
     value = f"{summary['metric']} {_cell(summary['val'], 5)}"
-    if source.study.get("function"):
+    if not source.has_solver:
         return [f"{title}, {value}", "A study of your own function has no packs, model or `msvr predict`."]
     name = credit.warm_name(winner["earned_by"]) if winner["kept_warm_start"] else winner["method"]
     ends = summary.get("test_interval")
@@ -186,7 +192,7 @@ def _winner(source: record.Record, winner: dict[str, Any]) -> list[str]:
 
 
 def show(location: str | Path) -> None:
-    source, trials = record.load(location), record.read_table(location, "trials.parquet", {}).to_pylist()
+    source, trials = open_record(location), read_table(location, "trials.parquet", {}).to_pylist()
     summary, console = source.summary, Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200
@@ -197,7 +203,7 @@ def show(location: str | Path) -> None:
         answer = f"{verdict['winner']} wins" if verdict["winner"] else f"no clear winner; {verdict['leader']} leads"
         console.print(printable(f"Verdict: {', but '.join([answer, *verdict.get('lacking', ())])}."))
     counts = ", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count)
-    collapse, ladder = credit.collapse_sentence(trials, summary), summary.get("ladder")
+    collapse, ladder = scores.collapse_sentence(trials, summary), summary.get("ladder")
     lines = [
         *_winner(source, next(trial for trial in trials if trial["trial"] == summary["best_trial"])),
         *_verdict(summary),

@@ -42,7 +42,7 @@ def as_script(config: dict[str, Any]) -> str:
     """Every value is written with `repr`, so a user's text stays text."""
     run = RunConfig.model_validate(config)  # which makes a whole number of 1e6
     settings = run.model_dump(exclude_none=True)["solver"]
-    job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads")}
+    job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads", "format")}
     return TEMPLATE.format(
         settings=pformat({key: settings.get(key) for key in config["solver"]}, sort_dicts=False, width=100),
         job=pformat(job, sort_dicts=False, width=100),

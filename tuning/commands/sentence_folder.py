@@ -10,12 +10,12 @@ from torch import nn
 
 from msvr.algorithms.models.encoder import Encoder
 
+from ..encoders.hugging_face import library
+from ..encoders.text_encoder import Tokenizer, read_text_encoder
 from ..errors import InputError
 from ..storage import locations
 from ..training.encoding import Tokens, stored_encoding
-from ..training.hugging_face import library
 from ..training.stored_model import read_model
-from ..training.text_encoder import Tokenizer, read_text_encoder
 
 
 def export_encoder(location: str | Path, folder: str | Path) -> Path:
@@ -30,7 +30,7 @@ def export_encoder(location: str | Path, folder: str | Path) -> Path:
         encoder, whole = read_text_encoder(files, stored.card["outputs"])
         encoder.load_state_dict({name.removeprefix("towers.0."): tensor for name, tensor in stored.state.items()})
         _append_head(whole, encoder)
-    if files.format_2_reading and getattr(whole[0].model, "decoder", None) is not None:
+    if files.pools_plainly and getattr(whole[0].model, "decoder", None) is not None:
         raise InputError(
             f"this {whole[0].config.model_type} was trained without its decoder, which sentence-transformers would "
             "run; train it again into a new folder"

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..errors import InputError, StudyError
 from ..storage import locations
-from ..storage.edits import as_text
 from ..storage.live import STATUS, live_at
+from ..wording.edits import as_text
 
 #: The seconds for which `stop` waits to see its effect.
 PATIENCE = 60.0
@@ -33,14 +33,15 @@ def _posted(location: str | Path) -> dict[str, Any] | None:
 
 
 def _from_record(location: str | Path) -> dict[str, Any]:
-    """For a folder from before format 3, or one whose status.json is lost. It does not name the running trials."""
+    """Work out the status of a folder that has no status.json. Which trials are running stays unknown."""
     from ..config import LISTED, as_list  # these take a while to import
-    from ..storage import record
+    from ..record import schema
+    from ..record.files import read_manifest, read_summary
 
-    study, summary = record.read_manifest(location), record.read_summary(location)
+    study, summary = read_manifest(location), read_summary(location)
     by = (study.get("compare") or {}).get("by", ())
     rivals = math.prod(len(as_list(study[LISTED[key]] if key in LISTED else study["space"].get(key))) for key in by)
-    counts = record.counts_by_state(summary.get("trials", {}))
+    counts = schema.counts_by_state(summary.get("trials", {}))
     ended, best = summary.get("status") == "finished", summary.get("best_trial")
     return dict.fromkeys(KEYS) | {
         "status": summary.get("status", "running"),
@@ -53,7 +54,7 @@ def _from_record(location: str | Path) -> dict[str, Any]:
 
 
 def status(location: str | Path) -> dict[str, Any]:
-    """How far the study in this folder or at this URI is. docs/steering.md lists the keys."""
+    """Return how far the study in this folder or at this URI is. docs/steering.md lists the keys."""
     found = _posted(location) or _from_record(location)
     try:
         alive = found["status"] == "running" and live_at(location).has_driver(found["host"])
@@ -103,7 +104,7 @@ def _trial(entry: dict[str, Any], metric: str) -> str:
 
 
 def lines(found: dict[str, Any]) -> Iterator[str]:
-    """A status as the terminal shows it."""
+    """Yield a status as the terminal shows it."""
     state, running = found["status"], found["running"]
     where = f" on {found['host']}" if state == "running" and found["host"] else ""
     yield f"Status:  {state}{where}" + (f"; {_ADVICE[state]}" if state in _ADVICE else "")

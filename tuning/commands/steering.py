@@ -9,23 +9,24 @@ from typing import Any
 
 from ..backends.dispatcher import Dispatcher
 from ..console import say
+from ..record import schema
+from ..record.files import to_json
+from ..record.trial import Trial
 from ..search.recorder import Recorder
-from ..storage import record
 from ..storage.live import STATUS, live_at
-from ..storage.trial import PROBE, Trial
 from .progress import Progress
 
 
 def _entry(trial: Trial) -> dict[str, Any]:
-    about = {"trial": trial.number, "seed": trial.config["seed"], "rerun": trial.rerun}
+    about = {"trial": trial.number, "seed": trial.config["seed"], "rerun": trial.role == "rerun"}
     return about | {"evaluations": len(trial.evaluations), "value": trial.value, "settings": trial.point}
 
 
 class Steering:
-    """A disk or a store that fails here costs no trial. Writing the record reports it."""
+    """Talks to other processes. A disk or a store that fails here costs no trial: writing the record reports it."""
 
     def __init__(self, out: str | Path, recorder: Recorder, progress: Progress) -> None:
-        self._live, self._recorder, self._search, self._progress = live_at(out), recorder, recorder.search, progress
+        self._live, self._recorder, self._ledger, self._progress = live_at(out), recorder, recorder.ledger, progress
         #: The user has asked the study to stop.
         self.stopped = False
         self._due = 0.0
@@ -45,7 +46,7 @@ class Steering:
             self._post("interrupted" if summary is before or summary["status"] == "running" else summary["status"])
 
     def update(self, dispatcher: Dispatcher) -> None:
-        """Call this all the time."""
+        """Obey any requests, and post the status. It returns at once until its interval has passed."""
         if time.monotonic() < self._due:
             return
         requests = []
@@ -53,7 +54,7 @@ class Steering:
             requests = self._live.stop_requests()
         for trial in requests:
             self._obey(trial, dispatcher)
-        self._search.take_enqueued()
+        self._ledger.take_enqueued()
         self._post("running")
         self._due = time.monotonic() + self._live.interval
 
@@ -70,22 +71,20 @@ class Steering:
             self._live.dismiss(trial)
 
     def _post(self, status: str) -> None:
-        search, best = self._search, self._search.winner()
-        unfinished = (trial for members in search.packs.values() for trial in members if trial.number != PROBE)
+        ledger, strategy = self._ledger, self._ledger.strategy
+        best = strategy.winner()
         content = {
             "status": status,
             "host": socket.gethostname(),
-            "metric": search.space.metric,
-            "mode": search.space.mode,
-            "trials": record.counts_by_state(search.counts),
-            "planned": search.planned,
-            "running": [*map(_entry, unfinished)],
+            "metric": strategy.goal.metric,
+            "mode": strategy.goal.mode,
+            "trials": schema.counts_by_state(ledger.counts),
+            "planned": strategy.planned,
+            "running": [*map(_entry, ledger.running)],
             "best": _entry(best) if best else None,
         }
         if content != self._posted:
             left = self._progress.seconds_left() if status == "running" else None
             with suppress(OSError):
-                self._live.put(
-                    STATUS, record.to_json(content | {"seconds_left": left, "updated": time.time()}).encode()
-                )
+                self._live.put(STATUS, to_json(content | {"seconds_left": left, "updated": time.time()}).encode())
                 self._posted = content

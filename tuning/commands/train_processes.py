@@ -26,7 +26,8 @@ from ..backends.on_ray import pickled_functions
 from ..config import RunConfig, functions
 from ..console import say
 from ..errors import InputError, StudyError, describe, exit_is_failure
-from ..storage import locations, record
+from ..record.files import read_summary
+from ..storage import locations
 from ..training import process_group, user_code
 from ..training.devices import pick_device
 from . import one_run
@@ -75,7 +76,7 @@ def start(
         if deaths >= DEATHS:
             raise StudyError(f"the run lost a process {DEATHS} times with no progress: {error}")
         say(f"lost a process: {error}")
-    return record.read_summary(path)
+    return read_summary(path)
 
 
 def _attempt(job: dict[str, Any]) -> Exception | None:

@@ -100,7 +100,6 @@ def read(source: Source) -> dict[str, Any]:
     if isinstance(source, Job):
         content = source.model_dump(mode="json", exclude_unset=True)
         if isinstance(source, Study):
-            content |= {"record": source.record} if source.record else {}
             content |= {"model": source.model.as_given} if source.model else {}
             content |= {"objective": [each.as_given for each in source.objective]} if source.objective else {}
         if source.data and source.data.table is not None:
@@ -270,7 +269,7 @@ def _keys_at(kind: Any, section: list[str]) -> list[str]:
         annotations = [_fields(kind)[key]] if key in _fields(kind) else [kind]
         while annotations and not _fields(kind := annotations.pop(0)):
             annotations += get_args(kind)
-    return [key for key in _fields(kind) if key != "record"] or ["name"]
+    return list(_fields(kind)) or ["name"]
 
 
 def _fields(kind: Any) -> dict[str, Any]:

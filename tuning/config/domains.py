@@ -31,8 +31,8 @@ class Range(Section):
         return isinstance(self.low, int) and isinstance(self.high, int) and not key.startswith("objective.")
 
 
-class FunctionRange(Range):
-    """Of a setting of the user's function, whose name says nothing about it."""
+class WrittenRange(Range):
+    """The range of a setting that the user has named. Only its ends say whether it takes whole numbers."""
 
     def is_whole(self, key: str) -> bool:
         return isinstance(self.low, int) and isinstance(self.high, int)
@@ -51,7 +51,7 @@ def as_domain(value: Any) -> Any:
 
 
 def searched(option: Option) -> Any:
-    """The domain that an option declares, or None."""
+    """Return the domain that an option declares, or None."""
     if option.low is None or option.high is None:
         return list(option.choices) or None
     kind = int if isinstance(option.default, int) else float
@@ -59,7 +59,7 @@ def searched(option: Option) -> Any:
 
 
 def extremes(domain: Any) -> list[Any]:
-    """A range's ends, or all the values of a choice or of a fixed setting."""
+    """Return a range's ends, or all the values of a choice or of a fixed setting."""
     return [domain.low, domain.high] if isinstance(domain, Range) else as_list(domain)
 
 
@@ -82,7 +82,7 @@ def middle(key: str, domain: Any) -> Any:
 
 
 def nearest(key: str, domain: Any, value: Any) -> Any:
-    """The domain's value that is most like this one: among numbers by their ratio, and otherwise its middle."""
+    """Return the domain's value that is most like this one. Numbers go by their ratio; all else gets the middle."""
     if not isinstance(domain, Range) and holds(domain, value):
         return next(each for each in as_list(domain) if each == value)
     if not all(isinstance(each, int | float) for each in (value, *extremes(domain))):

@@ -15,14 +15,13 @@ NOT_FOR_FUNCTIONS = {
     **dict.fromkeys(("data", "problem", "model", "objective"), "the function builds its own"),
     **dict.fromkeys(("methods", "rules", "shapes"), "list the function's own settings under space"),
     "budget.samples": "the function decides how long it trains",
-    **dict.fromkeys(("ladder", "budget.full_runs"), "a ladder must build smaller versions of the run"),
     "search.pack": "packs train several of our own runs as one, and cannot hold a function",
     "resources.processes": "it runs in one process",
 }
 
 
 def check(study: Mapping[str, Any], given: set[str]) -> None:
-    """`study` has all keys, and `given` names those that differ from their defaults."""
+    """Check a study, given with all its keys. `given` names those that differ from their defaults."""
     if not is_own(name := study["function"]):
         raise ValueError(f"function: write it as my_module:train, not {name!r}")
     for key, why in NOT_FOR_FUNCTIONS.items():
@@ -35,15 +34,33 @@ def check(study: Mapping[str, Any], given: set[str]) -> None:
         raise ValueError("space is missing; write, for example, space: {lr: {low: 1e-4, high: 0.1, log: true}}")
     if "seed" in study["space"]:
         raise ValueError("space.seed: the study gives the seed; for several, use search.confirm or msvr compare")
+    if study["ladder"]:
+        _check_rungs(study["ladder"], study["space"])
+
+
+def _check_rungs(rungs: Any, space: Mapping[str, Any]) -> None:
+    if rungs == "auto":
+        raise ValueError("ladder: auto cannot tell what makes a function cheaper; list rungs, such as [{width: 32}]")
+    for number, rung in enumerate(rungs):
+        for key, value in rung.items():
+            if not all(type(size) in (int, float) and size > 0 for size in (value, space.get(key, 0))):
+                raise ValueError(
+                    f"rung {number} of the ladder, {key}: a rung sets a positive number in place of one that is "
+                    "fixed in space, which holds the full size"
+                )
 
 
 def check_values(space: Mapping[str, Any], starts: list[dict[str, Any]]) -> None:
-    """An export's seed is left out of a setting to try first, as the study gives its own."""
-    for key in (key for start in starts for key in start if key not in (*space, "seed")):
-        raise ValueError(f"search.start: {unknown('key', key, space)}")
-    for key, value in (item for start in starts for item in start.items() if item[0] != "seed"):
-        if not isinstance(value, int | float) and all(isinstance(each, int | float) for each in extremes(space[key])):
-            raise ValueError(f"search.start.{key}: must be a number, as in space, and not {value!r:.60}")
+    """Check the values of `space` and of the settings to try first. An export's `seed` among those is ignored."""
+    for start in starts:
+        for key, value in start.items():
+            if key == "seed":
+                continue
+            if key not in space:
+                raise ValueError(f"search.start: {unknown('key', key, space)}")
+            takes_numbers = all(isinstance(each, int | float) for each in extremes(space[key]))
+            if takes_numbers and not isinstance(value, int | float):
+                raise ValueError(f"search.start.{key}: must be a number, as in space, and not {value!r:.60}")
     for key, value in _values(space, starts):
         try:
             json.dumps(value, allow_nan=False)

@@ -55,6 +55,7 @@ class RunConfig(Job):
     budget: RunBudget = RunBudget()
     threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads; rounding depends on them.")
     scaling: Scaling | None = None
+    format: int | None = Field(default=None, description="An export says in which format it was written.")
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

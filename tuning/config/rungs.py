@@ -13,14 +13,17 @@ from .run import BATCH
 MAX_RUNGS = 8
 #: The default of `budget.full_runs`, and the least that leaves room for stand-ins beside one run.
 FULL_RUNS, FEWEST_FULL_RUNS = 3.0, 1.5
+#: The default of `budget.trials`, which bounds the smallest rung.
+LADDER_TRIALS = 96
 SIZES = ("samples", *BATCH)
 OWNERS = ("model", "problem")
 
-#: By their plain names: samples, samples_per_block, model.hidden and so on.
+#: The settings that a rung changes, by their plain names: samples, samples_per_block, model.hidden and so on.
 Changes = dict[str, Any]
 
 
-def _changes(rung: Mapping[str, Any]) -> Changes:
+def solver_changes(rung: Mapping[str, Any]) -> Changes:
+    """Check a rung of our solver, and write its options with a dot."""
     changes = {}
     for key, value in rung.items():
         owner, _, option = str(key).partition(".")
@@ -43,7 +46,7 @@ def _checked(given: Any) -> Any:
         raise ValueError("write auto, or a list of rungs such as [{samples: 125000, model.hidden: [64, 64]}]")
     if len(given) > MAX_RUNGS:
         raise ValueError(f"a ladder has at most {MAX_RUNGS} rungs below the full size")
-    return [_changes(rung) for rung in given]
+    return list(given)
 
 
 Ladder = Annotated[Literal["auto"] | list[Changes], BeforeValidator(_checked)]

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from msvr.algorithms.errors import unknown
 from msvr.algorithms.models import model_options
@@ -18,10 +18,9 @@ from msvr.algorithms.settings import Reference, Settings, check_setting
 
 from . import exported, function_study
 from .domains import Range, as_domain, as_list, extremes
-from .editions import EDITIONS, LATEST, Edition
 from .job import Job, Objective, Section, default_objective
 from .run import BATCH, Keep, Length, Shape
-from .rungs import FEWEST_FULL_RUNS, SIZES, Ladder
+from .rungs import FEWEST_FULL_RUNS, SIZES, Ladder, solver_changes
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
@@ -94,13 +93,17 @@ class Search(Section):
 
     @model_validator(mode="after")
     def _grid_learns_nothing(self) -> Self:
-        if self.learn_from and self.sampler == "grid":
+        if self.learn_from and self.is_grid:
             raise ValueError("a grid runs every point, so it has nothing to learn; leave learn_from out")
         return self
 
     @property
+    def is_grid(self) -> bool:
+        return self.sampler == "grid"
+
+    @property
     def chosen_keys(self) -> set[str]:
-        """Those that the user wrote under `start`. A run config has all keys, and so shows no interest in any."""
+        """The settings that the user wrote by hand under `start`. An exported config has all, so it is left out."""
         return {key for start in self.start if not exported.is_exported(start) for key in start}
 
 
@@ -136,7 +139,7 @@ class Study(Job):
     function: str | None = Field(default=None, description="my_module:train, a generator that trains by itself.")
     objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] | None = None
     methods: Annotated[Names, _known("method")] | None = None
-    #: A model on data has other default rules; see search/defaults.py.
+    #: A model on data has other default rules; see workloads/solver/defaults.py.
     rules: Annotated[Names, _known("rule")] = ["constant", "theorem", "stagewise"]
     budget: Budget = Budget()
     space: dict[str, Annotated[Any, AfterValidator(as_domain)]] = {}
@@ -145,31 +148,31 @@ class Study(Job):
     search: Search = Search()
     compare: Compare | None = None
     resources: Resources = Resources()
-    #: What a study's folder adds to its study.yaml. Only the edition of its defaults is read.
-    record: dict[str, Any] | None = Field(default=None, exclude=True)
 
-    @property
-    def edition(self) -> int:
-        """Which defaults fill what the study leaves out. A folder keeps those that it began with."""
-        record = self.record or {}
-        number = record.get("defaults", record.get("format"))
-        return number if isinstance(number, int) and number in EDITIONS else LATEST.number
+    @model_validator(mode="before")
+    @classmethod
+    def _without_record(cls, given: Any) -> Any:
+        """Drop what a folder adds to its study.yaml, so that this file can be run like any other."""
+        return {key: value for key, value in given.items() if key != "record"} if isinstance(given, dict) else given
 
-    @property
-    def defaults(self) -> Edition:
-        return EDITIONS[self.edition]
+    @field_validator("ladder")
+    @classmethod
+    def _rungs_of_our_solver(cls, ladder: Any, info: ValidationInfo) -> Any:
+        if isinstance(ladder, list) and not info.data.get("function"):
+            return [solver_changes(rung) for rung in ladder]
+        return ladder
 
     @property
     def objectives(self) -> list[Objective]:
-        """By default, the objective that fits the metric, and ordinary training as its rival.
+        """The objectives to search over. By default they are the one that fits the metric, and ordinary training.
 
-        Once the data is read, that rival may become the one for classes.
+        Once the data is read, ordinary training may turn out to be softmax in place of cross-entropy.
         """
         if self.objective or not self.supervised:
             return self.objective or []
         usual, metric = default_objective(self.data), self.metric
         has_baseline = "time" not in METRICS[OBJECTIVES[usual.name].metric].needs
-        if not (self.defaults.races_baseline and has_baseline) or (metric and metric.name == "objective"):
+        if not has_baseline or (metric and metric.name == "objective"):
             return [usual]
         fitting = METRICS[metric.name].objective if metric and metric.name in METRICS else usual.name
         if metric and fitting != usual.name and not self._written_for_auc(fitting):
@@ -190,12 +193,15 @@ class Study(Job):
         return [] if self.function else super().own_parts
 
     def part_names(self, kind: str) -> list[str]:
-        """The methods, rules or updates that the study names."""
+        """Return the methods, rules or updates that the study names."""
         listed = {"method": self.methods or [], "rule": self.rules, "update": as_list(self.space.get("update", []))}
         return list(dict.fromkeys([*listed[kind], *(start[kind] for start in self.search.start if kind in start)]))
 
     def _written_for_auc(self, fitting: str) -> bool:
-        """Whether the study has settings that the fitting objective might refuse. Groups can be fewer than tasks."""
+        """Tell whether the study has settings that suit `auc`, and that the `fitting` objective might refuse.
+
+        B1 is one of them for `group-dro`, since its groups can be fewer than the tasks.
+        """
         keys = {*self.space, *self.search.chosen_keys}
         own = {f"objective.{name}" for name in OBJECTIVES[fitting].options}
         foreign = any(key.startswith("objective.") for key in keys - own)
@@ -203,13 +209,14 @@ class Study(Job):
 
     def _check_job(self) -> None:
         for key, domain in self.space.items():
-            if isinstance(domain, Range) and self.search.sampler == "grid":
+            if isinstance(domain, Range) and self.search.is_grid:
                 raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
         if self.function:
             self._check_function()
-            return
-        super()._check_job()
-        self._check_search()
+        else:
+            super()._check_job()
+            self._check_search()
+            self._check_solver_rungs()
         self._check_ladder()
 
     def _check_function(self) -> None:
@@ -254,6 +261,8 @@ class Study(Job):
                 raise ValueError(
                     f"{key} needs many runs of the full size, which a ladder avoids; leave one of them out"
                 )
+
+    def _check_solver_rungs(self) -> None:
         for number, rung in enumerate(self.ladder if isinstance(self.ladder, list) else ()):
             for key in rung.keys() - SIZES:
                 try:
@@ -262,7 +271,7 @@ class Study(Job):
                     raise ValueError(f"rung {number} of the ladder, {key}: {error}") from None
 
     def check_values(self, *, own_parts: bool) -> None:
-        """Check those of `space` and `search.start`; with `own_parts`, also against the user's parts, once imported."""
+        """Check the values in `space` and `search.start`. Set `own_parts` once the user's parts are imported."""
         if self.function:
             function_study.check_values(self.space, self.search.start)
             return
@@ -301,7 +310,7 @@ class Study(Job):
                     raise ValueError(f"space: {error}") from None
 
     def _check_option(self, owner: str, option: str, value: Any) -> None:
-        """Against each objective, method, rule or update that has this option. There must be one."""
+        """Check a value against each objective, method, rule or update that has this option. There must be one."""
         if owner == "objective":
             known = {each.name: objective_named(each.name).options for each in self.objectives}
         else:

@@ -12,10 +12,10 @@ NAME = "report.html"
 
 
 def _page(locations: Sequence[str | Path], target: float | None = None) -> bytes:
-    from ..storage import experiment, record, run_record
+    from ..record.reader import open_record
     from .page import render
 
-    records = [run_record.load(each) or experiment.load(each) or record.load(each) for each in locations]
+    records = [open_record(each) for each in locations]
     return render(records, target).encode(errors="replace")
 
 

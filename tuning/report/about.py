@@ -2,7 +2,8 @@
 
 from pathlib import PurePath
 
-from ..storage import edits, record
+from ..record import schema
+from ..wording import edits
 from .parts import Part, Table, count
 from .view import View
 
@@ -28,14 +29,14 @@ def about_section(view: View) -> list[Part]:
         "budget": count(budget["trials"], "trial")
         + (f" of {budget['samples']:,} samples" if budget["samples"] else "")
         + (f" for each {view.kind}" if study["compare"] else ""),
-        "learnt from": ", ".join(PurePath(each.partition("?")[0]).name for each in search.get("learn_from", ())),
-        "trials": ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states),
+        "learnt from": ", ".join(PurePath(each.partition("?")[0]).name for each in search["learn_from"]),
+        "trials": ", ".join(f"{states[state]:,} {state}" for state in schema.STATES if state in states),
         "versions": ", ".join(f"{name} {version}" for name, version in study["record"]["versions"].items()),
     }
     for name in ("search", "trials") if view.single else ():
         del facts[name]
     if view.has_ladder:
-        facts["budget"] = f"{budget['full_runs']:g} full runs of {budget['samples']:,} samples, with a ladder"
+        facts["budget"] = f"{budget['full_runs']:g} runs of the full size, with a ladder"
     if view.experiment:
         facts["search"] = "a Ray Tune experiment, with a searcher and a scheduler of its own"
     changes = [["changed", edits.sentence(edit)] for edit in study["record"].get("edits", ())]

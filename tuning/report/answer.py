@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from ..config import config_file
 from ..config.scales import enough_digits, scale_of
-from ..storage import credit, record, schedules
+from ..record import schema
+from ..record.tables import rates_that_ran
+from ..wording import schedules, scores
 from . import plots
 from .function import FunctionView, best_trials
 from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
@@ -41,12 +43,12 @@ def answer(view: View) -> Answer:
     if baseline := summary.get("baseline"):
         notes.insert(0, Note(baseline["sentence"]))
     elif winner and winner["kept_warm_start"]:
-        notes.insert(0, Note(f"The kept model was trained {credit.trained_with(winner)}."))
+        notes.insert(0, Note(f"The kept model was trained {scores.trained_with(winner)}."))
     if winner and view.has_solver:
         notes.append(Note(f"The kept model's schedule is {schedules.sentence(winner, view.search_steps)}."))
     if reason := summary.get("no_verdict"):
         notes.append(Note(f"No verdict: {reason}."))
-    if collapse := credit.collapse_sentence(view.rows, summary):
+    if collapse := scores.collapse_sentence(view.rows, summary):
         notes.append(Note(f"{collapse}.", "warning"))
     notes += [Note(f"Warning: {warning}.", "warning") for warning in summary.get("warnings", [])]
     tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
@@ -115,7 +117,7 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
         return "No run of the full size is complete" + " yet" * (status != "finished"), "The stand-ins are below."
     if (winner := view.winner) is None:
         states = view.trials["state"].value_counts()
-        fates = ", ".join(f"{states[state]:,} {state}" for state in record.STATES if state in states)
+        fates = ", ".join(f"{states[state]:,} {state}" for state in schema.STATES if state in states)
         advice = " Lower the range of lr." if "diverged" in states else ""
         return (
             "No trial is complete" + ("" if status == "finished" else " yet"),
@@ -194,8 +196,8 @@ def _reruns(view: View, verdict: Json) -> list[Part]:
     difference = "leader ÷ this" if view.log else "leader − this"
     header = ["", "verdict", f"{what} ({level})", difference, "seeds"]
     parts: list[Part] = [Panel({"": [figure]}), Table("", header, rows, words=2)]
-    parts.append(Note(credit.luck_covered(verdict), "aside"))
-    parts += [Note(sentence, "warning") for sentence in credit.warm_reruns(verdict)]
+    parts.append(Note(scores.luck_covered(verdict), "aside"))
+    parts += [Note(sentence, "warning") for sentence in scores.warm_reruns(verdict)]
     if any(arm["n"] < len(verdict["seeds"]) for arm in arms):
         lost = "Some reruns diverged or failed. The means leave them out, so a rival with more of them ranks lower."
         parts.append(Note(lost, "warning"))
@@ -206,13 +208,13 @@ def _best_of_each(view: View, is_rung: bool) -> list[Part]:
     rows, digits = [], enough_digits((row.value for row in view.standings), 5)
     sizes = view.trials["group"].value_counts()
     for row in view.standings:
-        ran = row.shown | record.rates_that_ran(row.shown, view.search_steps)
-        value = str(row.fate) if row.value is None else score(row.value, digits)
+        ran = row.shown | rates_that_ran(row.shown)
+        value = str(scores.fate(row)) if row.value is None else score(row.value, digits)
         rates = (number(ran.get(key), 3) for key in _RATES)
         trials = view.trials["kept_warm_start"].sum() if row.warm else sizes[row.name]
         rows.append([row.name, str(ran.get("rule", "–")), value, str(ran["trial"]), *rates, f"{trials:,}"])
     header = [view.kind, "rule", view.label, "trial", *_RATES.values(), "trials"]
-    remarks = [row.remark for row in view.standings if row.remark]
+    remarks = list(filter(None, map(scores.remark, view.standings)))
     if any(row.warm for row in view.standings):
         remarks.insert(0, "A warm start is ordinary training. The other rows show what was reached after it.")
     key = (

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ..search.statistics import LEVEL, interval
-from ..storage.trial import WARM_STAGE
+from ..record.statistics import LEVEL, interval
+from ..record.trial import WARM_STAGE
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, count, number
 from .view import View

@@ -1,8 +1,6 @@
 """The expected best value of a random search against its number of trials."""
 
-import json
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,19 +25,9 @@ def expected_lowest(losses: np.ndarray, sizes: Iterable[int]) -> np.ndarray:
 
 
 def random_trials(view: View) -> pd.DataFrame:
-    """The trials that were drawn at random and say something of their settings."""
-
-    def same(given: Any, recorded: Any) -> bool:
-        return bool(given == recorded or json.dumps(given) == recorded)
-
-    trials, pinned = view.trials.sort_values("trial"), (view.study["compare"] or {}).get("by", [])
-    marked = "origin" in trials and trials["origin"].notna()
-    chosen = list(trials["trial"][marked]) if np.any(marked) else []
-    for _, arm in () if chosen else trials.groupby("arm"):  # before format 3, an arm's first trials were its starts
-        first = arm.iloc[0]
-        fit = [all(same(s[key], first.get(key)) for key in pinned if key in s) for s in view.study["search"]["start"]]
-        chosen += list(arm["trial"][: sum(fit)])
-    return trials[~trials["trial"].isin(chosen) & trials["state"].isin(["complete", "diverged"])]
+    """Return the trials that were drawn at random, and whose values say something of their settings."""
+    trials = view.trials.sort_values("trial")
+    return trials[trials["origin"].isna() & trials["state"].isin(["complete", "diverged"])]
 
 
 def expected_section(view: View) -> list[Part]:

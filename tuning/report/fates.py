@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ..storage import credit
+from ..record import credit
+from ..wording import scores
 from . import plots
 from .parts import Figure, Table, count, number
 from .view import View
@@ -24,8 +25,7 @@ MARKS = {
 
 def fates(view: View) -> pd.Series:
     """Each trial's state, unless it collapsed."""
-    states = view.trials["state"]
-    return states.mask(view.trials["collapsed"].eq(True), "near chance") if "collapsed" in view.trials else states
+    return view.trials["state"].mask(view.trials["collapsed"].eq(True), "near chance")
 
 
 def telling_setting(view: View) -> str:
@@ -62,9 +62,9 @@ def divergence(view: View, key: str) -> str:
     if not view.has_solver:
         return f"{(view.trials['state'] == 'failed').sum():,} of {count(len(view.trials), 'trial')} failed."
     values = view.trials[key][view.trials["state"] == "diverged"]
-    collapse = credit.collapse_sentence(view.rows, view.summary)
+    collapse = scores.collapse_sentence(view.rows, view.summary)
     chance = f" {collapse}." if collapse else ""
-    if "collapsed" not in view.trials:
+    if view.trials["collapsed"].isna().all():
         chance = " This folder does not say which ended near chance; running its study's command again adds that."
     if values.empty:
         return f"No trial diverged.{chance}"

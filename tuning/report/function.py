@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ..config.scales import enough_digits
-from ..storage import record
-from ..storage.edits import as_text
+from ..record import schema
+from ..record.files import as_rows
+from ..record.tables import Record
+from ..wording.edits import as_text
 from . import plots
 from .curves import MOST_POINTS
 from .parts import Figure, Json, Note, Panel, Part, Table, number, score
@@ -25,17 +27,18 @@ class FunctionView(View):
     costs = ("evaluations", "seconds")
     has_solver = False
 
-    def __init__(self, source: record.Record, palette: plots.Palette) -> None:
+    def __init__(self, source: Record, palette: plots.Palette) -> None:
         #: What the function yielded, by trial, seed and evaluation.
         self.yielded = source.steps
-        self.numbers = [name for name in source.steps if name not in record.FUNCTION_STEPS]
+        self.numbers = [name for name in source.steps if name not in schema.COMMON_STEPS]
         trials = source.trials.rename(columns={name: f"config/{name}" for name in OURS})
         credited = {"own_value": trials["value"], "last_value": np.nan, "kept_warm_start": False, "collapsed": False}
         trials = trials.assign(method="the search", rule="", **credited)
-        steps = source.steps[list(record.FUNCTION_STEPS)]
+        steps = source.steps[list(schema.COMMON_STEPS)]
         steps = steps.assign(evaluations=steps["evaluation"], stage=0, shape="", train_objective=np.nan)
         super().__init__(replace(source, trials=trials, steps=steps), palette)
-        self.kind = self.kind if self.study["compare"] else "search"
+        self._source = source
+        self.kind = self.kind if self.study["compare"] or self.has_ladder else "search"
 
     @cached_property
     def yardstick(self) -> str:
@@ -44,7 +47,7 @@ class FunctionView(View):
 
     @cached_property
     def searched(self) -> list[str]:
-        return record.searched_columns(self.study, [{key: row[key] for key in self.settings} for row in self.rows])
+        return schema.searched_columns(self.study, [{key: row[key] for key in self.settings} for row in self.rows])
 
     @property
     def main_setting(self) -> str:
@@ -61,7 +64,7 @@ class FunctionView(View):
             for key in keys
             if key in config
         )
-        return trial["arm"] or ", ".join(shown) + ", …" * (len(self.searched) > 3)
+        return (self.study["compare"] and trial["arm"]) or ", ".join(shown) + ", …" * (len(self.searched) > 3)
 
 
 def _cell(value: object) -> str:
@@ -69,7 +72,7 @@ def _cell(value: object) -> str:
 
 
 def best_trials(view: FunctionView) -> list[Part]:
-    complete = [trial for trial in view.rows if trial["state"] == "complete"]
+    complete = [trial for trial in as_rows(view.contenders) if trial["state"] == "complete"]
     rows = [row.trial for row in view.standings if row.value is not None] if view.study["compare"] else complete[:TOP]
     settings, digits = view.searched[:MOST_SETTINGS], enough_digits((row["value"] for row in rows), 5)
     cells = [[str(row["trial"]), *(_cell(row[key]) for key in settings), score(row["value"], digits)] for row in rows]

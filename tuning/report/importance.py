@@ -7,7 +7,7 @@ import pandas as pd
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from ..storage.credit import acts_in_warm_start
+from ..record.credit import acts_in_warm_start
 from . import plots
 from .parts import Figure
 from .view import View

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..storage import ladders
+from ..record.files import as_rows
+from ..wording import ladders
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, number
 from .view import View
 
 
-def _by_step_size(view: View, rung: Json, trials: pd.DataFrame, colour: str) -> Figure:
+def _by_step_size(view: View, rate: str, rung: Json, trials: pd.DataFrame, colour: str) -> Figure:
     """Outliers on the bad side would flatten all else, so they are drawn at Tukey's fence."""
     trials = trials[trials["value"].notna()]
     loss = pd.Series(view.sign * view.scaled(trials["value"]), trials.index)
@@ -19,23 +20,23 @@ def _by_step_size(view: View, rung: Json, trials: pd.DataFrame, colour: str) -> 
     fence = third + 1.5 * (third - first)
     marks = np.where(loss > fence, "x", np.where(trials["state"] == "complete", "circle", "circle-open"))
     texts = [
-        f"trial {t.trial}, {t.method}, {t.state}: {number(t.value)} at lr {number(t.lr, 3)}"
-        for t in trials.itertuples()
+        f"trial {t['trial']}, {t['method']}, {t['state']}: {number(t['value'])} at {rate} {number(t[rate], 3)}"
+        for t in as_rows(trials)
     ]
     heights = view.unscaled(view.sign * loss.clip(upper=fence))
-    dots = plots.dots(f"rung {rung['rung']}", trials["lr"], heights, colour, texts, symbol=marks.tolist(), size=8)
-    rules = [plots.rule(x=rung["forecast"]["lr"], label="forecast")] if rung["forecast"] else []
-    plot = plots.plot([dots], plots.axis("lr", log=True), view.value_axis(), height=260, rules=rules)
+    dots = plots.dots(f"rung {rung['rung']}", trials[rate], heights, colour, texts, symbol=marks.tolist(), size=8)
+    rules = [plots.rule(x=rung["forecast"][rate], label="forecast")] if rung["forecast"] else []
+    plot = plots.plot([dots], plots.axis(rate, log=True), view.value_axis(), height=260, rules=rules)
     return Figure(f"Rung {rung['rung']}: {rung['label']}", plot)
 
 
-def _by_size(rungs: list[Json]) -> Figure:
+def _by_size(rate: str, rungs: list[Json]) -> Figure:
     def at(key: str) -> tuple[list[float], list[float]]:
-        known = [rung for rung in rungs if "lr" in (rung[key] or {})]
-        return [rung["work"] for rung in known], [rung[key]["lr"] for rung in known]
+        known = [rung for rung in rungs if rate in (rung[key] or {})]
+        return [rung["work"] for rung in known], [rung[key][rate] for rung in known]
 
     def dots(key: str, name: str, colour: str, **marker: Any) -> Json:
-        return plots.dots(name, *at(key), colour, [f"{name}: lr {number(lr, 3)}" for lr in at(key)[1]], **marker)
+        return plots.dots(name, *at(key), colour, [f"{name}: {rate} {number(x, 3)}" for x in at(key)[1]], **marker)
 
     traces = [
         plots.line("fitted line", *at("fitted"), plots.MUTED),
@@ -44,15 +45,21 @@ def _by_size(rungs: list[Json]) -> Figure:
         dots("forecast", "forecast", plots.ALARM, symbol="diamond-open", size=12),
     ]
     x = plots.axis("work of a trial, as a share of a full run's", log=True)
-    return Figure("Step size against size", plots.plot(traces, x, plots.axis("lr", log=True)))
+    return Figure("Step size against size", plots.plot(traces, x, plots.axis(rate, log=True)))
 
 
 def ladder_section(view: View) -> list[Part]:
     if not (ladder := view.summary.get("ladder")):
         return [Note("No rung has a result yet." if view.study.get("ladder") else "It has no ladder.", "aside")]
     rungs, scored = ladder["rungs"], view.trials[view.trials["value"].notna()]
+    cost = Note(f"The study cost {ladders.cost_sentence(ladder)}.")
+    table = Table(
+        "The forecast and the outcome; cost is in full runs", *ladders.rungs_table(ladder, view.metric), words=2
+    )
+    if (rate := next(iter(ladder["exponents"]), "")) not in view.trials:  # no setting follows the size
+        return [cost, table]
     figures = [
-        _by_step_size(view, rung, own, view.palette[f"rung {rung['rung']}"])
+        _by_step_size(view, rate, rung, own, view.palette[f"rung {rung['rung']}"])
         for rung in rungs
         if len(own := scored[scored["rung"] == rung["rung"]])
     ]
@@ -68,10 +75,10 @@ def ladder_section(view: View) -> list[Part]:
     )
     powers = "When an axis of the size grows κ times, a rate is multiplied by κ to this power. Theory's is in brackets."
     return [
-        Note(f"The study cost {ladders.cost_sentence(ladder)}."),
-        Table("The forecast and the outcome; cost is in full runs", *ladders.rungs_table(ladder, view.metric), words=2),
+        cost,
+        table,
         Panel({"": figures}, caption=each, size="small"),
-        Panel({"": [_by_size(rungs)]}, legend, line),
+        Panel({"": [_by_size(rate, rungs)]}, legend, line),
         Table("Fitted exponents", *ladders.exponents_table(ladder)),
         Note(powers, "aside"),
     ]

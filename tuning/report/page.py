@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..storage.record import Record
+from ..record.tables import Record
 from .about import about_section
 from .answer import answer
 from .curves import curves_section, default_target, find_curves
@@ -26,7 +26,7 @@ from .view import View
 def _views(records: Sequence[Record]) -> list[View]:
     """With one palette, so that a method has one colour; and numbered, where studies share a name."""
     palette, names = Palette(), Counter(source.name for source in records)
-    views = [(FunctionView if source.study.get("function") else View)(source, palette) for source in records]
+    views = [(View if source.has_solver else FunctionView)(source, palette) for source in records]
     data_of = {view: view.study["record"]["fingerprint"] for view in views}
     outcomes = {data: view.scored_on for view, data in data_of.items() if view.scored_on != data}
     for place, view in enumerate(views, start=1):
@@ -51,8 +51,12 @@ def _sections(views: list[View], target: float | None) -> dict[str, list[list[Pa
     """For each title, the parts of each study. A section that no study has is left out."""
 
     def of_search(section: Callable[[View], list[Part]], view: View) -> list[Part]:
-        note = [Note("These are the trials of the ladder's smallest rung.", "aside")]
-        return [] if view.single or view.experiment else [*note * view.has_ladder, *section(view.broad_search)]
+        if view.single or view.experiment:
+            return []
+        parts = section(view.broad_search)
+        return (
+            [Note("These are the trials of the ladder's smallest rung.", "aside"), *parts] if view.has_ladder else parts
+        )
 
     sections = {
         "The ladder": [*map(ladder_section, views)] if any(view.has_ladder for view in views) else [],

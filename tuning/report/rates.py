@@ -5,9 +5,9 @@ import math
 import pandas as pd
 
 from ..config.scales import enough_digits
-from ..storage import schedules
-from ..storage.record import as_rows
-from ..storage.trial import WARM_STAGE
+from ..record.files import as_rows
+from ..record.trial import WARM_STAGE
+from ..wording import schedules, scores
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, Table, score
 from .view import View
@@ -53,7 +53,7 @@ def _fared(view: View) -> list[Part]:
     rows = [
         [
             best.name,
-            best.fate if best.value is None else score(best.value, digits),
+            scores.fate(best) if best.value is None else score(best.value, digits),
             *(f"{number:,}" for number in (best.trial["trial"], trials, complete)),
         ]
         for best, trials, complete in fared
@@ -74,7 +74,7 @@ def rates_section(view: View) -> list[Part]:
         runs = {shape: own for shape, own in rows.groupby("shape", sort=False) if shape in colours or not colours}
         ends = [int(end) for end in trial["stage_ends"]]
         has = {"beta": trial.get("beta") is not None, "tracker_error": trial["tracked"]}
-        has["batch"] = "batch" in rows and any(own["batch"].nunique() > 1 for own in runs.values())
+        has["batch"] = any(own["batch"].nunique() > 1 for own in runs.values())
         name = f"{view.earner(trial)}, then " if trial is view.winner and trial["kept_warm_start"] else ""
         tabs[f"{name}{trial['group']}, trial {trial['trial']}"] = [
             Figure(title, _plot(runs, column, ends, colours))

@@ -1,13 +1,14 @@
 """Several studies against each other: which is better, how sure that is, and where their settings differ."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Any
 
-from ..search import statistics
-from ..search.statistics import FEWEST_TRIALS, LEVEL, Luck
-from ..storage.edits import as_text
+from ..config.differences import flattened
+from ..record import statistics
+from ..record.statistics import FEWEST_TRIALS, LEVEL, Variance
+from ..wording.edits import as_text
 from .parts import Note, Part, Table, count, number
 from .view import View
 
@@ -20,16 +21,16 @@ def _score(view: View) -> float | None:
     return None if value is None else float(view.scaled(value))
 
 
-def _lucks(view: View) -> list[Luck] | None:
+def _lucks(view: View) -> list[Variance] | None:
     """Those of the search and of the test rows. None if the study is too small to show the first."""
     trials = view.contenders[view.contenders["state"] != "failed"]
     complete, pruned = (view.scaled(trials["value"][trials["state"] == state]) for state in ("complete", "pruned"))
-    search = statistics.search_luck(complete.tolist(), pruned.tolist(), view.mode)
+    search = statistics.search_variance(complete.tolist(), pruned.tolist(), view.mode)
     if search is None or len(trials) < FEWEST_TRIALS:
         return None
     ends = view.summary.get("test_interval") if view.summary.get("test_metric") == view.metric else None
     spread = (ends[1] - ends[0]) / (2 * NormalDist().inv_cdf((1 + LEVEL) / 2)) if ends else 0
-    return [search, Luck(spread**2, statistics.ROW_FREEDOM)]
+    return [search, Variance(spread**2, statistics.ROW_FREEDOM)]
 
 
 def _against(leader: View, other: View, gap: float) -> str:
@@ -64,16 +65,8 @@ def which_is_better(views: list[View]) -> list[Part]:
     return [*notes, Note(how, "aside")]
 
 
-def _flat(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in content.items():
-        if isinstance(value, dict) and "low" not in value:
-            yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", as_text(value)
-
-
 def _differences(title: str, contents: Mapping[str, Mapping[str, Any]]) -> list[Part]:
-    flats = [dict(_flat(content)) for content in contents.values()]
+    flats = [{key: as_text(value) for key, value in flattened(content)} for content in contents.values()]
     keys = dict.fromkeys(key for flat in flats for key in flat)
     rows = [[key, *cells] for key in keys if len(set(cells := [flat.get(key, "–") for flat in flats])) > 1]
     if not rows:
@@ -84,5 +77,7 @@ def _differences(title: str, contents: Mapping[str, Mapping[str, Any]]) -> list[
 
 def differences(views: list[View]) -> list[Part]:
     studies = {view.name: view.study | {"record": None} for view in views if not view.single}
-    configs = {view.name: json.loads(view.winner["config"]) for view in views if view.winner is not None}
+    configs = {
+        view.name: json.loads(view.winner["config"]) | {"format": None} for view in views if view.winner is not None
+    }
     return [*_differences("The studies", studies), *_differences("The kept configs", configs)]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..storage.trial import WARM_STAGE
+from ..record.trial import WARM_STAGE
 from . import plots
 from .parts import Figure, Json, Note, Panel, Part, count, number
 from .view import View

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ..config.scales import Scale, scale_of
-from ..storage import credit, record
-from ..storage.record import as_rows
+from ..record import credit, schema
+from ..record.files import as_rows
+from ..record.tables import Record
 from . import plots
 from .parts import Json, Note
 
@@ -24,14 +25,14 @@ class View:
     #: The study trained with our solver, so it has methods, rates, batches and models.
     has_solver = True
 
-    def __init__(self, source: record.Record, palette: plots.Palette) -> None:
+    def __init__(self, source: Record, palette: plots.Palette) -> None:
         self.name, self.study, self.summary = str(source.name), source.study, source.summary
         self.steps, self.seeds, self.palette = source.steps, source.seeds, palette
         #: The folder of `msvr train`, shown as a study of one trial.
         self.single = bool(self.study["record"].get("single"))
         #: The folder of a `tune.Tuner` over our trainables, whose search we know nothing of.
         self.experiment = bool(self.study["record"].get("experiment"))
-        #: Equal for studies that hold out the same rows. A folder from before format 3 knows only its whole data's.
+        #: Equal for studies that hold out the same rows. Where those are not known, it stands for the whole data.
         self.scored_on = self.study["record"].get("outcomes_fingerprint") or self.study["record"]["fingerprint"]
         self.metric = self.study["record"]["metric"]
         self.mode = self.study["record"]["mode"]
@@ -39,11 +40,11 @@ class View:
         self.sign = -1 if self.mode == "max" else 1
         scale = scale_of(self.metric) if self.has_solver else Scale(self.metric)
         self.log, self.label = scale.logarithmic, scale.label
-        self.settings = [key for key in source.trials if key not in record.TRIAL_HEAD | record.TRIAL_TAIL]
+        self.settings = [key for key in source.trials if key not in schema.TRIAL_HEAD | schema.TRIAL_TAIL]
         self._source, self.has_ladder = source, bool(self.study.get("ladder"))
         #: The trials that have ended, best first by what they reached after any warm start. A trial's `group` is its
         #: arm in a comparison, its rung in a ladder, or else its method.
-        self.trials = self._ranked(self._with_credit(source.trials))
+        self.trials = self._ranked(source.trials)
         self.complete = self.trials[self.trials["state"] == "complete"]
         self.kind = " and ".join(self.study["compare"]["by"]) if self.study["compare"] else "method"
         self.kind = "rung" if self.has_ladder else self.kind
@@ -51,21 +52,12 @@ class View:
         self.groups: list[str] = list(self.trials["group"].unique()[: len(plots.COLOURS)])
         self.colours = {group: palette[group] for group in sorted(self.groups)}
 
-    def _with_credit(self, trials: pd.DataFrame) -> pd.DataFrame:
-        """A table from before format 3 lacks the columns that say what earned a score."""
-        if "own_value" in trials:
-            return trials
-        rows = credit.with_columns(as_rows(trials), as_rows(self.steps), self.metric, self.mode)
-        kinds = {"earned_by": object, "kept_warm_start": bool, "own_value": float, "last_value": float}
-        added = pd.DataFrame(rows, columns=list(kinds), index=trials.index).astype(kinds)
-        return trials.join(added).assign(tracked=trials["beta"].notna() if "beta" in trials else False)
-
     def _ranked(self, trials: pd.DataFrame) -> pd.DataFrame:
         by_arm = self.study["compare"] or self.has_ladder
         group = trials["arm"] if by_arm else trials["method"]
         if not by_arm and "objective" in trials and trials["objective"].nunique() > 1:
             group = trials["objective"] + ", " + group
-        keys = {"fate": trials["state"].map(record.STATES.index), "loss": self.sign * trials["own_value"]}
+        keys = {"fate": trials["state"].map(schema.STATES.index), "loss": self.sign * trials["own_value"]}
         return trials.assign(group=group, **keys).sort_values(["fate", "loss", "trial"]).reset_index(drop=True)
 
     @property
@@ -78,9 +70,9 @@ class View:
         """Of a ladder its smallest rung, which is an ordinary study. Any other study is its own."""
         if not self.has_ladder:
             return self
-        trials = self._source.trials[self._source.trials["rung"] == 0]
-        steps = self.steps[self.steps["trial"].isin(trials["trial"])]
-        return View(
+        trials, steps = self._source.trials[self._source.trials["rung"] == 0], self._source.steps
+        steps = steps[steps["trial"].isin(trials["trial"])]
+        return type(self)(
             replace(self._source, study=self.study | {"ladder": None}, trials=trials, steps=steps), self.palette
         )
 

@@ -1,1 +1,1 @@
-"""What to try next, what each result means, and the record of both. Nothing here knows of Ray."""
+"""The ledger of a study's trials, and the interfaces of its strategy and its workload. Nothing here knows of Ray."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..console import say
 from ..errors import InputError, describe
-from ..storage.trial import PROBE, Trial
+from ..record.trial import Trial
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -19,7 +19,7 @@ class Callbacks:
         self._waiting: list[dict[str, Any]] = []
 
     def _add(self, event: str, trial: Trial, **more: Any) -> None:
-        if self._functions and trial.number != PROBE:
+        if self._functions and trial.role != "probe":
             about = {"trial": trial.number, "seed": trial.config["seed"], "settings": trial.point}
             self._waiting.append({"event": event, **about, "config": trial.config, **more})
 
@@ -31,7 +31,7 @@ class Callbacks:
         self._add("trial_end", trial, state=trial.state, value=trial.value, error=trial.error)
 
     def call(self) -> None:
-        """A callback that raises, as when a logging server is down, does not cost the study."""
+        """Send the events so far. A callback that raises, as when a logging server is down, does not end the study."""
         events, self._waiting = self._waiting, []
         for event in events:
             for function in self._functions:

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from ..config import config_file
 from ..console import say
 from ..errors import InputError
-from ..storage import record
+from ..record import schema
+from ..record.files import read_table, summary_if_intact
+from ..record.journal import NAME, Journal
+from ..record.trial import Trial
 from ..storage.folder import Folder
 from ..storage.tensors import is_intact
-from ..storage.trial import Trial
-from .journal import NAME, Journal
 
 
 def weights_name(trial: Trial) -> str:
@@ -24,13 +25,13 @@ def check_journal(journal: Journal, folder: Folder) -> None:
     known = {(t.number, t.config["seed"], done + 1) for t in journal.trials for done in range(len(t.evaluations))}
     try:
         keys = ["trial", "seed", "evaluation", "pack"]
-        rows = record.read_table(folder.path, "steps.parquet", record.STEPS).select(keys).to_pylist()
+        rows = read_table(folder.path, "steps.parquet", schema.STEPS).select(keys).to_pylist()
     except (InputError, KeyError):
         rows = []
     lost = {
         (row["pack"], row["evaluation"]) for row in rows if (row["trial"], row["seed"], row["evaluation"]) not in known
     }
-    best = record.summary_if_intact(folder.path).get("best_trial")
+    best = summary_if_intact(folder.path).get("best_trial")
     unknown_winner = (not journal.trials and folder.read("model.pt")) or (
         not rows and isinstance(best, int) and best >= len(journal.trials)
     )
@@ -42,8 +43,8 @@ def check_journal(journal: Journal, folder: Folder) -> None:
 
 
 def mend_weights(trials: Iterable[Trial], folder: Folder, *, model_is_copy: bool) -> None:
-    """Damaged weights are taken from model.pt where that is a copy. Otherwise they go, and their trial runs again."""
-    summary = record.summary_if_intact(folder.path)
+    """Replace damaged weights from model.pt where that is a copy. Otherwise remove them, so their trial runs again."""
+    summary = summary_if_intact(folder.path)
     copied = summary.get("best_trial") if model_is_copy and summary.get("status") == "finished" else None
     for trial in {trial.number: trial for trial in trials}.values():
         if is_intact(content := folder.read(name := weights_name(trial))):
@@ -58,7 +59,7 @@ def mend_weights(trials: Iterable[Trial], folder: Folder, *, model_is_copy: bool
 
 
 def _is_kept(trial: Trial, folder: Folder) -> bool:
-    """Whether best.yaml agrees that model.pt is this trial's."""
+    """Tell whether best.yaml agrees that model.pt is this trial's."""
     try:
         return bool(config_file.parse(folder.read("best.yaml") or "", "best.yaml")["solver"] == trial.config["solver"])
     except (InputError, LookupError, TypeError):

@@ -2,160 +2,151 @@
 
 import json
 import time
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from ..config.domains import extremes
-from ..storage import record
-from ..storage.trial import PROBE, Trial
-from . import reruns
+from ..record import FORMAT, schema
+from ..record.files import summary_if_intact, table_bytes, to_json, to_parquet
+from ..record.trial import Trial
 from .edges import edge_warnings, tie_warnings, untried_warnings
-from .state import SearchState
+from .ledger import Ledger
+from .results import Row, step_rows
 
-#: Seconds between rewrites of the tables: at least the first, and the second for each of their rows, so that
-#: their share of the driver's time does not grow with the study.
+#: The tables are rewritten at most once in so many seconds...
 INTERVAL = 2.0
+#: ...and in so many for each of their rows, so that their share of the driver's time does not grow with the study.
 ROW_INTERVAL = 0.002
 #: The share of its time that the driver may wait for a disk or an upload.
 WAITING_SHARE = 0.1
 
 
-def step_rows(trial: Trial) -> Iterator[dict[str, Any]]:
-    for evaluation in trial.evaluations:
-        place = {key: value for key, value in evaluation.items() if key not in ("value", "rows")}
-        yield from ({"trial": trial.number, **row, **place} for row in evaluation["rows"])
+class Recorder:
+    """Writes what all studies record, and asks the workload's `Results` and the strategy for the rest."""
 
-
-class Recorder(ABC):
-    """What all studies record. A subclass adds the columns, the curves and the winner's files of its kind."""
-
-    #: Whether a trial has a test score apart from its value.
-    _has_test = False
-
-    def __init__(self, search: SearchState) -> None:
-        self.search, self.folder, self.space = search, search.folder, search.space
-        self._settings = {key: self._kind(key, values) for key, values in self._values().items()}
-        self.summary = record.summary_if_intact(self.folder.path)
+    def __init__(self, ledger: Ledger, edits: Sequence[Mapping[str, Any]] = (), notes: Sequence[str] = ()) -> None:
+        """`edits` are the changes of the search since its first trial. `notes` is the log, which may still grow."""
+        self.ledger, self.edits, self._notes = ledger, edits, notes
+        self._strategy, self._folder = ledger.strategy, ledger.folder
+        self._results = ledger.workload.results(ledger.folder)
+        self._settings = self._column_types()
+        self.summary = summary_if_intact(self._folder.path)
         self._began = time.monotonic() - self.summary.get("seconds", 0)
         self._due = 0.0
-        #: The winner whose files were last written.
-        self._kept: Trial | None = None
-        #: The changes of the study file since the first trial, as study.yaml lists them.
-        self.edits: list[dict[str, Any]] = []
 
-    @abstractmethod
-    def _kind(self, key: str, values: list[Any]) -> pa.DataType:
-        """The type of a setting's column."""
-
-    @abstractmethod
-    def _event_file(self, trial: Trial) -> tuple[str, bytes]:
-        """The name and the content of a trial's file for TensorBoard."""
-
-    @abstractmethod
-    def _steps(self, runs: Sequence[Trial]) -> pa.Table: ...
-
-    @abstractmethod
-    def _trials(self, ended: Sequence[Trial], *, final: bool) -> pa.Table: ...
-
-    @abstractmethod
-    def _keep(self, best: Trial | None, *, final: bool) -> dict[str, Any]:
-        """Write the winner's files, and return what the summary says of it beside its value."""
-
-    def _values(self) -> dict[str, list[Any]]:
-        """What each setting may be. Earlier trials and given settings may lie outside the space."""
+    def _column_types(self) -> dict[str, pa.DataType]:
+        """Choose a type for each setting. Earlier trials and given settings may lie outside the space."""
         values: dict[str, list[Any]] = defaultdict(list)
-        arms = self.search.arms.values()
-        for key, domain in (each for space in dict.fromkeys(arm.space for arm in arms) for each in space.domains()):
-            values[key] += extremes(domain)
-        for point in (*(trial.point for trial in self.search.trials), *(x.pins for arm in arms for x in arm.wanted)):
+        arms = self._strategy.arms.values()
+        for space in dict.fromkeys(arm.space for arm in arms):
+            for key, domain in space.domains():
+                values[key] += extremes(domain)
+        requested = [start.pins for arm in arms for start in arm.requested]
+        for point in (*(trial.point for trial in self.ledger.trials), *requested):
             for key, value in point.items():
                 values[key].append(value)
-        return values
+        return {key: self._results.column_type(key, own) for key, own in values.items()}
 
-    @property
-    def _numeric(self) -> dict[str, bool]:
-        return {key: kind in (pa.int64(), pa.float64()) for key, kind in self._settings.items()}
-
-    def _cells(self, trial: Trial) -> dict[str, Any]:
-        """Its settings, as their columns take them."""
+    def _cells(self, trial: Trial) -> Row:
+        """Return a trial's settings as their columns take them."""
         return dict.fromkeys(self._settings) | {
             key: json.dumps(value) if self._settings.get(key) == pa.string() and not isinstance(value, str) else value
             for key, value in trial.point.items()
         }
 
-    def _common_columns(self, trial: Trial, rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """`rows` are its `step_rows`."""
+    def _common_columns(self, trial: Trial) -> Row:
+        rows = step_rows(trial)
         return {
             **(rows[-1] | {"began": rows[0]["began"]} if rows else {}),
-            **{name: getattr(trial, name) for name in ("state", "value", "error", "arm", "origin", "pack")},
+            **{name: getattr(trial, name) for name in ("state", "value", "error", "arm", "origin", "rung", "pack")},
             "trial": trial.number,
             "kept_evaluation": trial.kept()["rows"][0]["evaluation"] if trial.value is not None else None,
-            "config": json.dumps(self.search.config_of(trial)),
+            "config": json.dumps(self._strategy.config_of(trial)),
         }
 
-    def _seed_rows(self) -> list[dict[str, Any]]:
+    def _seed_rows(self) -> list[Row]:
         return [
             {"trial": trial.number, "seed": trial.config["seed"]}
             | {name: getattr(trial, name) for name in ("arm", "state", "value", "test", "error")}
             | {"train_objective": trial.kept()["rows"][0].get("train_objective") if trial.evaluations else None}
-            for trial in self.search.journal.trials
-            if trial.rerun and trial.state != "running" and trial.config["seed"] in self.search.seeds
+            for trial in self._strategy.reruns()
+            if trial.state != "running"
         ]
 
     def update(self) -> None:
         """Write the record if it is out of date and enough time has passed."""
-        if self.search.changed and time.monotonic() >= self._due:
+        if self.ledger.changed and time.monotonic() >= self._due:
             self.write("running")
 
     def write(self, status: str, *, final: bool = False) -> None:
-        """A `final` record also has the test scores."""
-        search, folder = self.search, self.folder
-        if any(trial.origin == "enqueued" for trial in search.changed.values()):  # it may bring a value of a new type
-            values = self._values()
-            self._settings = {key: self._kind(key, values[key]) for key in self._settings}
-        for trial in (each for each in search.changed.values() if each.number != PROBE):
-            folder.extend(*self._event_file(trial))
-        search.changed.clear()
+        """Write all files of the record. A `final` record also has the test scores."""
+        self._write_curves()
         began, worked = time.monotonic(), time.thread_time()
-        # A rerun on the study's own seed only makes lost weights again.
-        runs = [t for t in search.journal.trials if not t.rerun or t.config["seed"] != search.study.seed]
-        folder.write("steps.parquet", record.table_bytes(steps := self._steps(runs)))
-        if seeds := self._seed_rows():
-            folder.write("seeds.parquet", record.to_parquet(seeds, record.SEEDS))
-        ended = [trial for trial in search.trials if trial.state != "running"]
-        folder.write("trials.parquet", record.table_bytes(self._trials(ended, final=final)))
-        self.summary = self._summarise(status, final)
-        folder.write("summary.json", record.to_json(self.summary))
-        folder.publish()
+        rows = self._write_runs()
+        summary = self._summarise(status, final)  # what it finds of the winner can bear on the trials' table
+        rows += self._write_trials()
+        self.summary = summary
+        self._folder.write("summary.json", to_json(self.summary))
+        self._folder.publish()
         now = time.monotonic()
         waited = now - began - (time.thread_time() - worked)
-        self._due = now + max(INTERVAL, ROW_INTERVAL * (len(steps) + len(ended)), waited / WAITING_SHARE)
+        self._due = now + max(INTERVAL, ROW_INTERVAL * rows, waited / WAITING_SHARE)
+
+    def _write_curves(self) -> None:
+        changed = [trial for trial in self.ledger.changed.values() if trial.role != "probe"]
+        if any(trial.origin == "enqueued" for trial in changed):  # it may bring a value of a new type
+            self._settings = self._column_types()
+        numeric = {key: kind in (pa.int64(), pa.float64()) for key, kind in self._settings.items()}
+        for trial in changed:
+            self._folder.extend(*self._results.event_file(trial, numeric))
+        self.ledger.changed.clear()
+
+    def _write_runs(self) -> int:
+        """Write steps.parquet and seeds.parquet, and return the number of steps."""
+        steps = self._results.steps_table(self.ledger.recorded_runs())
+        self._folder.write("steps.parquet", table_bytes(steps))
+        if (seeds := self._seed_rows()) or self._folder.read("seeds.parquet"):
+            self._folder.write("seeds.parquet", to_parquet(seeds, schema.SEEDS))
+        return len(steps)
+
+    def _write_trials(self) -> int:
+        """Write trials.parquet, and return the number of its rows."""
+        ended = [trial for trial in self.ledger.trials if trial.state != "running"]
+        rows = [(trial, self._common_columns(trial), self._cells(trial)) for trial in ended]
+        self._folder.write("trials.parquet", table_bytes(self._results.trials_table(rows, self._settings)))
+        return len(ended)
 
     def _summarise(self, status: str, final: bool) -> dict[str, Any]:
-        search, space, best = self.search, self.space, self.search.winner()
-        findings = search.findings()
-        edges = edge_warnings(space, best.point, kept_warm_start=best.kept_warm_start) if best else []
-        doubts = tie_warnings(space, search.trials) or edges
-        untried = untried_warnings(space, search.trials) if status == "finished" else []
-        summary = {
-            "format": record.FORMAT,
+        strategy, results, finished = self._strategy, self._results, self.ledger.finished
+        winner = strategy.winner()
+        kept = results.keep_winner(winner, strategy.config_of(winner) if winner else {}, final=final, finished=finished)
+        findings = strategy.findings(results, final=final, finished=finished)
+        warnings = [*findings.pop("warnings", ()), *results.warnings(strategy.leaders), *self._doubts(winner)]
+        if status == "finished":
+            warnings += untried_warnings(strategy.space, strategy.trials)
+        return {
+            "format": FORMAT,
             "status": status,
-            "metric": space.metric,
-            "mode": space.mode,
-            "best_trial": best.number if best else None,
-            "val": best.value if best else None,
-            **self._keep(best, final=final),
-            "trials": record.counts_by_state(search.counts),
+            "metric": strategy.goal.metric,
+            "mode": strategy.goal.mode,
+            "best_trial": winner.number if winner else None,
+            "val": winner.value if winner else None,
+            **kept,
+            "trials": schema.counts_by_state(self.ledger.counts),
             "seconds": time.monotonic() - self._began,
-            "warnings": [*findings.pop("warnings", ()), *doubts, *untried],
+            "notes": list(self._notes),
+            "warnings": warnings,
             **({"edits": self.edits} if self.edits else {}),
             **findings,
         }
-        if search.seeds and search.finished and best:
-            key = "comparison" if search.study.compare else "confirmation"
-            summary[key] = reruns.verdict(search, has_test=self._has_test)
-        return summary
+
+    def _doubts(self, winner: Trial | None) -> list[str]:
+        """Warn if all trials tie, or else if the winner lies at the edge of the space."""
+        if tie := tie_warnings(self._results, self._strategy.trials):
+            return tie
+        return (
+            edge_warnings(self._strategy.space, winner.point, kept_warm_start=winner.kept_warm_start) if winner else []
+        )

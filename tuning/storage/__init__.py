@@ -1,1 +1,1 @@
-"""A study's files, in a local folder or at a URI, and their formats."""
+"""Folders on a disk or at a URI, and how one process writes to them safely."""

@@ -12,10 +12,10 @@ from msvr.datasets.images.pictures import Framing, picture
 from msvr.datasets.images.source import Images
 from msvr.datasets.text.texts import Texts, WordNumbers
 
+from ..encoders.image_encoder import ImageProcessor, make_image_encoder
+from ..encoders.published import Published
+from ..encoders.text_encoder import Tokenizer, read_text_encoder
 from ..errors import InputError
-from .image_encoder import ImageProcessor, make_image_encoder
-from .published import Published
-from .text_encoder import Tokenizer, read_text_encoder
 
 
 class Converter:
@@ -142,9 +142,7 @@ ENCODINGS: dict[str, type[Encoding]] = {each.kind: each for each in (AsIs, Frame
 
 
 def stored_encoding(card: dict[str, Any]) -> Encoding:
-    """The one in a model.json. Format 1 has its fields at the top."""
-    if "encoding" not in card:
-        return AsIs(shape=card.get("input_shape") or (), mean=card.get("mean"), std=card.get("std"))
+    """Return the encoding that a model.json describes."""
     fields = dict(card["encoding"])
     return ENCODINGS[fields.pop("kind")](**fields)
 

@@ -19,7 +19,7 @@ from msvr.algorithms.rows import Rows
 from msvr.datasets.text.texts import Texts
 
 from ..config import RunConfig
-from ..storage.fingerprint import digest
+from ..record.fingerprint import digest
 from .encoding import AsIs
 from .feed import SPLITS, as_rows
 from .inputs import Inputs
@@ -106,14 +106,21 @@ class Features:
         self.gather(inputs, ((piece, self.compute(inputs, piece, device)) for piece in self.pieces(inputs)))
 
     def rows(self, inputs: Inputs, split: str, device: torch.device) -> Rows:
-        part = getattr(inputs.dataset, split)
-        if not self.splits and not inputs.defers_features:
+        """Return a split with its features in place of its inputs. The backbone runs here, unless it has run."""
+        if not self.splits:
             self.compute_here(inputs, device)
-        x = self.splits[split] if self.splits else np.zeros((len(part.x), self.width), np.float32)
-        return as_rows(replace(part, x=x), AsIs(), on_host=inputs.placement.stays_on_host(device)).to(device)
+        part = replace(getattr(inputs.dataset, split), x=self.splits[split])
+        return as_rows(part, AsIs(), on_host=inputs.placement.stays_on_host(device)).to(device)
+
+    def blank_rows(self, inputs: Inputs, split: str, device: torch.device) -> Rows:
+        """Return a split with zeros in the shape of its features."""
+        part = getattr(inputs.dataset, split)
+        return as_rows(replace(part, x=np.zeros((len(part.x), self.width), np.float32)), AsIs()).to(device)
 
     def whole_model(self, inputs: Inputs, head: dict[str, Tensor]) -> dict[str, Tensor]:
         """The state dict of the whole network with this head, into which the centring and scaling are folded."""
+        if not self.splits:  # an earlier trial's backbone may be one that the study no longer searches
+            self.compute_here(inputs, torch.device("cpu"))
         network, (weight, bias) = self.network(inputs), head.values()
         weight = weight / torch.tensor(self.scale)
         folded = {"weight": weight, "bias": bias - weight @ torch.tensor(self.mean)}

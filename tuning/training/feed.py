@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,9 +13,10 @@ from msvr.algorithms.rows import Rows
 from msvr.datasets.dataset import Dataset, Split
 
 from ..config import Model
+from ..encoders.model_files import ModelFiles
+from ..notes import note
 from .encoding import Converter, Encoding
 from .input_kinds import InputKind, kind_of
-from .model_files import ModelFiles
 from .placement import Placement
 
 SPLITS = ("train", "val", "test")
@@ -33,7 +33,6 @@ class Feed:
     size: int | None
     files: ModelFiles
     placement: Placement
-    note: Callable[[str], None]
     _encodings: dict[str, Encoding] = field(default_factory=dict)
     _converters: dict[str, Converter] = field(default_factory=dict)
     _rows: dict[tuple[str, str, torch.device], Rows] = field(default_factory=dict)
@@ -50,8 +49,8 @@ class Feed:
             encoding = self.kind.encoding(model, self.basis, self.files.origin(model), self.size)
             self._converters[key] = encoding.converter(self.files.encoder(model))
             side = self.dataset.preprocessing.get("name")
-            for note in self._converters[key].notes([getattr(self.dataset, split).x for split in SPLITS], new=False):
-                self.note(f"{side!r}: {note}" if side else note)
+            for text in self._converters[key].notes([getattr(self.dataset, split).x for split in SPLITS], new=False):
+                note(f"{side!r}: {text}" if side else text)
             self._encodings[key] = encoding
         return self._encodings[key]
 
@@ -69,7 +68,7 @@ class Feed:
 
 def _key(model: Model) -> str:
     """Equal for models that take the same inputs."""
-    options = ("id", "weights", "max_length", "words", "prompt", "second_prompt")
+    options = ("id", "weights", "max_length", "words", "prompt", "second_prompt", "pooling")
     return json.dumps([model.name, *map(model.options.get, options)])
 
 

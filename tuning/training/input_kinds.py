@@ -11,9 +11,9 @@ from msvr.datasets.pixels import channel_statistics
 from msvr.datasets.text.texts import RESERVED, vocabulary
 
 from ..config import Model
+from ..encoders.published import Published
 from ..errors import InputError
 from .encoding import AsIs, Encoding, Framed, Pixels, Tokens, Words, as_images, stored_encoding
-from .published import Published
 
 #: So many training images give the statistics of their channels.
 SAMPLE = 256

@@ -11,33 +11,24 @@ from msvr.datasets.dataset import Dataset
 from msvr.datasets.load import load_dataset
 
 from ..config import Job, Model
-from ..storage.fingerprint import Fingerprint, digest
+from ..encoders.model_files import ModelFiles
+from ..notes import note
+from ..record.fingerprint import Fingerprint, digest
 from .feed import SPLITS, Feed
 from .input_kinds import kind_of
-from .model_files import ModelFiles
 from .placement import Placement
-
-
-class Notes(list[str]):
-    """What the user should hear before training, each thing once."""
-
-    def add(self, text: str) -> None:
-        if text not in self:
-            self.append(text)
 
 
 class Inputs:
     """It is filled by the driver and sent to workers, which therefore need neither the tables nor a hub."""
 
-    def __init__(self, job: Job, *, format_2_reading: bool = False) -> None:
-        """`format_2_reading` is for going on with a folder whose encoder that format's release has read."""
+    def __init__(self, job: Job) -> None:
         self.dataset, self.supervised = _load(job), job.supervised
-        self.files = ModelFiles(format_2_reading=format_2_reading)
-        self.notes = Notes(self.dataset.notes if self.dataset else ())
+        self.files = ModelFiles()
+        for text in self.dataset.notes if self.dataset else ():
+            note(text)
         #: For each frozen backbone, what it makes of every row. features.py fills this.
         self.features: dict[str, Any] = {}
-        #: While a study is being checked, features are not computed, and zeros stand in for them.
-        self.defers_features = False
         self.placement = Placement(self.dataset, self.features)
         self._feeds = self._make_feeds(self.dataset, job.data.size) if self.dataset and job.data else []
 
@@ -48,7 +39,7 @@ class Inputs:
             bases = (kinds[0].joined(*parts),) * 2
         any_images = any(kind.is_image for kind in kinds)
         sizes = [None if any_images and not kind.is_image else size for kind in kinds]
-        return [Feed(*own, self.files, self.placement, self.notes.add) for own in zip(parts, bases, sizes, strict=True)]
+        return [Feed(*own, self.files, self.placement) for own in zip(parts, bases, sizes, strict=True)]
 
     @property
     def feed(self) -> Feed:
@@ -63,9 +54,6 @@ class Inputs:
 
     def rows(self, split: str, device: torch.device, model: Model) -> Rows:
         return self.feed.rows(split, device, model)
-
-    def note(self, text: str) -> None:
-        self.notes.add(text)
 
     @property
     def gpu_bytes(self) -> int | None:
@@ -85,7 +73,6 @@ class Inputs:
             data=self.dataset.fingerprint if self.dataset else None,
             weights=digest(content for file in files for content in file.weights.values()) if files else None,
             descriptions=digest(file.descriptions_digest.encode() for file in files) if files else None,
-            format_2_reading=self.files.format_2_reading,
         )
 
     def _sources(self) -> list[Any]:

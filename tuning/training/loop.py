@@ -19,8 +19,9 @@ from msvr.algorithms.scoring.monitor import measure
 from ..config import RunConfig, Shape
 from ..config.scales import scale_of
 from ..errors import InputError
+from ..record import upgrade
+from ..record.trial import WARM_STAGE
 from ..storage.tensors import from_bytes, to_bytes
-from ..storage.trial import WARM_STAGE
 from . import own_parts
 from .best import Best
 from .devices import prime
@@ -228,12 +229,12 @@ class Training:
 
     def restore(self, checkpoint: bytes) -> None:
         """Go on from a checkpoint. It may hold members that have been dropped since."""
-        saved = from_bytes(checkpoint, "the checkpoint")
+        saved = upgrade.checkpoint(from_bytes(checkpoint, "the checkpoint"))
         if saved["version"] != CHECKPOINT_VERSION:
             raise InputError(f"the checkpoint has format {saved['version']}; install a newer msvr-tune")
         places = [saved["members"].index(member) for member in self.members]
         for pack, state in zip(self.packs, saved["packs"], strict=True):
             pack.load_state_dict(with_members(state, places))
-        self._best.held = saved.get("best", {})
+        self._best.held = saved["best"]
         self._best.keep(self.members)
         self.done, self._seconds = saved["done"], saved["seconds"]

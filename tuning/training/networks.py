@@ -13,12 +13,13 @@ from msvr.algorithms.models.pretrained import freeze, load_weights
 from msvr.algorithms.problem import evaluating
 
 from ..config import Model
+from ..encoders.published import Published
+from ..notes import note
 from . import user_code
 from .encoding import AsIs, Encoding, ForEncoder
 from .feed import Feed
 from .input_kinds import has_standard_stem
 from .inputs import count_outputs
-from .published import Published
 
 
 def make_network(
@@ -55,7 +56,7 @@ def starting_network(model: Model, feed: Feed, imports: Path | None, outputs: in
     shaped = with_stem_of(model, weights) if weights else model
     network = make_network(shaped, feed.encoding(model), outputs, imports, feed.files.encoder(model))
     if weights and (fresh := load_weights(network, weights)) and not options["head_only"]:
-        feed.note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
+        note(f"{' and '.join(fresh)} of model.weights do not fit this data, and start afresh")
     _note_doubts(model, feed, fresh_head=bool(weights and fresh))
     if options["head_only"]:
         freeze_backbone(network)
@@ -67,10 +68,10 @@ def _note_doubts(model: Model, feed: Feed, *, fresh_head: bool) -> None:
     origin = feed.files.origin(model)
     if origin is None:
         if model.options["head_only"] and model.name in MODELS:
-            feed.note("model.head_only freezes a backbone that is still random; see model.weights")
+            note("model.head_only freezes a backbone that is still random; see model.weights")
         return
     if not fresh_head and origin.described("model.json").get("tasks") not in (None, feed.dataset.tasks):
-        feed.note("the last layer of model.weights was trained for other tasks, and is kept as the start")
+        note("the last layer of model.weights was trained for other tasks, and is kept as the start")
     if isinstance(feed.encoding(model), AsIs) and (stated := origin.described("config.json").get("pretrained_cfg")):
         wanted = ", ".join(f"{key} {stated.get(key)}" for key in ("input_size", "mean", "std"))
-        feed.note(f"your tensors reach the model as they are; its weights were trained at {wanted}")
+        note(f"your tensors reach the model as they are; its weights were trained at {wanted}")

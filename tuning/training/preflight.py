@@ -18,6 +18,7 @@ from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, device_of, evaluating, has_exact_pass, overrides
 
 from ..errors import InputError, describe
+from ..notes import note
 from .inputs import Inputs
 
 
@@ -26,7 +27,7 @@ def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
     return blocks, problem.sample(blocks, b2, torch.Generator())
 
 
-def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
+def _check_outputs(problem: Supervised) -> None:
     evaluator, (_, batch) = Evaluator(problem), one_batch(problem, 2, 16)
     own_network = not isinstance(problem.model, Dense | Encoder | Towers) and not problem.pretrained
     own = evaluator.flatten()
@@ -39,7 +40,7 @@ def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
         # Raw scores grow with the weights. A model may raise on such weights, which shows nothing.
         with suppress(Exception):
             if own_network and largest(far) <= 1 and largest(-far) <= 1:
-                inputs.note(
+                note(
                     "the model's output looks squashed, as by a sigmoid or softmax; the objectives need raw scores, "
                     "so leave that last layer out"
                 )
@@ -59,22 +60,22 @@ def check_runs(problem: Problem, inputs: Inputs) -> None:
             for fault in find_faults(problem, draws=0):
                 raise InputError(f"the objective {type(problem).__name__}: {fault.text}")
             for doubt in doubts_about(problem):
-                inputs.note(f"the objective {type(problem).__name__}: {doubt}")
+                note(f"the objective {type(problem).__name__}: {doubt}")
         try:
             with evaluating(problem):
                 problem.inner(*one_batch(problem, 2, 2))
         except SettingError:
             raise
         except Exception as error:
-            inputs.note(f"the model raised on a first batch: {describe(error)}")
+            note(f"the model raised on a first batch: {describe(error)}")
         else:
-            _check_outputs(problem, inputs)
+            _check_outputs(problem)
     elif not isinstance(problem, Planted):
         for fault in find_faults(problem, draws=0):
             if fault.fatal:
                 raise InputError(f"{type(problem).__name__}: {fault.text}")
-            inputs.note(f"{type(problem).__name__}: {fault.text}")
+            note(f"{type(problem).__name__}: {fault.text}")
         if has_exact_pass(problem) and not (
             problem.items_per_block or problem.rows_per_pass or overrides(problem, "rows")
         ):
-            inputs.note(f"{type(problem).__name__} has no items_per_block, so a snapshot is charged too few samples")
+            note(f"{type(problem).__name__} has no items_per_block, so a snapshot is charged too few samples")

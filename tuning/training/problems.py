@@ -26,14 +26,18 @@ from msvr.datasets.dataset import Dataset
 
 from ..config import Job, Model, Objective, RunConfig, config_file, default_objective
 from ..errors import InputError, UserCodeError, describe, is_out_of_memory
+from ..notes import note
+from ..record import upgrade
 from . import towers, user_code
 from .devices import pick_device
 from .encoding import Encoding
-from .features import features_of, runs_once
+from .features import Features, features_of, runs_once
 from .feed import SPLITS
 from .inputs import Inputs, count_outputs
 from .networks import starting_network
 
+#: Gives the rows of a split, as a frozen backbone has turned them into features.
+FeatureRows = Callable[[Features, Inputs, str, torch.device], Rows]
 #: For a problem whose model is only a head on kept features: from the head's state dict to the whole network's.
 _with_backbone: WeakKeyDictionary[Problem, Callable[[dict[str, Tensor]], dict[str, Tensor]]] = WeakKeyDictionary()
 
@@ -49,7 +53,16 @@ def _fitting_in_memory() -> Iterator[None]:
 
 
 def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Problem:
-    """The problem at its starting weights, which depend on `run.seed` alone."""
+    """Build the problem at its starting weights, which depend on `run.seed` alone."""
+    return _make_problem(run, inputs, device, Features.rows)
+
+
+def outline_problem(run: RunConfig, inputs: Inputs) -> Problem:
+    """Build the problem on the CPU, to check or plan a run. Zeros stand in for the features of a frozen backbone."""
+    return _make_problem(run, inputs, torch.device("cpu"), Features.blank_rows)
+
+
+def _make_problem(run: RunConfig, inputs: Inputs, device: torch.device, feature_rows: FeatureRows) -> Problem:
     with torch.random.fork_rng(devices=[]), _fitting_in_memory():
         torch.default_generator.manual_seed(stream_seed(run.seed, "weights"))
         problem: Problem
@@ -61,7 +74,7 @@ def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Proble
             elif problem.metric == Problem.metric:  # that name stands for F
                 problem.metric = "value"
         elif inputs.dataset:
-            problem = _supervised(run, inputs, inputs.dataset, device)
+            problem = _supervised(run, inputs, inputs.dataset, device, feature_rows)
         else:
             assert run.data
             problem = Planted(run.data.blocks, run.data.items, run.data.dim, run.data.split_seed)
@@ -70,12 +83,15 @@ def make_problem(run: RunConfig, inputs: Inputs, device: torch.device) -> Proble
 
 def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
     """The problem of a run config, with its data read, ready for a `Solver`. The config needs no budget."""
-    run = config_file.validate(RunConfig, config_file.read(config) | {"solver": {}, "budget": {"samples": 1}})
+    content = upgrade.run_config(config_file.read(config))
+    run = config_file.validate(RunConfig, content | {"solver": {}, "budget": {"samples": 1}})
     user_code.import_parts(run)  # so that a solver finds the parts in `imports`
     return make_problem(run, Inputs(run), pick_device(device))
 
 
-def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device) -> Supervised:
+def _supervised(
+    run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device, feature_rows: FeatureRows
+) -> Supervised:
     objective = run.objective or default_objective(run.data)
     if is_own(objective.name):
         user_code.find(objective.name, run.imports)
@@ -90,7 +106,7 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         network = linear((features.width,), count_outputs(dataset))
         for parameter in network.parameters():  # with more features than rows, a random start is never unlearnt
             nn.init.zeros_(parameter)
-        rows = {split: features.rows(inputs, split, device) for split in SPLITS}
+        rows = {split: feature_rows(features, inputs, split, device) for split in SPLITS}
     else:
         parts, network = [(run.network, inputs.feed)], starting_network(run.network, inputs.feed, run.imports)
         rows = {split: inputs.rows(split, device, run.network) for split in SPLITS}
@@ -100,7 +116,7 @@ def _supervised(run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.
         name = judged["name"]
         judged = {"own_metric": OwnMetric(name, judged.get("mode", "max"), user_code.find(name, run.imports))}
         if run.metric and not run.metric.mode:
-            inputs.note(f"a higher {name} is taken to be better; set metric.mode to min or max")
+            note(f"a higher {name} is taken to be better; set metric.mode to min or max")
     if run.network.options.get("class_odds"):
         judged["class_odds"] = True
     if gives_class_odds(run, dataset) and not _asks_for_class_odds(run):

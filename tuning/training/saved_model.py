@@ -14,7 +14,9 @@ from msvr.algorithms.scoring.held_out import Assessment
 from ..config import Model, RunConfig, config_file
 from ..console import say
 from ..errors import InputError, exit_is_failure
-from ..storage import locations, record
+from ..record import FORMAT
+from ..record.files import table_bytes
+from ..storage import locations
 from ..storage.folder import Folder
 from ..storage.tensors import from_bytes, to_bytes
 from . import outputs, towers, user_code
@@ -35,7 +37,7 @@ def keep_model(
 
     A study gives `held_out` only when it ends, since that takes a pass over the rows.
     """
-    card: dict[str, Any] = {"format": record.FORMAT, "config": run.model_dump(mode="json", exclude_unset=True)}
+    card: dict[str, Any] = {"format": FORMAT, "config": run.model_dump(mode="json", exclude_unset=True)}
     files: dict[str, bytes] = {}
     if run.paired and inputs.dataset:
         models, shared, width = towers.plan(run, inputs)
@@ -52,7 +54,7 @@ def keep_model(
             weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
     files[WEIGHTS] = weights
     if held_out:
-        card["calibration"], files[outputs.NAME] = held_out.calibration, record.table_bytes(held_out.table)
+        card["calibration"], files[outputs.NAME] = held_out.calibration, table_bytes(held_out.table)
     folder.remove(outputs.NAME)  # it may be an earlier winner's
     publish(folder, card, files)
 
@@ -65,7 +67,6 @@ def _feed_card(model: Model, feed: Feed, place: str, files: dict[str, bytes]) ->
     card["revision"] = origin.revision if origin else None
     if encoder := feed.files.encoder(model):
         card |= {"encoder": list(encoder.descriptions), "encoder_folder": place}
-        card["format_2_reading"] = encoder.format_2_reading
         files |= {f"{place}/{name}": content for name, content in encoder.descriptions.items()}
     return card
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..encoders.published import Published, stays_inside
 from ..errors import InputError
-from ..storage import locations, record
-from ..storage.fingerprint import digest
+from ..record import upgrade
+from ..record.files import refuse_function
+from ..record.fingerprint import digest
+from ..storage import locations
 from ..storage.folder import Folder
 from ..storage.tensors import from_bytes
-from .published import Published, stays_inside
 
 CARD, WEIGHTS = "model.json", "model.pt"
 
@@ -19,7 +21,7 @@ CARD, WEIGHTS = "model.json", "model.pt"
 def publish(folder: Folder, card: dict[str, Any], files: dict[str, bytes]) -> None:
     """A full disk leaves the old model. A kill leaves the old one, the new one, or files that `read_model` refuses.
 
-    model.json takes its place first, since that of an earlier format has no digests to tell new weights by.
+    model.json takes its place first, since the old one may have no digests to tell new weights by.
     """
     card = card | {"digests": {name: digest([content]) for name, content in files.items()}}
     folder.write_together({CARD: json.dumps(card | {"checksum": _checksum(card)}).encode(), **files})
@@ -58,14 +60,14 @@ def read_model(location: str | Path) -> StoredModel:
 def read_card(location: str | Path) -> dict[str, Any]:
     try:
         card: dict[str, Any] = json.loads(_read(location, CARD))
-        record.check_format(card["format"], CARD)
-        if card["format"] != 1 and (card["checksum"] != _checksum(card) or "config" not in card):
+        upgrade.check_format(card["format"], CARD)
+        if not upgrade.lacks_checksum(card) and (card["checksum"] != _checksum(card) or "config" not in card):
             raise KeyError("checksum")
+        return upgrade.model_card(card)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         raise InputError(
             f"{CARD} in {locations.shown(location)} is damaged; the command that wrote it writes it again"
         ) from None
-    return card
 
 
 def read_encoders(location: str | Path, card: dict[str, Any]) -> list[Published | None]:
@@ -79,12 +81,13 @@ def _read_encoder(location: str | Path, card: dict[str, Any], feed: dict[str, An
             raise InputError(f"{locations.shown(location)} lacks {place}/{name}; keep that folder with the model")
         files[name] = _verified(location, card, f"{place}/{name}", content)
     name = f"the encoder in {locations.shown(location)}"
-    return Published(name, {}, files, format_2_reading=feed.get("format_2_reading", True))
+    model = feed["model"] if "model" in feed else card["config"]["model"]
+    return Published(name, {}, files, pools_plainly=model.get("pooling") == "plain")
 
 
 def _read(location: str | Path, name: str) -> bytes:
     if (content := locations.read(location, name)) is None:
-        record.refuse_function(location, "it holds no model")
+        refuse_function(location, "it holds no model")
         raise InputError(
             f"{locations.shown(location)} holds no model; give the folder of a study or run that has a result"
         )
@@ -101,7 +104,7 @@ def _verified(location: str | Path, card: dict[str, Any], name: str, content: by
 
 
 def encoder_has_changed(location: str | Path, now: list[Published]) -> bool:
-    """Whether a stored model's encoder has other descriptions than all of these. Format 2 has no other record."""
+    """Whether a stored model's encoder has other descriptions than all of these."""
     try:
         stored = read_encoders(location, read_card(location))
     except InputError:  # there is no model, or it is damaged

@@ -19,7 +19,7 @@ from .networks import starting_network
 EMBEDDING_SIZE = 64
 
 
-class Plan(NamedTuple):
+class TowerPlan(NamedTuple):
     """A model for each side, whether they are one tower, and its outputs: 0 for an encoder's own pooled vector."""
 
     models: list[Model]
@@ -48,7 +48,7 @@ def _with_own_prompts(model: Model) -> list[Model]:
     return [first, first.model_copy(update={"prompt": second})]
 
 
-def plan(job: Job, inputs: Inputs) -> Plan:
+def plan(job: Job, inputs: Inputs) -> TowerPlan:
     """A side that `model` cannot take, and that `model.second` does not cover, gets the default for its kind."""
     given, (a, b) = first_model(job, inputs), inputs.sides
     model = Model.model_validate(given.model_dump(exclude=set(PAIRED)))
@@ -60,7 +60,7 @@ def plan(job: Job, inputs: Inputs) -> Plan:
         raise InputError("model.shared needs two sides of one kind and shape")
     shared = given.options.get("shared", alike)
     as_published = alike and model.name == "pretrained" and not model.options["head_only"]
-    return Plan(models, shared, given.options.get("embedding_size", 0 if as_published else EMBEDDING_SIZE))
+    return TowerPlan(models, shared, given.options.get("embedding_size", 0 if as_published else EMBEDDING_SIZE))
 
 
 def models_of(job: Job, inputs: Inputs) -> list[Model]:

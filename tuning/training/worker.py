@@ -5,9 +5,10 @@ Only the driver writes results, so workers need no shared disk.
 
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -30,6 +31,8 @@ CHECKPOINT_RATE = 4e6
 class Order:
     """A pack to train."""
 
+    #: Builds what trains it, from the order, the inputs, the device, the node's and the GPU's names, and the rank.
+    worker: Callable[..., "PackWorker"]
     pack: int
     runs: dict[int, dict[str, Any]]
     shapes: list[Shape]
@@ -49,6 +52,7 @@ class Outcome:
     #: The seconds of its steps and its evaluation. Starting a process and building the model are not in them.
     busy: float = 0.0
     evaluation: int = 0
+    #: It is empty if the work has only ended, after an evaluation that was reported before.
     members: dict[int, Evaluation] = field(default_factory=dict)
     finished: bool = False
     checkpoint: bytes | None = None
@@ -65,9 +69,28 @@ class Outcome:
     micro_batch: int | None = None
     notes: list[str] = field(default_factory=list)
 
+    def results_of(self, member: int) -> dict[str, Any]:
+        """Return the fields that a member's `Trial` gets if it ends here."""
+        results: dict[str, Any] = {}
+        if evaluation := self.members.get(member):
+            results |= {"stage_ends": evaluation.stage_ends, "first_rates": evaluation.first_rates}
+        if test := self.tests.get(member):
+            results |= {"test": test.score, "resamples": test.resamples}
+        return results
+
+
+class PackWorker(Protocol):
+    """Trains one order. It reports an exception as an outcome, so that its process lives on for the next pack."""
+
+    def advance(self) -> Outcome:
+        """Train up to the next evaluation."""
+
+    def keep(self, members: list[int]) -> None:
+        """Drop all members but these."""
+
 
 class Worker:
-    """Reports an exception as an outcome and does not raise it, so that its process lives on for the next pack."""
+    """Trains a pack with our solver."""
 
     def __init__(
         self,

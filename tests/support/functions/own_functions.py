@@ -1,6 +1,7 @@
 """Users' training functions, sound and faulty."""
 
 import json
+import math
 import os
 import sys
 import time
@@ -71,3 +72,9 @@ def gated(config):
             time.sleep(0.05)
         time.sleep(config.get("pause", 0))
         yield {"error": (config["x"] - 3) ** 2 + 1 / (1 + epoch)}
+
+
+def sized(config):
+    """The best `rate` is 0.1 / √size."""
+    time.sleep(config["size"] / 4000)
+    yield math.log(config["rate"] * config["size"] ** 0.5 / 0.1) ** 2 + config["penalty"]

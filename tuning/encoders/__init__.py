@@ -1,0 +1,1 @@
+"""Published text and image encoders: their files, and the networks that those describe."""

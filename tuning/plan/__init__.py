@@ -1,0 +1,1 @@
+"""Turns a study file, its data and what its folder has stored into one `Plan`."""
