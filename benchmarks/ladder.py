@@ -1,4 +1,4 @@
-"""`ladder: auto` beside a study of 48 trials at the full size, and beside stock Ray Tune. See docs/ladders.md.
+"""`ladder: auto` beside a study of 48 trials at the full size, and beside stock Ray Tune. See docs/benchmarks.md.
 
 Each search leaves its result under --out, and is not run again. The stock search starts Ray, and runs for as long as
 MOST_RUNS of the ladder's full runs. All costs are seconds of steps and evaluations, on one thread.
@@ -18,7 +18,7 @@ from msvr.tuning.commands.tune import run_here
 from msvr.tuning.record.files import read_manifest
 from msvr.tuning.record.journal import NAME, Journal
 
-#: The ladder was developed on the first two. The others then led to one change, which docs/ladders.md names.
+#: None of these is held out: the ladder's rules were chosen with all four in view.
 WORKS = ("letter", "halves", "fashion-mnist", "banking77")
 SEARCHES, SEEDS, MOST_RUNS = ("ladder", "study", "stock"), (0, 1, 2), 9
 #: Seconds, and the test score of the model that the search would keep by then.

@@ -1,4 +1,4 @@
-"""Default studies with and without `search.learn_from`, over five seeds. See docs/steering.md.
+"""Default studies with and without `search.learn_from`, over five seeds. See docs/benchmarks.md.
 
 The earlier study is a default one of 48 trials, with the same seed. The unrelated one is that of the other pair.
 """

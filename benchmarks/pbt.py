@@ -1,4 +1,4 @@
-"""Population-based training beside a default study that draws as many samples. docs/schedules.md has the table.
+"""Population-based training beside a default study that draws as many samples. docs/benchmarks.md has the table.
 
 The default studies are those of tables.py, which are resumed if they are there. This starts Ray.
 """

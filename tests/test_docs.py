@@ -36,6 +36,14 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
+def test_every_page_that_the_code_cites_exists():
+    folders = ("algorithms", "benchmarks", "datasets", "examples", "tuning")
+    code = "".join(file.read_text() for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    cited = set(re.findall(r"docs/([\w-]+\.md)", code))
+    assert cited
+    assert cited <= {page.name for page in PAGES}
+
+
 def loops():
     """Both sides of each diff on the page about own loops, and the README's loop."""
     for diff in re.findall(r"```diff\n(.*?)```", (ROOT / "docs/own-loop.md").read_text(), re.DOTALL):
