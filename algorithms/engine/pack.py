@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..batches.copies import map_tensors
 from ..batches.division import Division
 from ..errors import SettingError
 from ..fusion.compiled_step import Arguments, CompiledStep
@@ -103,7 +104,9 @@ class Pack:
         self._count(batch_rows(self.problem, draw.blocks, draw.batch, stretch.b2), self._passes_a_step)
 
     def _compiled_step(self) -> CompiledStep:
-        compiled = CompiledStep(self._trace, self.problem, self._parts, cuda_graph=self.shared.cuda_graph)
+        compiled = CompiledStep(
+            self._trace, self.problem, self._parts, cuda_graph=self.shared.cuda_graph, bf16=self.evaluator.bf16
+        )
         if not self.problem.division.whole:
             compiled.give_up("the model runs in parts, by micro_batch or over processes")
         return compiled
@@ -145,7 +148,11 @@ class Pack:
         by_member: list[Any] = [rates.lr, rates.alpha, *rates.tracker]
         steps_per_visit = by_member.pop()  # a plain number
         arguments = Arguments(by_member, (draw.blocks, draw.batch, steps_per_visit))
-        return self.compiled.take(arguments, age, partial(self.evaluator.reseed, draw.masks))
+
+        def eager() -> None:
+            self._advance(self.evaluator, draw._replace(batch=map_tensors(torch.clone, draw.batch)), rates)
+
+        return self.compiled.take(arguments, age, partial(self.evaluator.reseed, draw.masks), eager)
 
     def _trace(self, arguments: Arguments, before_pass: Callable[[], None]) -> None:
         (lr, alpha, *tracker), (blocks, batch, steps_per_visit) = arguments
@@ -155,9 +162,9 @@ class Pack:
     def _advance(self, evaluator: Evaluator, draw: Draw, rates: Rates) -> None:
         """A step's arithmetic. The older points come first, so that u_t is known when w_t is differentiated."""
         weights, tracker, estimate = self.weights, self.tracker, self.estimate
-        guards = self.shared.guards
+        guards, traced = self.shared.guards, isinstance(evaluator, TracedEvaluator)
         single_point = tracker.corrects and self.shared.correction == "single-point"
-        visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks), guards=guards)
+        visit = Visit(tracker, draw.blocks, rates.tracker, share=1 / len(draw.blocks), guards=guards, traced=traced)
 
         with evaluator.still_statistics():
             if self.method.snapshots:

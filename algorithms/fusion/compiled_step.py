@@ -1,7 +1,9 @@
-"""Runs a step's arithmetic as a compiled graph where it can, and says so once where it cannot."""
+"""Runs a step's arithmetic as a compiled graph, if that gives the eager step's numbers, and otherwise says why not."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import is_
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from ..batches.copies import map_tensors
 from ..errors import NotCompiled
 from ..parts.part import Part
+from .comparison import Outcome, first_difference
 from .slots import Slots
 
 if TYPE_CHECKING:
@@ -18,8 +21,14 @@ if TYPE_CHECKING:
 
 #: The first steps at each batch size are eager. They begin the state, and show whether batches keep their shape.
 EAGER_STEPS = 3
+#: A graph's first steps are also taken eagerly, and compared. A CUDA graph is captured in the second.
+CHECKED_STEPS = 3
 #: A run that has needed so many graphs goes on eagerly.
 MOST_GRAPHS = 8
+DIFFERS = (
+    "its graph gives other numbers than the eager step (in {}), as when the model draws from a generator of its own "
+    "or keeps state outside its tensors"
+)
 
 
 class Arguments(NamedTuple):
@@ -45,9 +54,14 @@ class CompiledStep:
         parts: Sequence[Part],
         *,
         cuda_graph: bool,
+        bf16: bool,
     ) -> None:
         self._step, self._problem, self._parts, self._cuda_graph = step, problem, parts, cuda_graph
+        self._bf16 = bf16
         self.graphs: dict[str, Graph] = {}
+        #: How many steps have been checked for each number of members and form, and the latest step's two.
+        self._checked: Counter[tuple[int, str]] = Counter()
+        self._case = 0, ""
         #: The latest step's graph, what it found in the slots, and its batch without the tensors' contents.
         self._graph: Graph | None = None
         self._slots = Slots(problem, parts)
@@ -71,8 +85,11 @@ class CompiledStep:
         self.why_eager, self._graph = why, None
         warnings.warn(str(self.note), NotCompiled, stacklevel=2)
 
-    def take(self, arguments: Arguments, age: int, reseed: Callable[[], None]) -> bool:
-        """Take the step that follows `age` others at its batch size. Returns False if the caller must take it."""
+    def take(self, arguments: Arguments, age: int, reseed: Callable[[], None], eager: Callable[[], None]) -> bool:
+        """Take the step that follows `age` others at its batch size. Returns False if the caller must take it.
+
+        `reseed` prepares the generators for a pass. `eager` takes the step without a graph, on a copy of the batch.
+        """
         if self.why_eager:
             return False
         tensors: list[Tensor] = []
@@ -81,7 +98,9 @@ class CompiledStep:
             tensors.append(tensor)
             return tensor.shape, tensor.stride(), tensor.dtype
 
-        outline = map_tensors(describe, arguments.batch), torch.is_autocast_enabled(arguments.rates[0].device.type)
+        kind = arguments.rates[0].device.type
+        autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+        outline = map_tensors(describe, arguments.batch), autocast
         if age < EAGER_STEPS:
             self._watch(outline, first=age == 0)
             return False
@@ -89,13 +108,49 @@ class CompiledStep:
             self._graph = self._find_graph(arguments, tensors, outline)
         if (graph := self._graph) is None:
             return False
-        held, rates = self._held, arguments.rates
+        run = partial(self._run, graph, arguments.rates, tensors, reseed)
+        if self._checked[self._case] < CHECKED_STEPS:
+            self._checked[self._case] += 1
+            precision = torch.bfloat16 if self._bf16 else autocast or arguments.rates[0].dtype
+            self._take_both_ways(graph, run, eager, precision)
+        else:
+            run()
+        return True
+
+    def _run(self, graph: "Graph", rates: Sequence[Tensor], tensors: list[Tensor], reseed: Callable[[], None]) -> None:
+        held = self._held
         noise = [each.draw(reseed) for each in graph.noise]
         results = graph.run(rates[0].shape[0], *[held[slot] for slot in graph.reads], *rates, *tensors, *noise)
         for slot, result in zip(graph.writes, results, strict=True):
             self._slots.write(slot, result)
             held[slot] = result
-        return True
+
+    def _take_both_ways(
+        self, graph: "Graph", run: Callable[[], None], eager: Callable[[], None], precision: torch.dtype
+    ) -> None:
+        """Take the step eagerly, undo it, and run the graph. If the two differ, keep the eager result and give up.
+
+        Otherwise the graph's result stays, so that a run's numbers do not depend on which of its steps were checked.
+        """
+        slots, used = self._slots, sorted({*graph.reads, *graph.writes})
+        before = slots.save(used)
+        eager()
+        expected = slots.save(used)
+        slots.restore(before)
+        try:
+            run()
+            found = slots.read()
+            outcomes = [
+                Outcome(slots.names[slot], before.contents.get(slot, result), result, found[slot])
+                for slot, result in expected.contents.items()
+            ]
+            name = first_difference(outcomes, precision)
+            why = name and DIFFERS.format(name)
+        except Exception as error:
+            why = f"its compiled code fails ({_first_line(error)})"
+        if why:
+            slots.restore(expected)
+            self.give_up(why)
 
     def _watch(self, outline: Any, *, first: bool) -> None:
         if not first and self._outline is not None and repr(outline) != repr(self._outline):
@@ -114,6 +169,7 @@ class CompiledStep:
         slots.make_contiguous()
         self._held, self._outline, members = slots.read(), outline, len(arguments.rates[0])
         form = repr((slots.form(), outline, members > 1, torch.get_num_threads()))
+        self._case = members, form
         if graph := self.graphs.get(form) or self.graphs.get(f"{members} {form}"):
             return graph
         if len(self.graphs) == MOST_GRAPHS:
@@ -139,10 +195,14 @@ class CompiledStep:
         return replayed(graph) if self._cuda_graph and arguments.rates[0].is_cuda else graph
 
 
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:200]
+
+
 def _reason(error: Exception) -> str:
     text = f"{type(error).__name__}: {str(error).strip()}"
     if "InvalidCxxCompiler" in text:
         return "torch finds no C++ compiler; install g++, or name one in CXX"
     if "GuardOnDataDependent" in text:
         return "it cannot be traced (what it does depends on the values in a tensor)"
-    return f"it cannot be traced ({text.splitlines()[0][:200]})"
+    return f"it cannot be traced ({_first_line(error)})"

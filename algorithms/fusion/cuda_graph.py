@@ -14,12 +14,26 @@ def replayed(graph: Graph) -> Graph:
     return replace(graph, run=_Replay(graph.run, lasting))
 
 
-def capture(work: Callable[[], Sequence[Tensor]]) -> tuple[Callable[[], None], Sequence[Tensor]]:
-    """Without doing the work: a function that does it, and the tensors in which that leaves the results."""
+def capture(work: Callable[[], Sequence[Tensor]], device: torch.device) -> tuple[Callable[[], None], Sequence[Tensor]]:
+    """Record the work without doing it. Return a function that does it, and the tensors that will hold its results."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # another thread may be loading rows
+    # torch's own capture stream lies on whichever GPU was first to capture. Another thread may be loading rows.
+    stream = torch.cuda.Stream(device)
+    with torch.cuda.device(device), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         results = work()
     return graph.replay, results
+
+
+def _with_same_strides(tensor: Tensor) -> Tensor:
+    """Allocate a tensor like this one. `clone` would close the gaps of a slice, which the compiled code expects."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+
+
+def _without_repeats(tensor: Tensor) -> Tensor:
+    """Undo `expand`, since torch refuses to write to entries that share their memory."""
+    if 0 not in tensor.stride():
+        return tensor
+    return tensor[tuple(slice(None) if stride else slice(1) for stride in tensor.stride())]
 
 
 class _Replay:
@@ -35,12 +49,14 @@ class _Replay:
         if len({tensor.device for tensor in inputs}) > 1:  # a capture would keep a value on the host for good
             return self._run(members, *inputs)
         if not self._inputs or any(inputs[place] is not self._inputs[place] for place in self._lasting):
-            self._inputs = [x if place in self._lasting else x.clone() for place, x in enumerate(inputs)]
+            self._inputs = [x if place in self._lasting else _with_same_strides(x) for place, x in enumerate(inputs)]
             self._captured = None
             return self._run(members, *inputs)  # a kernel's first launch tunes it, which a capture forbids
         for own, given in zip(self._inputs, inputs, strict=True):
             if own is not given:
-                own.copy_(given)
-        self._captured = replay, results = self._captured or capture(lambda: self._run(members, *self._inputs))
+                _without_repeats(own).copy_(_without_repeats(given))
+        if self._captured is None:
+            self._captured = capture(lambda: self._run(members, *self._inputs), inputs[0].device)
+        replay, results = self._captured
         replay()
         return [result.clone() for result in results]

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from .compiler import compiled
-from .noise import Noise, Untraceable, draws_in, dropout_by_mask, take_out_noise
+from .noise import Noise, Untraceable, draws_in, take_out_noise
 from .slots import Slots
 
 #: A graph for any number of members is always made as for this many, so that its rounding never depends on which
@@ -77,15 +78,14 @@ def _build(
     def traced(_: int, in_slots: list[Tensor], rates: list[Tensor], batch: list[Tensor]) -> list[Tensor]:
         recorder: Any = get_proxy_mode()
         before = list((dict(enumerate(held)) | dict(zip(filled, in_slots, strict=True))).values())
-        with slots.holding(before), _without_python_draws():
+        with slots.holding(before), _without_python_draws(slots.surroundings):
             step(rates, batch, lambda: pass_starts.append(len(draws_in(recorder.tracer.graph))))
             after = slots.read()
         writes.extend(_rebound(slots.names, before, after))
         return [after[slot].clone(memory_format=torch.contiguous_format) for slot in writes]
 
     any_members = isinstance(members, torch.SymInt)
-    decompositions: Any = {torch.ops.aten.native_dropout.default: dropout_by_mask}
-    recorded = make_fx(traced, decompositions, "symbolic" if any_members else "fake")(members, *fakes)
+    recorded = make_fx(traced, tracing_mode="symbolic" if any_members else "fake")(members, *fakes)
     graph = recorded.graph
     graph.set_codegen(fx.graph.CodeGen())  # so that it takes its inputs one by one, and not in lists
     noise, reads = take_out_noise(graph, pass_starts), []
@@ -102,11 +102,18 @@ def _fake(tensor: Tensor, members: Any) -> Tensor:
 
 
 @contextmanager
-def _without_python_draws() -> Iterator[None]:
-    """A graph would repeat such a draw at every step. The streams are left as they were."""
-    streams: list[Any] = [(random.getstate, random.setstate)]
+def _without_python_draws(surroundings: Sequence[Any]) -> Iterator[None]:
+    """Refuse a draw from Python's or NumPy's global generator, or from one that is among the `surroundings`.
+
+    A graph would repeat that draw at every step. The generators are left as they were.
+    """
+    streams = [(random.getstate, random.setstate)]
+    streams += [(each.getstate, each.setstate) for each in surroundings if type(each) is random.Random]
     if numpy := sys.modules.get("numpy"):
-        streams.append((numpy.random.get_state, numpy.random.set_state))
+        legacy = [numpy.random, *(each for each in surroundings if type(each) is numpy.random.RandomState)]
+        streams += [(each.get_state, each.set_state) for each in legacy]
+        for bits in (each.bit_generator for each in surroundings if type(each) is numpy.random.Generator):
+            streams.append((partial(getattr, bits, "state"), partial(setattr, bits, "state")))
     before = [read() for read, _ in streams]
     try:
         yield

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
+NATIVE_DROPOUT = torch.ops.aten.native_dropout.default
+
 
 class Untraceable(Exception):
     """Says what keeps a step from being one graph."""
@@ -35,10 +37,14 @@ class Noise(NamedTuple):
         return drawn
 
 
-def dropout_by_mask(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    """In place of CUDA's `native_dropout`, which draws its mask and applies it in one operation."""
-    mask = torch.empty_like(x).bernoulli_(1 - p)
-    return x * mask / (1 - p), mask.bool()
+def _dropout_mask(like: Tensor, p: float, train: bool | None) -> Tensor:
+    """Draw the mask of `native_dropout`, which is CUDA's dropout. No other kernel draws the same one."""
+    return torch.native_dropout(like, p, train)[1]
+
+
+def apply_dropout_mask(x: Tensor, p: float, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Return what `native_dropout` would, if it had drawn this mask."""
+    return x * mask * (1 / (1 - p)), mask
 
 
 def draws_in(graph: fx.Graph) -> list[fx.Node]:
@@ -52,8 +58,11 @@ def take_out_noise(graph: fx.Graph, pass_starts: Sequence[int]) -> list[Noise]:
         found.append(_noise_of(node, opens_pass=place in pass_starts))
         with graph.inserting_after(last_input):
             last_input = graph.placeholder(f"noise_{place}")
-        last_input.meta["val"] = node.meta["val"].clone()
-        if _fills(node):
+        is_dropout = node.target is NATIVE_DROPOUT
+        last_input.meta["val"] = (node.meta["val"][1] if is_dropout else node.meta["val"]).clone()
+        if is_dropout:
+            node.target, node.args = apply_dropout_mask, (*node.args[:2], last_input)
+        elif _fills(node):
             node.target, node.args, node.kwargs = torch.ops.aten.copy_.default, (node.args[0], last_input), {}
         else:
             node.replace_all_uses_with(last_input)
@@ -69,11 +78,15 @@ def _noise_of(node: Any, *, opens_pass: bool) -> Noise:
     def constant(argument: Any) -> int:
         if isinstance(argument.meta.get("val"), torch.SymInt):
             return int(argument.meta["val"])
+        if argument.op == "get_attr":
+            raise Untraceable("it draws from a generator of its own")
         raise Untraceable(f"{node.target} draws at random from what the step has computed")
 
     like, arguments = None, node.args
-    if _fills(node) or node.target.overloadpacket.__name__.endswith("_like"):
+    is_dropout = node.target is NATIVE_DROPOUT
+    if is_dropout or _fills(node) or node.target.overloadpacket.__name__.endswith("_like"):
         model, arguments = arguments[0].meta["val"], arguments[1:]
         like = [*map(int, model.shape)], [*map(int, model.stride())], model.dtype, model.device
     options: Any = fx.map_arg(node.kwargs, constant)
-    return Noise(node.target, like, fx.map_arg(arguments, constant), dict(options), opens_pass)
+    operation = _dropout_mask if is_dropout else node.target
+    return Noise(operation, like, fx.map_arg(arguments, constant), dict(options), opens_pass)

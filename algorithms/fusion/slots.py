@@ -1,9 +1,10 @@
 """All that a step reads beside its arguments: the tensors and the plain values of the problem and of the parts."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -12,10 +13,18 @@ from ..parts.part import Part
 PLAIN = (bool, int, float, str, type(None))
 
 
+class Saved(NamedTuple):
+    """What every slot held at one time, and for some slots a copy of their tensor."""
+
+    values: list[Any]
+    contents: dict[int, Tensor]
+
+
 class Slots:
     """A slot is one entry of a dict, such as a module's buffers or a part's state. Slots are counted from 0."""
 
     def __init__(self, problem: nn.Module, parts: Iterable[Part]) -> None:
+        self._problem = problem
         self._dicts: list[dict[str, Any]] = []
         self._owners: list[dict[str, Any]] = []
         self.names: list[str] = []
@@ -36,6 +45,14 @@ class Slots:
                 self.names.append(name)
                 self.by_member.append(name in by_member)
 
+    @property
+    def surroundings(self) -> list[Any]:
+        """The attributes of the modules and the parts, and the globals of the files that define the modules."""
+        files = {type(module).__module__ for module in self._problem.modules()} & sys.modules.keys()
+        return [
+            value for entries in (*self._dicts, *(vars(sys.modules[x]) for x in files)) for value in entries.values()
+        ]
+
     def read(self) -> list[Any]:
         return list(map(getitem, self._owners, self.names))
 
@@ -54,6 +71,18 @@ class Slots:
 
     def write(self, slot: int, value: Any) -> None:
         self._owners[slot][self.names[slot]] = value
+
+    def save(self, changing: Iterable[int]) -> Saved:
+        """Remember all slots. Only the tensors in the slots `changing` may be changed in place before `restore`."""
+        values = self.read()
+        return Saved(values, {slot: values[slot].clone() for slot in changing if isinstance(values[slot], Tensor)})
+
+    def restore(self, saved: Saved) -> None:
+        for slot, value in enumerate(saved.values):
+            self.write(slot, value)
+        for slot, content in saved.contents.items():
+            if not saved.values[slot].equal(content):  # a constant may be a tensor that cannot be written to
+                saved.values[slot].copy_(content)
 
     @contextmanager
     def holding(self, values: Sequence[Any]) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from ..errors import SettingError
 from .guards import bounded_rows
 from .trackers import Tracker, TrackerRates
 
@@ -10,12 +11,22 @@ class Visit:
     """Hears g at each point of a step, w_t last, and answers with the slope that weights ∇g there.
 
     `share` is a block's weight in G, such as 1/B1. Nothing is stored in the tracker before `finish`.
+    If the step is being `traced`, its tensors have no values to check.
     """
 
     def __init__(
-        self, tracker: Tracker, blocks: Tensor, rates: TrackerRates, share: Tensor | float, *, guards: bool = False
+        self,
+        tracker: Tracker,
+        blocks: Tensor,
+        rates: TrackerRates,
+        share: Tensor | float,
+        *,
+        guards: bool = False,
+        traced: bool = False,
     ) -> None:
         self._guards = guards
+        # The built-in trackers take any g, and a check would make every step wait for the GPU.
+        self._checks_domain = not traced and type(tracker).move.__module__ != Tracker.__module__
         self.tracker, self.blocks, self.rates, self.share = tracker, blocks, rates, share
         self.u, self.visited = tracker.read(blocks), tracker.visited(blocks)
         self.g_before: Tensor | None = None
@@ -49,6 +60,8 @@ class Visit:
         """The rows after a step that sees this g. A first visit sets u = fresh."""
         fresh = g if self.anchor is None else g - self.anchor[0] + self.anchor[1]
         moved = self.tracker.move(self.u, fresh, change, self.rates)
+        if self._checks_domain:
+            self._check_domain(fresh, moved)
         if self._guards and (self.tracker.corrects or self.anchor is not None):
             moved = bounded_rows(moved, self.tracker.move(self.u, g, change.new_zeros(()), self.rates))
         if self.tracker.order == "each" and self.tracker.outer.positive:
@@ -56,6 +69,19 @@ class Visit:
         return self.tracker.outer.project(
             self.blocks, moved if self.visited is None else moved.where(self.visited, fresh)
         )
+
+    def _check_domain(self, fresh: Tensor, moved: Tensor) -> None:
+        """Refuse a tracker that turns a g of 0 or less into NaN, which would look like too large a step size."""
+        lowest = self.u.minimum(fresh)
+        outside = moved.isnan() & (lowest <= 0) & (self.u + fresh).isfinite()
+        if self.visited is not None:
+            outside &= self.visited
+        if outside.any():
+            raise SettingError(
+                f"the tracker {type(self.tracker).__name__} gives NaN where this objective's g is "
+                f"{float(lowest[outside].min()):.3g}; one that takes a logarithm or a root needs an objective whose g "
+                "is always positive, such as pauc or contrastive"
+            )
 
     def finish(self) -> None:
         self.tracker.write(self.blocks, self.rows, self.rates)
