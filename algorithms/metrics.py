@@ -1,8 +1,8 @@
 """The public names of `scoring.metrics`: the validation metrics as plain functions."""
 
 from .scoring.metrics import (
-    CHUNK,
     OwnMetric,
+    accuracy,
     average_precision,
     concordance,
     partial_auc,
@@ -10,4 +10,12 @@ from .scoring.metrics import (
     worst_group_accuracy,
 )
 
-__all__ = ["CHUNK", "OwnMetric", "average_precision", "concordance", "partial_auc", "roc_auc", "worst_group_accuracy"]
+__all__ = [
+    "OwnMetric",
+    "accuracy",
+    "average_precision",
+    "concordance",
+    "partial_auc",
+    "roc_auc",
+    "worst_group_accuracy",
+]

@@ -9,7 +9,7 @@ class MetricEntry:
     judge: str
     #: The outcomes that it needs from the data.
     needs: tuple[str, ...]
-    #: The objective that is made for it.
+    #: The objective that a study races against ordinary training for it.
     objective: str
     options: tuple[str, ...] = ()
     mode: str = "max"
@@ -19,6 +19,7 @@ METRICS = {
     "auc": MetricEntry("AUCJudge", ("y",), "auc"),
     "ap": MetricEntry("PrecisionJudge", ("y",), "ap"),
     "pauc": MetricEntry("PartialAUCJudge", ("y",), "pauc", ("max_fpr",)),
+    "accuracy": MetricEntry("AccuracyJudge", ("y",), "auc"),
     "concordance": MetricEntry("ConcordanceJudge", ("time", "event"), "cox"),
     "worst-group-accuracy": MetricEntry("WorstGroupJudge", ("y", "group"), "group-dro"),
     "ndcg": MetricEntry("NDCGJudge", ("sides",), "contrastive", ("k",)),

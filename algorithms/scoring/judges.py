@@ -115,6 +115,26 @@ class ConcordanceJudge(Judge):
         yield "events", rows.event
 
 
+class AccuracyJudge(Judge):
+    def value(self, scores: Tensor, rows: Rows) -> Tensor:
+        labelled = None if rows.labelled is None else rows.labelled.T
+        return metrics.accuracy(scores, rows.y.T, exclusive=self.exclusive, labelled=labelled)
+
+    def resampler(self, scores: Tensor, rows: Rows) -> Resampler:
+        labelled = None if rows.labelled is None else rows.labelled.T
+        right, answers = metrics.right_answers(scores, rows.y.T, exclusive=self.exclusive, labelled=labelled)
+        return resampled.worst_group(right.cpu(), answers.cpu(), torch.zeros(len(rows), dtype=torch.long))
+
+    def by_chance(self, tasks: int, rows: Rows) -> float:
+        """Return the accuracy of always giving the most common answer."""
+        labelled = torch.ones_like(rows.y) if rows.labelled is None else rows.labelled
+        lead = (rows.y & labelled).sum(0) - (~rows.y & labelled).sum(0)
+        return float(self.value(lead[:, None].double().expand(-1, len(rows)), rows))
+
+    def kinds_of_row(self, rows: Rows) -> Iterator[tuple[str, Tensor]]:
+        yield "rows", torch.ones(len(rows), dtype=torch.bool)
+
+
 class WorstGroupJudge(Judge):
     def value(self, scores: Tensor, rows: Rows) -> Tensor:
         labelled = None if rows.labelled is None else rows.labelled.T

@@ -165,11 +165,20 @@ def right_answers(scores: Tensor, labels: Tensor, *, exclusive: bool, labelled: 
     return right, right.new_ones(right.shape[-1]) if labelled is None else labelled.sum(0).double()
 
 
+def accuracy(scores: Tensor, labels: Tensor, *, exclusive: bool, labelled: Tensor | None = None) -> Tensor:
+    """The share of right answers. If `exclusive`, the highest score names a row's class.
+
+    Otherwise each label of a row is one answer, which is yes for a score above 0.
+    """
+    right, answers = right_answers(scores, labels, exclusive=exclusive, labelled=labelled)
+    return (right.sum(-1) / answers.sum()).where(~scores.isnan().flatten(-2).any(-1), torch.nan)
+
+
 def worst_group_accuracy(
     scores: Tensor, labels: Tensor, group: Tensor, *, exclusive: bool, labelled: Tensor | None = None
 ) -> Tensor:
-    """If `exclusive`, the highest score names a row's class. Otherwise each score above 0 names a label."""
+    """The lowest `accuracy` of any group of rows."""
     right, answers = right_answers(scores, labels, exclusive=exclusive, labelled=labelled)
     sizes = group.bincount(answers)
-    accuracy = right.new_zeros((*right.shape[:-1], len(sizes))).index_add_(-1, group, right) / sizes
-    return accuracy.where(sizes > 0, 1).amin(-1).where(~scores.isnan().flatten(-2).any(-1), torch.nan)
+    by_group = right.new_zeros((*right.shape[:-1], len(sizes))).index_add_(-1, group, right) / sizes
+    return by_group.where(sizes > 0, 1).amin(-1).where(~scores.isnan().flatten(-2).any(-1), torch.nan)

@@ -9,11 +9,17 @@ from torch import Tensor
 from ..engine.pack import Pack
 from ..problem import Problem, device_of, evaluating, has_exact_pass, mean_outer, overrides
 from ..schedules.costs import batch_rows, start_chunk
+from ..schedules.schedule import Schedule
 
 # The fixed sample that stands in for an exact pass: at most so many blocks,
 # until about so many chunks of rows have gone through the model.
 SAMPLE_BLOCKS = 256
 SAMPLE_CHUNKS = 8
+# Where a user's `evaluate` gives the value, F is only a diagnostic. Its sample then takes this share of the run's
+# samples, but at least so many rows, and has about so many items for each block.
+DIAGNOSTIC_SHARE = 0.01
+FEWEST_ROWS = 64
+DIAGNOSTIC_ITEMS = 32
 
 
 class Reading(NamedTuple):
@@ -23,20 +29,31 @@ class Reading(NamedTuple):
     value: float
 
 
+class _Sample(NamedTuple):
+    """The blocks on which F is measured. Without an exact pass, batches of `size` are drawn until `rows` are spent."""
+
+    blocks: Tensor
+    size: int
+    rows: int
+
+
 def measure(pack: Pack, *, validate: bool = True, metric_only: bool = False) -> list[Reading]:
     """A reading for each member. Without `validate`, or a metric of the problem's own, the value is F.
 
     With `metric_only`, F and the tracker's error are NaN, unless F is the value.
     """
     problem = pack.problem
-    blocks, has_metric = _watched_blocks(problem), validate and overrides(problem, "evaluate")
+    has_metric = validate and overrides(problem, "evaluate")
+    is_diagnostic = has_metric and not type(problem).evaluate.__module__.startswith("msvr.")
+    sample = _small_sample(problem, pack.schedules[0]) if is_diagnostic else _full_sample(problem)
+    blocks = sample.blocks
 
     def read(values: Sequence[Tensor], u: Tensor, visited: Tensor) -> list[Tensor]:
         pack.evaluator.reseed(0)
         if metric_only and has_metric:
             value = _metric(problem, "val")
             return [value * torch.nan, value * torch.nan, value]
-        g, objective = _objective(problem, blocks)
+        g, objective = _objective(problem, sample)
         value = _metric(problem, "val") if has_metric else objective
         errors = (u - g).where(visited, 0).double().square().sum(-1)
         return [objective, errors.mean(-1) / visited.double().mean((-2, -1)), value]
@@ -58,26 +75,39 @@ def score(problem: Problem, split: str, *, validate: bool = True) -> float:
         torch.default_generator.manual_seed(0)
         if validate and overrides(problem, "evaluate"):
             return float(_metric(problem, split))
-        return float(_objective(problem, _watched_blocks(problem))[1])
+        return float(_objective(problem, _full_sample(problem))[1])
 
 
 def _is_exact(problem: Problem) -> bool:
     return has_exact_pass(problem) and not problem.costly_pass
 
 
-def _watched_blocks(problem: Problem) -> Tensor:
+def _full_sample(problem: Problem) -> _Sample:
     if _is_exact(problem):
-        return torch.arange(problem.num_blocks, device=device_of(problem))
-    order = torch.randperm(problem.num_blocks, generator=torch.Generator().manual_seed(0))
-    return order[:SAMPLE_BLOCKS].to(device_of(problem))
+        blocks = torch.arange(problem.num_blocks)
+    else:
+        blocks = torch.randperm(problem.num_blocks, generator=torch.Generator().manual_seed(0))[:SAMPLE_BLOCKS]
+    return _Sample(blocks.to(device_of(problem)), problem.items_per_reading, SAMPLE_CHUNKS * problem.rows_per_chunk)
 
 
-def _objective(problem: Problem, blocks: Tensor) -> tuple[Tensor, Tensor]:
-    """g of the watched blocks, and F."""
+def _small_sample(problem: Problem, schedule: Schedule) -> _Sample:
+    """Return a sample that costs little beside the run. Runs with equal budgets get the same one."""
+    full = _full_sample(problem)
+    if _is_exact(problem) or overrides(problem, "sampled_inner"):
+        return full
+    rows = min(max(round(DIAGNOSTIC_SHARE * (schedule.budget or 0)), FEWEST_ROWS), full.rows)
+    blocks = full.blocks[: max(1, rows // DIAGNOSTIC_ITEMS)]
+    size = min(full.size, rows // len(blocks))
+    return _Sample(blocks, size, rows - rows % (size * len(blocks)))
+
+
+def _objective(problem: Problem, sample: _Sample) -> tuple[Tensor, Tensor]:
+    """Return g of the sample's blocks, and F."""
+    blocks = sample.blocks
     if _is_exact(problem):
         g = problem.exact_inner()
         return g, problem.exact_objective(g).double()
-    g = problem.sampled_inner(blocks) if overrides(problem, "sampled_inner") else _sampled_inner(problem, blocks)
+    g = problem.sampled_inner(blocks) if overrides(problem, "sampled_inner") else _sampled_inner(problem, sample)
     return g, mean_outer(problem, blocks, g).double()
 
 
@@ -86,12 +116,12 @@ def _metric(problem: Problem, split: str) -> Tensor:
     return value if problem.broadcasts else value.reshape(())
 
 
-def _sampled_inner(problem: Problem, blocks: Tensor) -> Tensor:
+def _sampled_inner(problem: Problem, sample: _Sample) -> Tensor:
     generator = torch.Generator().manual_seed(0)
-    rounds, rows, size = [], 0, problem.items_per_reading
-    while rows < SAMPLE_CHUNKS * problem.rows_per_chunk:
+    rounds, rows, size = [], 0, sample.size
+    while rows < sample.rows:
         pieces = []
-        for part in blocks.split(start_chunk(problem, 1, size)):
+        for part in sample.blocks.split(start_chunk(problem, 1, size)):
             batch = problem.sample(part, size, generator)
             pieces.append(problem.inner(part, batch))
             rows += max(size, batch_rows(problem, part, batch, size))
