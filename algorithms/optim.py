@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
-from . import tuned
+from . import tuned, upgrade
 from .checks.parts import refuse_faulty_parts
 from .engine.replay import rehearsal, weights_replaced
 from .errors import SettingError, unknown
@@ -56,9 +56,9 @@ class MSVR(Optimizer):
 
     `msvr-v1` and `-v2` call the closure twice, first at the weights of the step before. `sox` and `bsgd` need none.
     A group may have its own `lr`, `alpha` and `weight_decay`. A `rule` that changes over time needs `steps`, and
-    multiplies whatever a torch scheduler sets. `beta`, `order` and `gamma_scale` default to the loss's. With no
-    `loss`, any plain mean over rows can be trained. `method`, `update` and `rule` may be your own.
-    docs/methods.md explains the settings.
+    multiplies whatever a torch scheduler sets. `beta`, `order` and `gamma_scale` default to the loss's. The
+    corrections are bounded, and `guards=False` gives the paper's recursion. With no `loss`, any plain mean over rows
+    can be trained. `method`, `update` and `rule` may be your own. docs/methods.md explains the settings.
     """
 
     def __init__(
@@ -85,7 +85,10 @@ class MSVR(Optimizer):
         super().__init__(params, rates | {"momentum": None, "msvr": None})
         self.t, self.loss = 0, loss
         self.tracking: Tracking | None = None
-        self._order_is_default = loss is not None and loss.order_is_default and further.get("order") is None
+        #: The settings that nobody has chosen. A state that is loaded brings its own.
+        self._unchosen = [name for name in ("order", "guards") if further.get(name) is None]
+        if loss and not loss.order_is_default and "order" in self._unchosen:
+            self._unchosen.remove("order")
         #: Whether the state only shows its form, for a checkpoint to be read into.
         self._blank = False
         if loss:
@@ -309,27 +312,34 @@ class MSVR(Optimizer):
         return {"version": STATE_VERSION, **{name: getattr(self.settings, name) for name in names}}
 
     def state_dict(self) -> dict[str, Any]:
-        """Save the loss's `state_dict` beside it: that has the tracker."""
-        state, summary = super().state_dict(), self._identity() | {"t": self.t}
-        tracking = self.tracking.state_dict() if self.tracking else None
+        """Return all that a run needs beside the model's weights. That includes the loss's state, with its tracker."""
+        state = super().state_dict()
+        record = self._identity() | {
+            "guards": self.settings.guards,
+            "t": self.t,
+            "blank": self._blank,
+            "loss": self.loss.state_dict() if self.loss else None,
+            "tracking": self.tracking.state_dict() if self.tracking else None,
+        }
         # torch.distributed.checkpoint keeps only the states and the groups. It stores a tuple whole, whereas each
         # tensor in a dict would need the same shape in the optimiser that loads it.
-        state["param_groups"][0]["msvr"] = (summary | {"tracking": tracking, "blank": self._blank},)
-        return state | {"msvr": summary}
+        state["param_groups"][0]["msvr"] = (record,)
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        (saved,) = state_dict["param_groups"][0].get("msvr") or (state_dict.get("msvr", {}),)
-        order = saved.get("order") if self._order_is_default else self.settings.order
-        for name, own in (self._identity() | {"order": order}).items():
-            if saved.get(name) != own:
+        saved = upgrade.optimizer_record(state_dict)
+        for name, own in self._identity().items():
+            if name not in self._unchosen and saved.get(name) != own:
                 raise SettingError(f"this state was saved with {name} {saved.get(name)!r}, not {own!r}")
         super().load_state_dict(state_dict)
         for group in self.param_groups:
             group["msvr"] = None
             _alpha(group)
-        self.t, self._blank = saved["t"], saved.get("blank", False)
-        if self.loss and order != self.settings.order:
-            self.settings = replace(self.settings, order=order)
+        self.t, self._blank = saved["t"], saved["blank"]
+        self.settings = replace(self.settings, **{name: saved[name] for name in self._unchosen})
+        if self.loss:
+            if saved["loss"]:
+                self.loss.load_state_dict(saved["loss"])
             self.tracking = self.loss.tracking = Tracking(self.loss.objective, self.settings, directed=True)
         if self.tracking and saved["tracking"]:
             self.tracking.load_state_dict(saved["tracking"])
@@ -337,7 +347,7 @@ class MSVR(Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         """For `copy.deepcopy`. torch's own keeps only the groups and their state."""
-        names = ("settings", "method", "updater", "schedule", "t", "loss", "tracking", "_order_is_default", "_blank")
+        names = ("settings", "method", "updater", "schedule", "t", "loss", "tracking", "_unchosen", "_blank")
         return super().__getstate__() | {name: getattr(self, name) for name in names}
 
 
@@ -354,7 +364,9 @@ def _alpha(group: dict[str, Any]) -> float:
 def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
     for name in given.keys() - {"method", "update", "rule", "lr", "alpha", "weight_decay", *FURTHER}:
         raise SettingError(unknown("setting of MSVR", name, FURTHER))
-    defaults: dict[str, Any] = {"beta": loss.beta, "order": loss.order, "gamma_scale": loss.gamma_scale} if loss else {}
+    defaults: dict[str, Any] = {"guards": True}
+    if loss:
+        defaults |= {"beta": loss.beta, "order": loss.order, "gamma_scale": loss.gamma_scale}
     if loss and given.get("gamma_scale") is None:
         defaults["gamma"] = loss.gamma
     settings = Settings(**defaults | {name: value for name, value in plain(given).items() if value is not None})

@@ -1,7 +1,7 @@
 """What values a setting or an option may take."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -58,6 +58,15 @@ class Option(NamedTuple):
             raise SettingError(f"{name} must be a number, not {value!r}")
 
 
+def with_plain_containers(value: Any) -> Any:
+    """Turn other mappings and sequences, such as Hydra's `DictConfig` and `ListConfig`, into dicts and lists."""
+    if isinstance(value, Mapping):
+        return {name: with_plain_containers(each) for name, each in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple):
+        return [with_plain_containers(each) for each in value]
+    return value
+
+
 def declared_options(owner: type) -> dict[str, Option]:
     """The options that are attributes of this class."""
     members = {name: member for base in reversed(owner.__mro__[:-1]) for name, member in vars(base).items()}
@@ -66,6 +75,7 @@ def declared_options(owner: type) -> dict[str, Option]:
 
 def fill_options(owner: str, known: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
     """Check the given options and add the defaults."""
+    given = with_plain_containers(given)
     for name, value in given.items():
         if name not in known:
             raise SettingError(unknown(f"key of {owner}", name, known))

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, ClassVar
 
 from .errors import SettingError, unknown
-from .options import Bounds, fill_options
+from .options import Bounds, fill_options, with_plain_containers
 from .own.names import is_own
 from .parts.kinds import PART_KINDS
 from .parts.methods import METHOD_SETTINGS, Method, method_named
@@ -162,6 +162,8 @@ class Settings(_Checked):
     cuda_graph: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("target", "reference", "changes", "method_options", "rule_options", "update_options"):
+            object.__setattr__(self, name, with_plain_containers(getattr(self, name)))
         for name, kind in (("target", Target), ("reference", Reference)):
             if isinstance(given := getattr(self, name), dict):
                 object.__setattr__(self, name, kind(**given))

@@ -9,6 +9,7 @@ from typing import Any
 from .errors import SettingError, unknown
 from .losses.tracked import TrackedLoss
 from .objectives import objective_named, objective_options
+from .options import with_plain_containers
 from .own.names import find, is_own
 from .schedules.costs import Planner
 from .schedules.schedule import Costs, Schedule
@@ -28,7 +29,7 @@ FIXED = ("gamma", "gamma_scale", "weight_decay", "clip", "backbone_lr_scale", "m
 
 def read_config(source: Mapping[str, Any] | str | Path) -> dict[str, Any]:
     """From a dict, a YAML or JSON file, or a study's folder. Modules that it names become importable."""
-    content, folder = source, None
+    content, folder = with_plain_containers(source), None
     if not isinstance(source, Mapping):
         import yaml  # all else in this package needs torch alone
 

@@ -54,10 +54,12 @@ def rehearsal(parameters: Sequence[Tensor]) -> Iterator[None]:
                 afterwards.callback(reshard, part)
         return map_tensors(lambda x: x if x.requires_grad else x.clone(), arguments)
 
-    gpus = {parameter.device for parameter in parameters if parameter.is_cuda}
-    with afterwards, register_module_forward_pre_hook(meet), torch.random.fork_rng(gpus, device_type="cuda"):
+    gpus = {parameter.device for parameter in parameters if parameter.device.type != "cpu"}
+    kind = next((gpu.type for gpu in gpus), "cuda")
+    with afterwards, register_module_forward_pre_hook(meet), torch.random.fork_rng(gpus, device_type=kind):
         # cuDNN's LSTM and GRU draw a new seed for their dropout only after the generator's state has been set.
         # Leaving `fork_rng` sets it for the call that follows, so this call needs the same.
-        for gpu in gpus:
-            torch.cuda.set_rng_state(torch.cuda.get_rng_state(gpu), gpu)
+        if kind == "cuda":
+            for gpu in gpus:
+                torch.cuda.set_rng_state(torch.cuda.get_rng_state(gpu), gpu)
         yield

@@ -1,8 +1,7 @@
 """Gives what users pass to a loss its shape and type, or says what is wrong with it."""
 
 import reprlib
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +11,8 @@ from torch.nn.functional import one_hot
 
 from ..errors import SettingError
 from ..outputs import scores_in
+from .hugging_face import calling_trainer
+from .placement import working_device
 
 SQUASHING = ("SigmoidBackward0", "SoftmaxBackward0")
 #: torch can hardly compute with these.
@@ -49,7 +50,7 @@ def as_tensor(values: Any, device: torch.device | str = "cpu") -> Tensor:
 
 def _listed(values: Any) -> Any:
     """Python's own values, in lists, from any mix of lists, arrays and tensors."""
-    if isinstance(values, list | tuple):
+    if isinstance(values, Sequence) and not isinstance(values, str | bytes):
         return [_listed(each) for each in values]
     return values.tolist() if hasattr(values, "tolist") else values
 
@@ -79,7 +80,7 @@ def batch_outputs(output: Any, tasks: int) -> Tensor:
     """(rows, tasks)"""
     h = scores_in(output)
     if h.grad_fn is not None and h.grad_fn.name() in SQUASHING:
-        warnings.warn("this loss takes the model's raw output; leave the sigmoid or softmax out", stacklevel=5)
+        raise SettingError("this loss takes the model's raw output; leave the sigmoid or softmax out")
     if h.dim() < 2 and (tasks == 1 or h.numel() == tasks):
         h = h.reshape(-1, tasks)
     if h.shape[1:] != (tasks,):
@@ -89,11 +90,11 @@ def batch_outputs(output: Any, tasks: int) -> Tensor:
 
 def batch_labels(labels: Any, h: Tensor) -> Tensor:
     """Bool, in the shape of the outputs. Its forms are those of `training_labels`."""
-    y = as_tensor(labels, h.device)
+    y = as_tensor(labels, working_device(h.device))
     if y.numel() == h.numel() and (y.shape == h.shape or 1 in h.shape):
         positive, known = y.reshape(h.shape) > 0, y.dtype == torch.bool or torch.equal(y, y.sign())
     elif y.numel() == len(h):
-        positive = y.reshape(-1, 1) == torch.arange(h.shape[1], device=h.device)
+        positive = y.reshape(-1, 1) == torch.arange(h.shape[1], device=y.device)
         known = bool(positive.any(1).all())
     else:
         raise SettingError(f"the labels have shape {tuple(y.shape)}, but the output has {tuple(h.shape)}")
@@ -106,10 +107,22 @@ def batch_labels(labels: Any, h: Tensor) -> Tensor:
 
 def batch_column(name: str, values: Any, h: Tensor) -> Tensor:
     """A whole number for each row."""
-    column = as_tensor(values, h.device).flatten()
+    if values is None:
+        raise SettingError(f"this loss needs each row's {name}; {_how_to_pass(name)}")
+    column = as_tensor(values, working_device(h.device)).flatten()
     if len(column) != len(h) or (column.is_floating_point() and column.frac().any()):
         raise SettingError(f"{name} must be {len(h)} whole numbers, one a row, not {len(column)} of {column.dtype}")
     return column.long()
+
+
+def _how_to_pass(name: str) -> str:
+    trainer = calling_trainer()
+    if trainer and trainer.args.remove_unused_columns:
+        return (
+            "Hugging Face's Trainer drops the columns that the model does not take; set remove_unused_columns=False, "
+            f'and pop "{name}" from the inputs in compute_loss'
+        )
+    return "wrap the dataset in Indexed, and pass on the index" if name == "index" else "pass it as the last argument"
 
 
 def distinct_rows(index: Tensor, rows: int) -> Tensor | None:

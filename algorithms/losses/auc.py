@@ -21,7 +21,7 @@ class AUCLoss(TrackedLoss):
     objective_name = "auc"
     needs = "a positive and a negative row"
 
-    def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.1, order: str = "before") -> None:
+    def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.1, order: str | None = None) -> None:
         y = training_labels(labels)
         objective = AUC(nn.Identity(), outcomes_only(len(y), y), **self._checked(margin=margin))
         super().__init__(objective, torch.arange(objective.tasks), 2, beta, order)

@@ -42,7 +42,7 @@ class ContrastiveLoss(TrackedLoss):
     objective: Contrastive
 
     def __init__(
-        self, pairs: int, *, temperature: float = 0.05, sides: Any = None, beta: float = 0.9, order: str = "each"
+        self, pairs: int, *, temperature: float = 0.05, sides: Any = None, beta: float = 0.9, order: str | None = None
     ) -> None:
         pairs = plain(pairs)
         Bounds(2, closed=True, whole=True).check("the number of pairs", pairs)
@@ -62,8 +62,6 @@ class ContrastiveLoss(TrackedLoss):
         h = torch.cat([normalize(side.to(torch.promote_types(side.dtype, torch.float32))) for side in (a, b)], 1)
         if not self.tracks:
             return self.compute(h)
-        if index is None:
-            raise SettingError("ContrastiveLoss needs each pair's index; wrap the dataset in Indexed")
         return self.compute(h, batch_column("index", index, h))
 
     def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:

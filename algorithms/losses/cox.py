@@ -45,7 +45,7 @@ class CoxLoss(TrackedLoss):
         self._keep(common=rows.event | ((~rows.event).double().mean() < FEW_CENSORED))
         self._sizes = int(self.common.sum()), int((~self.common).sum())
 
-    def forward(self, output: Tensor, index: Tensor) -> Tensor:
+    def forward(self, output: Tensor, index: Tensor | None = None) -> Tensor:
         h = batch_outputs(output, 1)
         return self.compute(h, batch_column("index", index, h))
 

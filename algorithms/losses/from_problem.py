@@ -79,7 +79,7 @@ class ObjectiveLoss(TrackedLoss):
             h = next(problem.parameters()).new_zeros(problem.tasks, count_rows(drawn.x))
             width = problem.from_outputs(blocks, drawn, h).shape[-1]
         kind = torch.zeros(problem.num_blocks, dtype=torch.long)
-        super().__init__(objective, kind, width, beta, order or problem.default_order)
+        super().__init__(objective, kind, width, beta, order)
         self.backbone = problem.backbone_parameters()
         self._share = 1.0
         self.to(problem.device)

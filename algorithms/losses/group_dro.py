@@ -35,7 +35,7 @@ class GroupDROLoss(TrackedLoss):
         temperature: float = 1.0,
         quantile: float = 0.5,
         beta: float = 0.1,
-        order: str = "before",
+        order: str | None = None,
     ) -> None:
         given = as_tensor(groups)
         names, group = batch_column("groups", given, given).unique(return_inverse=True)

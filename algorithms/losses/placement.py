@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-#: Parameters that have changed their device, and whose optimiser has not yet followed.
+#: Parameters whose optimiser may have its state on another device.
 _moved = WeakIdKeyDictionary()
 
 
@@ -27,10 +27,24 @@ def hide_buffers(module: nn.Module) -> list[tuple[nn.Module, str]]:
     return hidden
 
 
+def working_device(device: torch.device) -> torch.device:
+    """Return the device on which a loss computes, given that of its input. It is the CPU if that one lacks float64."""
+    try:
+        torch.empty(0, dtype=torch.float64, device=device)
+    except TypeError:  # as on Apple's MPS
+        return torch.device("cpu")
+    return device
+
+
 def move(loss: nn.Module, device: torch.device) -> None:
     """As `loss.to(device)`, at any time: under `inference_mode`, or after an optimiser's state has been loaded."""
     with torch.inference_mode(False):
         loss.to(device)
+    stay(loss)
+
+
+def stay(loss: nn.Module) -> None:
+    """Keep the loss where it is. At its next step, an optimiser brings its state to the loss's parameters."""
     for parameter in loss.parameters():
         _watch_optimisers()
         _moved[parameter] = True
@@ -43,7 +57,7 @@ def _watch_optimisers() -> None:
 
 
 def follow_parameters(optimizer: Optimizer, *step_arguments: Any) -> None:
-    """Bring the optimiser's state to the parameters that `move` has moved."""
+    """Bring the optimiser's state to the parameters that `stay` has marked."""
     for parameter in [each for each in _moved if each in optimizer.state] if _moved else ():
         state = optimizer.state[parameter]
         for name, value in state.items():

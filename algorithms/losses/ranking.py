@@ -35,8 +35,6 @@ class RankingLoss(TrackedLoss):
         h = batch_outputs(output, self.objective.tasks)
         if not self.tracks:
             return self.compute(h, batch_labels(y, h))
-        if index is None:
-            raise SettingError(f"{type(self).__name__} needs each row's index; wrap the dataset in Indexed")
         return self.compute(h, batch_labels(y, h), batch_column("index", index, h))
 
     def estimate(self, output: Tensor, *columns: Tensor) -> BlockValues | None:
@@ -88,7 +86,7 @@ class APLoss(RankingLoss):
     least_positives = 2
     needs = "two positive rows and a negative one"
 
-    def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.5, order: str = "before") -> None:
+    def __init__(self, labels: Any, *, margin: float = 1.0, beta: float = 0.5, order: str | None = None) -> None:
         super().__init__(AveragePrecision, labels, 2, beta, order, margin=margin)
 
     def _inner(self, losses: Tensor, positive: Tensor, tasks: Tensor, own: Tensor, counts: list[int]) -> Tensor:

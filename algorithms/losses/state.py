@@ -6,19 +6,17 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from .. import upgrade
 from ..errors import SettingError
 from ..objectives import OBJECTIVES, objective_options
 from ..objectives.supervised import Supervised
 from ..options import declared_options
 from ..settings import Settings
 from .arguments import plain
-from .placement import hide_buffers
+from .placement import hide_buffers, stay, working_device
 from .tracking import Tracking
 
 SAVED = ("u", "visited", "value", "batches", "seen")
-#: A key in the state of a loss whose default order is "each", while it has that order. States from when its default
-#: was "before" lack the key, and so go on as they were.
-EACH = "in_order_each"
 TRACKER_SETTINGS = {"beta", "order", "gamma", "gamma_scale"}
 OPTIONS = {name for entry in OBJECTIVES.values() for name in entry.options}
 #: What the losses are built from.
@@ -42,13 +40,16 @@ class StatefulLoss(nn.Module):
     def __init__(self, objective: Supervised, kind: Tensor, width: int, beta: float, order: str | None) -> None:
         """`kind` groups the blocks that are equally likely to be in a batch, as are a task's. `width` is p.
 
-        With no `order` it is "each", or that of a state that is loaded.
+        With no `order` it is the objective's, or that of a state that is loaded.
         """
         super().__init__()
-        self.objective, self.beta, self.order = objective, plain(beta), plain(order) or "each"
+        chosen = OBJECTIVES[self.objective_name].order if self.objective_name else None
+        self.objective, self.beta = objective, plain(beta)
+        self.order: str = plain(order) or chosen or objective.default_order
         self.order_is_default = order is None
         self._tensors = hide_buffers(objective) if self.objective_name else []
         self._own_tensors: list[str] = []
+        vars(self)[upgrade.ORDER_MARK] = None  # torch.distributed.checkpoint looks up every key of the state
         m, sizes = objective.num_blocks, kind.bincount()
         self._keep(
             u=torch.zeros(1, m, width, dtype=torch.float64),
@@ -58,7 +59,6 @@ class StatefulLoss(nn.Module):
             seen=torch.zeros_like(sizes),
             kind=kind,
             portion=sizes.double() / m,
-            **{EACH: torch.ones((), dtype=torch.bool)},
         )
         self.tracking = Tracking(objective, Settings(method="sox", beta=self.beta, order=self.order))
 
@@ -68,21 +68,24 @@ class StatefulLoss(nn.Module):
         self._own_tensors += tensors
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """A cast of the module leaves the tracker in float64, where its exponentials fit."""
+        """Follow a move or a cast of the module. The tracker stays in float64, where its exponentials fit."""
+        device = fn(torch.empty(0, dtype=torch.float32, device=self.u.device)).device
+        if working_device(device) != device:
+            stay(self)
+            return self
         super()._apply(fn, recurse)
-        device = fn(torch.empty(0, device=self.u.device)).device
         for owner, name in (*self._tensors, *((self, name) for name in self._own_tensors)):
             vars(owner)[name] = vars(owner)[name].to(device)
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        marked = self.order == "each" and self.objective_name in ("pauc", "cox")
-        destination.update({prefix + name: getattr(self, name) for name in ((*SAVED, EACH) if marked else SAVED)})
+        destination.update({prefix + name: getattr(self, name) for name in SAVED})
+        upgrade.mark_order(destination, prefix, self.objective_name, self.order)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
-        order = "before" if state_dict.pop(prefix + EACH, None) is None else "each"
-        if self.order_is_default and prefix + "u" in state_dict:
+        order = upgrade.take_order(state_dict, prefix, self.objective_name)
+        if self.order_is_default and order not in (None, self.order):
             self._retrack(order=order)
         self._buffers.update({name: getattr(self, name) for name in SAVED})  # so that torch checks and copies them
         try:

@@ -1,21 +1,22 @@
 """What a call of any loss does: it moves the tracker, and gives a value whose gradient is G."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ..errors import SettingError
 from ..parts.visit import Visit
 from ..problem import mean_outer
 from ..rows import Rows
-from .placement import move
+from .hugging_face import calling_trainer, join_checkpoints
+from .placement import move, working_device
 from .processes import joined, process_count
 from .state import StatefulLoss
 
-#: A warning comes if so many batches have passed and none could be used.
+#: Training is refused once so many batches have passed and none could be used.
 PATIENCE = 100
 #: A tracker that lies further below its batch's g is out of date. The gradient is then weighted as if it lay here.
 LARGEST_WEIGHT = 1e6
@@ -26,9 +27,6 @@ class BlockValues(NamedTuple):
 
     blocks: Tensor
     g: Tensor
-
-
-Estimate = BlockValues  # a released name
 
 
 def outcomes_only(count: int, y: Tensor | None = None, **outcomes: Any) -> Rows:
@@ -68,17 +66,20 @@ class TrackedLoss(StatefulLoss):
 
     def compute(self, output: Tensor, *columns: Any) -> Tensor:
         """What `forward` returns, once it has given its arguments their shapes."""
-        tracks = self.tracks
-        if self.u.device != output.device:
-            move(self, output.device)
-        output = output.to(torch.promote_types(output.dtype, torch.float32))
+        tracks, home, device = self.tracks, output.device, working_device(output.device)
+        if self.u.device != device:
+            move(self, device)
+        if tracks and not self.tracking.directed and (trainer := calling_trainer()):
+            join_checkpoints(self, trainer)  # an MSVR stores its loss by itself
+        output = output.to(device, torch.promote_types(output.dtype, torch.float32))
         if tracks and process_count() > 1:
             output, *rest = joined(output, *columns)
             columns = tuple(rest)
         loss = self._tracked(output, *columns) if tracks else self.batch_objective(output, *columns)
         if loss is None:  # every parameter still gets a gradient, as DistributedDataParallel expects
             loss = self.value + 0 * sum((p.sum() for p in self.parameters()), output.sum())
-        return self.tracking.watched(loss.to(output.dtype)) if tracks else loss.to(output.dtype)
+        loss = loss.to(output.dtype).to(home)
+        return self.tracking.watched(loss) if tracks else loss
 
     def _tracked(self, output: Tensor, *columns: Tensor) -> Tensor | None:
         found, tracking = self.estimate(output, *columns), self.tracking
@@ -117,11 +118,10 @@ class TrackedLoss(StatefulLoss):
         """
         self.batches.add_(1)
         if blocks is None:
-            if self.batches == PATIENCE and not self.seen.any():
-                warnings.warn(
+            if self.batches >= PATIENCE and not self.seen.any():
+                raise SettingError(
                     f"{type(self).__name__} has learnt nothing from {PATIENCE} batches, since it needs {self.needs} "
-                    "in one; shuffle, use larger batches, or oversample the rare class",
-                    stacklevel=2,
+                    "in one; shuffle, use larger batches, or oversample the rare class"
                 )
             return None
         if len(self.seen) == 1:

@@ -29,7 +29,7 @@ class ObjectiveEntry:
     baseline: bool = False
     #: The class in `losses` that gives it to a loop with any loader.
     loss: str | None = None
-    #: The `order` that a study gives it, where that is not the problem's own.
+    #: The `order` that a study and the loss choose. With None they keep the problem's `default_order`, as a run does.
     order: str | None = None
     #: The options that leave F as it is.
     incidental: tuple[str, ...] = ()
@@ -48,8 +48,6 @@ class ObjectiveEntry:
     def on_pairs(self) -> bool:
         return "sides" in METRICS[self.metric].needs
 
-
-Objective = ObjectiveEntry  # a released name
 
 _MARGIN = Option(1.0, Bounds(high=10), choices=(1.0, 0.5))
 _TEMPERATURE = Option(1.0, Bounds(), choices=(1.0, 0.2))
@@ -70,11 +68,11 @@ OBJECTIVES = {
         "pauc",
         {"margin": _MARGIN._replace(choices=()), "temperature": _TEMPERATURE, "max_fpr": Option(0.1, Bounds(high=1))},
         loss="PartialAUCLoss",
-        order="each",  # at a low temperature, a weight exp/u from before the step has no bound
+        order="each",  # a weight exp/u from before the step has no bound, here and for cox
         incidental=("max_fpr",),
         check=lambda options: check_temperature(options["margin"], options["temperature"]),
     ),
-    "cox": ObjectiveEntry("cox:Cox", "concordance", loss="CoxLoss"),
+    "cox": ObjectiveEntry("cox:Cox", "concordance", loss="CoxLoss", order="each"),
     "group-dro": ObjectiveEntry(
         "group_dro:GroupDRO",
         "worst-group-accuracy",

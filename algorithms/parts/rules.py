@@ -26,9 +26,6 @@ class RunShape(NamedTuple):
     steps: int
 
 
-Shape = RunShape  # a released name
-
-
 class Knobs(NamedTuple):
     """A rule's own settings. `gap` is ε_s, the gap that the current stage aims at."""
 
