@@ -1,3 +1,4 @@
+import ast
 import subprocess
 import sys
 import zipfile
@@ -26,13 +27,32 @@ def test_a_checkout_does_not_hide_hugging_faces_datasets():
     assert not (ROOT / "datasets/__init__.py").exists()
 
 
-def test_the_algorithms_import_only_torch():
-    program = (
-        "import pkgutil, sys, torch, msvr.algorithms as package\n"
-        "import torch._inductor.fx_utils, torch.fx.experimental.proxy_tensor\n"  # its compiler brings SymPy
-        "before = {name.split('.')[0] for name in sys.modules}\n"
-        "for found in pkgutil.walk_packages(package.__path__, 'msvr.algorithms.'): __import__(found.name)\n"
-        "print(sorted({name.split('.')[0] for name in sys.modules} - before - sys.stdlib_module_names))\n"
-        "print([name for name in sys.modules if name.startswith(('msvr.tuning', 'msvr.datasets'))])"
-    )
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n[]\n"
+def test_the_algorithms_name_no_other_library_than_torch():
+    named = set()
+    for file in (ROOT / "algorithms").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                named |= {(file.name, alias.name.split(".")[0]) for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                named.add((file.name, node.module.split(".")[0]))
+    others = {(file, name) for file, name in named if name not in {"torch", *sys.stdlib_module_names}}
+    assert others == {("tuned.py", "yaml")}  # only to read a file
+
+
+IMPORT_AND_STEP = """
+import pkgutil, sys, torch, msvr.algorithms as package
+
+before = {name.split(".")[0] for name in sys.modules}
+compiling = [f"msvr.algorithms.fusion.{name}" for name in ("graph", "compiler", "cuda_graph")]
+for found in pkgutil.walk_packages(package.__path__, "msvr.algorithms."):
+    if found.name not in compiling:
+        __import__(found.name)
+package.Solver(package.checks.toys.Bowl()).step()
+print(sorted({name.split(".")[0] for name in sys.modules} - before - sys.stdlib_module_names))
+print([name for name in sys.modules if name.startswith(("msvr.tuning", "msvr.datasets"))])
+"""
+
+
+def test_only_compiling_makes_the_algorithms_load_more_than_torch():
+    """Some parts of torch bring SymPy, which takes a second in every worker."""
+    assert subprocess.check_output([sys.executable, "-c", IMPORT_AND_STEP], text=True) == "[]\n[]\n"

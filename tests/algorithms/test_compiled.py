@@ -6,18 +6,20 @@ After an upgrade of torch, run them all through its compiler: REAL_COMPILER=1 py
 import io
 import os
 import random
-import subprocess
-import sys
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
+from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
-from toys import EVERY_FORM, Toy, flat, make_objective, make_rows, run
+from toys import EVERY_FORM, Sliced, Toy, flat, in_turn, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, Settings, Solver
 from msvr.algorithms.errors import NotCompiled
 from msvr.algorithms.fusion import compiled_step, cuda_graph, graph
+from msvr.algorithms.fusion.comparison import Outcome, first_difference
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.objectives.planted import Planted
@@ -59,35 +61,32 @@ def with_dropout():
     return make_objective("auc", lambda *size: mlp(*size, hidden=[6], dropout=0.3))
 
 
-@pytest.mark.parametrize("members", [1, 3])
-@pytest.mark.parametrize("form", EVERY_FORM)
+@pytest.mark.parametrize(("form", "members"), in_turn(EVERY_FORM, [3, 1]))
 def test_every_objective_is_one_graph_with_the_eager_numbers(recorded, form, members):
     assert_agree(*both(lambda: make_objective(form), members, method="msvr-v2" if members == 1 else "sox"))
     assert len(recorded) == 1
 
 
-@pytest.mark.parametrize("order", ["before", "each"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "order"), in_turn(METHODS, ["before", "each", "before"]))
 def test_every_method_is_one_graph_with_the_eager_numbers(recorded, method, order):
     assert_agree(*both(with_dropout, 1 + (order == "each"), method=method, order=order))
     assert len(recorded) == 1
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        *({"update": update, "weight_decay": 0.1, "clip": 0.05} for update in UPDATES),
-        {"method": "msvr-v2", "correction": "single-point"},
-        {"method": "msvr-v3", "guards": True},
-        {"method": "msvr-v2", "start": "lazy"},
-        {"rule": "theorem", "iterate": "random", "stages": 2},
-        {"warm_start": 0.1},
-        {"backbone_lr_scale": 0.1},
-    ],
-    ids=str,
-)
-def test_other_settings_keep_the_eager_numbers(recorded, settings):
-    assert_agree(*both(lambda: make_objective("auc"), **{"method": "sox"} | settings), steps=30)
+OTHER_SETTINGS = [
+    {"method": "msvr-v2", "correction": "single-point"},
+    {"method": "msvr-v3", "guards": True},
+    {"method": "msvr-v2", "start": "lazy"},
+    {"rule": "theorem", "iterate": "random", "stages": 2},
+    {"warm_start": 0.1},
+    {"backbone_lr_scale": 0.1},
+]
+
+
+@pytest.mark.parametrize(("settings", "update"), in_turn(OTHER_SETTINGS, UPDATES), ids=str)
+def test_other_settings_keep_the_eager_numbers(recorded, settings, update):
+    common = {"method": "sox", "update": update, "weight_decay": 0.1, "clip": 0.05}
+    assert_agree(*both(lambda: make_objective("auc"), **common | settings), steps=30)
 
 
 def images(**options):
@@ -162,18 +161,44 @@ class Drawing(nn.Linear):
         return super().forward(x * random.random())
 
 
+class OwnGenerator(nn.Linear):
+    def __init__(self, make_generator, *size):
+        super().__init__(*size)
+        self.generator = make_generator(0)
+
+    def forward(self, x):
+        if isinstance(self.generator, torch.Generator):
+            return super().forward(x * torch.rand(x.shape, generator=self.generator))
+        return super().forward(x * self.generator.random())
+
+
+GLOBAL_GENERATOR = random.Random()
+
+
+class DrawingFromAGlobal(nn.Linear):
+    def forward(self, x):
+        return super().forward(x * GLOBAL_GENERATOR.random())
+
+
 @pytest.mark.parametrize(
     ("layer", "settings", "why"),
     [
         (Branching, {}, "depends on the values in a tensor"),
         (Counting, {}, "a step changes calls"),
         (Drawing, {}, "Python's or NumPy's random numbers"),
+        (DrawingFromAGlobal, {}, "Python's or NumPy's random numbers"),
+        *(
+            (partial(OwnGenerator, make), {}, "Python's or NumPy's random numbers")
+            for make in (random.Random, np.random.RandomState, np.random.default_rng)
+        ),
+        (partial(OwnGenerator, torch.Generator().manual_seed), {}, "a generator of its own"),
         (nn.Linear, {"micro_batch": 4}, "runs in parts"),
     ],
 )
 def test_a_step_that_cannot_be_a_graph_runs_eagerly_with_one_note(recorded, layer, settings, why):
     def weights(**wanted):
         random.seed(0)
+        GLOBAL_GENERATOR.seed(0)
         problem = make_objective("auc", lambda shape, outputs: layer(*shape, outputs))
         return run(pack_of(problem, method="sox", **settings, **wanted), 8).state.w
 
@@ -182,11 +207,94 @@ def test_a_step_that_cannot_be_a_graph_runs_eagerly_with_one_note(recorded, laye
     assert len(notes) == 1
 
 
-def test_replayed_kernels_get_each_steps_inputs(recorded, monkeypatch):
+def test_a_model_that_changes_in_a_way_that_no_trace_shows_is_found_out(recorded):
+    problem, factors = make_objective("auc"), iter(torch.linspace(-2, 2, 20).tolist())
+    problem.model.register_forward_pre_hook(lambda _, given: given[0] * next(factors))
+    with pytest.warns(NotCompiled, match="other numbers than the eager step"):
+        assert not run(pack_of(problem, method="sox", compile=True), 6).compiled.in_use
+
+
+@pytest.mark.parametrize("fault", ["w", "u", "running_mean", "raises"])
+def test_a_graph_with_a_fault_is_dropped_and_leaves_no_trace(recorded, monkeypatch, fault):
+    """The fault shows only at the graph's third step, when a CUDA graph has been captured and is replayed."""
+    compiled, eager = both(lambda: images(batch_norm=True, dropout=0.3), method="sox")
+    build, calls = graph.build, []
+
+    def faulty(step, slots, *given):
+        built = build(step, slots, *given)
+
+        def run_with_fault(*inputs):
+            calls.append(results := built.run(*inputs))
+            if len(calls) == 3:
+                slots.read()[slots.names.index(fault)].mul_(1.001)  # no slot is named "raises"
+            return results
+
+        return replace(built, run=run_with_fault)
+
+    monkeypatch.setattr(graph, "build", faulty)
+    with pytest.warns(NotCompiled, match="compiled code fails" if fault == "raises" else rf"\(in {fault}\)"):
+        run(compiled, 8)
+    torch.testing.assert_close(vars(compiled.state), vars(run(eager, 8).state), rtol=1e-9, atol=1e-11)
+    torch.testing.assert_close(compiled.problem.state_dict(), eager.problem.state_dict(), rtol=1e-9, atol=1e-11)
+
+
+def test_a_weight_whose_gradient_is_only_rounding_error_may_differ():
+    def difference(z_compiled):
+        z = Outcome("z", torch.zeros(2), torch.tensor([1.0, 1e-9]), torch.tensor(z_compiled))
+        w = Outcome("w", torch.zeros(2), torch.tensor([-0.1, -0.1]), torch.tensor([-0.1, 0.1]))
+        return first_difference([w, z], torch.float32)
+
+    assert difference([1.0, -1e-9]) is None
+    assert difference([1.0, 1e-9]) == "w"
+
+
+def test_each_dtype_of_autocast_gets_its_own_graph(recorded):
+    packs = both(lambda: make_objective("auc", dtype=torch.float32), method="sox")
+    for dtype in (None, torch.bfloat16, torch.float16):
+        with torch.autocast("cpu", dtype, enabled=dtype is not None):
+            compiled, eager = (run(pack, 7) for pack in packs)
+    assert compiled.compiled.in_use
+    assert len(recorded) == 3
+    torch.testing.assert_close(compiled.state.w, eager.state.w, rtol=0, atol=0.01)
+
+
+class FusedDropout(nn.Linear):
+    def forward(self, x):
+        return torch.native_dropout(super().forward(x), 0.3, True)[0]  # which is what `dropout` calls on CUDA
+
+
+def test_cudas_dropout_keeps_the_eager_numbers(recorded):
+    assert_agree(*both(lambda: make_objective("auc", lambda shape, outputs: FusedDropout(*shape, outputs))))
+
+
+def test_kernels_are_captured_on_the_gpu_that_holds_the_tensors(monkeypatch):
+    cuda, second = MagicMock(), torch.device("cuda", 1)
+    monkeypatch.setattr(torch, "cuda", cuda)
+    cuda_graph.capture(list, second)
+    cuda.device.assert_called_once_with(second)
+    cuda.Stream.assert_called_once_with(second)
+    assert cuda.graph.call_args.kwargs["stream"] is cuda.Stream.return_value
+
+
+def test_replayed_kernels_get_a_slice_with_the_strides_that_they_were_compiled_for(captures, monkeypatch):
+    def checking_strides(module, inputs):
+        def run_checked(members, *tensors):
+            assert [x.stride() for x in tensors if x.dim() == 2] == [x.stride() for x in inputs[1:] if x.dim() == 2]
+            return module(members, *tensors)
+
+        return run_checked
+
+    monkeypatch.setattr(graph, "compiled", checking_strides)
+    assert_agree(*both(Sliced, method="sox"))
+    assert len(captures) == 1
+
+
+@pytest.fixture
+def captures(recorded, monkeypatch):
     """As a CUDA graph does, the stand-in reads the tensors that it was captured with and fills the same results."""
     captures = []
 
-    def capture(work):
+    def capture(work, device):
         captures.append(results := [])
 
         def replay():
@@ -197,6 +305,10 @@ def test_replayed_kernels_get_each_steps_inputs(recorded, monkeypatch):
     build = graph.build
     monkeypatch.setattr(cuda_graph, "capture", capture)
     monkeypatch.setattr(graph, "build", lambda *given: cuda_graph.replayed(build(*given)))
+    return captures
+
+
+def test_replayed_kernels_get_each_steps_inputs(captures):
     packs = both(with_dropout, 3, method="msvr-v2")
     assert_agree(*packs)
     for pack in packs:
@@ -205,15 +317,11 @@ def test_replayed_kernels_get_each_steps_inputs(recorded, monkeypatch):
     assert len(captures) == 2
 
 
-@pytest.mark.parametrize(
-    ("form", "members", "settings"),
-    [
-        ("auc", 1, {"method": "msvr-v2"}),
-        ("ap", 1, {"method": "msvr-v1", "correction": "single-point"}),
-        ("contrastive", 3, {"method": "sox"}),
-    ],
-)
-def test_the_compilers_code_agrees_with_the_eager_step_and_resumes_exactly(form, members, settings):
+def test_the_compilers_code_agrees_with_the_eager_step_and_resumes_exactly(monkeypatch):
+    """This one graph has any number of members, earlier weights and a forward derivative, as compiler.py mends."""
+    form, members, settings = "ap", 2, {"method": "msvr-v1", "correction": "single-point"}
+    if not os.environ.get("REAL_COMPILER"):
+        monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # vector code takes far longer to compile
     whole, eager = both(lambda: make_objective(form), members, **settings)
     assert_agree(whole, eager, steps=30)
     for stop in (2, 11):
@@ -230,15 +338,10 @@ def test_a_compiled_solver_moves_the_problems_own_parameters(recorded):
     torch.testing.assert_close(flat(compiled.problem), flat(eager.problem), rtol=1e-9, atol=1e-11)
 
 
-def test_without_a_compiler_the_step_runs_eagerly_with_a_note(tmp_path):
-    code = """
-from toys import Toy, run
-from msvr.algorithms import Solver
-compiled, eager = (run(Solver(Toy(), "sox", compile=wanted), 6) for wanted in (True, False))
-assert compiled.state.w.equal(eager.state.w)
-"""
-    without = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
-    support = Path(__file__).parents[1] / "support"
-    done = subprocess.run([sys.executable, "-c", code], cwd=support, env=os.environ | without, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stderr.count(b"not compiled, since torch finds no C++ compiler") == 1
+def test_without_a_compiler_the_step_runs_eagerly_with_a_note(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "none"),))
+    with pytest.warns(NotCompiled, match="torch finds no C.. compiler") as notes:
+        compiled, eager = (run(Solver(Planted(6, 4, 3), "bsgd", compile=wanted), 6) for wanted in (True, False))
+    assert compiled.state.w.equal(eager.state.w)
+    assert [note.category for note in notes].count(NotCompiled) == 1

@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.metrics import ndcg_score
 from torch.nn.functional import cross_entropy, normalize
-from toys import ON_PAIRS, flat, make_pairs, on_pairs, run
+from toys import ON_PAIRS, flat, in_turn, make_pairs, on_pairs, run
 
 from msvr.algorithms import SettingError, Solver, check_problem
 from msvr.algorithms.losses import ContrastiveLoss
@@ -67,8 +67,7 @@ def test_infonce_is_the_cross_entropy_within_the_batch():
     torch.testing.assert_close(g.mean(), symmetric_entropy(problem, blocks))
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("name", ON_PAIRS)
+@pytest.mark.parametrize(("name", "method"), [*in_turn(["contrastive"], METHODS), ("infonce", "bsgd")])
 def test_every_method_learns_and_the_coldest_temperature_stays_finite(name, method):
     settings = {
         "rule": "anneal",
@@ -124,7 +123,7 @@ def test_the_loss_follows_the_solver(method):
     solver = Solver(on_pairs("contrastive"), method, blocks_per_step=12, samples_per_block=1, **settings)
     twin, generator = on_pairs("contrastive"), torch.Generator().manual_seed(0)
     loss_fn = ContrastiveLoss(60, temperature=0.3, sides=twin.data.sides.T)
-    optimizer = MSVR(twin.parameters(), loss_fn, method, **settings)
+    optimizer = MSVR(twin.parameters(), loss_fn, method, guards=False, **settings)
     for _ in range(25):
         index = torch.randperm(60, generator=generator)[:12]
 

@@ -29,13 +29,12 @@ def test_micro_batches_give_the_same_run(form, method):
     same(divided.trained(form, method, micro_batch=1 if form == "planted" else 5), whole(form, method))
 
 
-@pytest.mark.parametrize("processes", [2, 3])
-def test_processes_give_the_run_of_one_and_load_only_their_rows(tmp_path, processes):
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+def test_processes_give_the_run_of_one_and_load_only_their_rows(tmp_path):
+    processes, env = 3, os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     commands = ([sys.executable, divided.__file__, tmp_path, str(rank), str(processes)] for rank in range(processes))
     assert [child.wait(600) for child in [subprocess.Popen(each, env=env) for each in commands]] == [0] * processes
     first, *others = (torch.load(tmp_path / f"{rank}.pt") for rank in range(processes))
-    for case in divided.cases_for(processes):
+    for case in CASES:
         same(first[" ".join(case)], whole(*case))
     same(first["both"], whole("ap", "msvr-v2"))
     assert first["loaded"] == divided.rows_loaded() / processes
@@ -45,7 +44,7 @@ def test_processes_give_the_run_of_one_and_load_only_their_rows(tmp_path, proces
 
 def test_a_pack_takes_micro_batches_if_its_model_broadcasts():
     members = [Settings(**SETTINGS | {"lr": lr}, micro_batch=3) for lr in (0.01, 0.02)]
-    same(run(Pack(make_objective("auc"), members), 50).state.w[1], whole("auc", "msvr-v2")[:-3])
+    same(run(Pack(make_objective("auc"), members), divided.STEPS).state.w[1], whole("auc", "msvr-v2")[:-3])
     with pytest.raises(SettingError, match="cannot be packed with micro_batch"):
         Pack(make_objective("auc", lambda shape, outputs: nn.Linear(5, outputs)), members)
 

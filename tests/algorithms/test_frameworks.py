@@ -1,4 +1,4 @@
-"""The losses and the optimiser under Lightning, Accelerate and `torch.distributed`."""
+"""The losses and the optimiser under Lightning, Accelerate, Hugging Face's Trainer and `torch.distributed`."""
 
 import subprocess
 import sys
@@ -16,6 +16,7 @@ from loops import NAMES, Loop, make_model
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.utils.data import DataLoader, TensorDataset
 from toys import make_rows
+from transformers import Trainer, TrainingArguments
 
 from msvr.algorithms import SettingError
 from msvr.algorithms.losses import APLoss, Indexed
@@ -102,6 +103,50 @@ def test_accelerate_takes_the_same_steps_and_its_accumulation_is_refused():
         GradientState._reset_state()
 
 
+class RankingTrainer(Trainer):
+    def compute_loss(self, model, inputs, **options):
+        output = model(inputs["input"])
+        return sum(loss_fn(output, inputs["labels"], inputs.get("index")) for loss_fn in self.losses)
+
+
+@pytest.fixture
+def make_trainer(tmp_path):
+    def make(way, **options):
+        model, losses = make_model(1), [APLoss(ROWS.y)]
+        if way == "two losses":
+            losses.append(APLoss(ROWS.y, margin=0.5))
+        if way == "in the model":
+            model[0].loss_fn = losses[0]
+        optimizer = MSVR(model.parameters(), losses[0], "sox", lr=0.03) if way == "MSVR" else None
+        quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "per_device_train_batch_size": 20}
+        arguments = TrainingArguments(tmp_path, max_steps=9, save_steps=3, learning_rate=0.03, **quiet, **options)
+        rows = Indexed([{"input": x, "labels": y} for x, y in zip(ROWS.x, ROWS.y, strict=True)])
+        trainer = RankingTrainer(model, arguments, train_dataset=rows, optimizers=(optimizer, None))
+        trainer.losses = losses
+        return trainer
+
+    yield make
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+@pytest.mark.parametrize("way", ["two losses", "in the model", "MSVR"])
+def test_hugging_faces_trainer_resumes_the_tracker(make_trainer, tmp_path, way):
+    def result(checkpoint):
+        trainer = make_trainer(way, remove_unused_columns=False)
+        trainer.train(resume_from_checkpoint=checkpoint and str(tmp_path / checkpoint))
+        return [part.state_dict() for part in (trainer.model, *trainer.losses)]
+
+    whole = result(None)
+    for checkpoint in ("checkpoint-3", "checkpoint-6"):  # the first resumed run writes the second anew
+        torch.testing.assert_close(result(checkpoint), whole, rtol=0, atol=0)
+
+
+def test_an_index_that_hugging_faces_trainer_has_dropped_is_explained(make_trainer):
+    with pytest.raises(SettingError, match="set remove_unused_columns=False"):
+        make_trainer("one loss", label_names=["labels"]).train()
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 @pytest.mark.parametrize(
     ("name", "method", "steps", "flat"),
@@ -132,23 +177,23 @@ from msvr.algorithms.optim import MSVR
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from toys import in_turn
 
 folder, rank, results = sys.argv[1], int(sys.argv[2]), {}
 torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/meet", rank=rank, world_size=2)
-for name in NAMES:
-    for method in ("sox", "msvr-v1", "msvr-v2"):
-        loop = Loop(name, method)
-        model = loop.model
-        loop.model = DistributedDataParallel(model, gradient_as_bucket_view=True)
-        for t in range(8):
-            torch.manual_seed(t)
-            loop.step(torch.randperm(60)[:16].tensor_split([1 + t])[rank])
-        if rank == 0:  # one process may validate alone
-            with torch.no_grad():
-                loop.model = model
-                loop.loss(torch.arange(60))
-        loop.model = model
-        results[name, method] = loop.result()
+for name, method in in_turn(NAMES, ("msvr-v2", "msvr-v1", "sox")):
+    loop = Loop(name, method)
+    model = loop.model
+    loop.model = DistributedDataParallel(model, gradient_as_bucket_view=True)
+    for t in range(8):
+        torch.manual_seed(t)
+        loop.step(torch.randperm(60)[:16].tensor_split([1 + t])[rank])
+    if rank == 0:  # one process may validate alone
+        with torch.no_grad():
+            loop.model = model
+            loop.loss(torch.arange(60))
+    loop.model = model
+    results[name, method] = loop.result()
 for method in ("sox", "msvr-v1", "msvr-v2"):
     loop = Loop("auc", method)
     fully_shard(loop.model, mesh=init_device_mesh("cpu", (2,)))

@@ -1,12 +1,19 @@
 """The setting `guards`."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
-from loops import Loop
+from loops import NAMES, Loop, call, make_loss
+from torch import nn
 from toys import Toy, flat, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, Settings, Solver
+from msvr.algorithms.losses import ContrastiveLoss
 from msvr.algorithms.models.dense import mlp
+from msvr.algorithms.optim import MSVR
+from msvr.algorithms.parts.guards import bounded_offset
 
 RATES = {"alpha": 0.3, "beta": 0.3, "blocks_per_step": 5}
 
@@ -75,3 +82,54 @@ def test_guards_act_in_an_optimiser():
     for method in ("msvr-v1", "msvr-v2"):
         plain, guarded = (Loop("ap", method, lr=0.2, gamma=50.0, guards=on).run(range(8)) for on in (False, True))
         assert not torch.allclose(flat(plain.model), flat(guarded.model), atol=1e-3)
+
+
+def test_a_snapshots_offset_is_shortened_to_the_gradient_but_never_lengthened():
+    offsets = torch.tensor([[30.0, 40], [0.3, 0.4], [0, 0]])
+    gradients = torch.tensor([[0.0, 5], [0, 5], [0, 0]])
+    torch.testing.assert_close(bounded_offset(offsets, gradients), torch.tensor([[3.0, 4], [0.3, 0.4], [0, 0]]))
+
+
+def objective_after_training(name, make_optimizer):
+    """Return F of all rows, before and after 60 steps."""
+    torch.manual_seed(0)
+    rows = make_rows(300, shape=(10,), tasks=1 if name == "cox" else 3)
+    outputs = 8 if name == "contrastive" else rows.y.shape[1]
+    model = nn.Sequential(nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, outputs)).double()
+    loss_fn = ContrastiveLoss(300) if name == "contrastive" else make_loss(name, rows)
+    optimizer = make_optimizer([*model.parameters(), *loss_fn.parameters()], loss_fn)
+
+    def loss(index):
+        x = rows.x[index]
+        if name == "contrastive":
+            return loss_fn(model(x), model(x.roll(1, 1)), index)
+        return call(name, loss_fn, model(x), rows, index)
+
+    whole = torch.no_grad(lambda: loss(torch.arange(300)).item())
+    before = whole()
+    for index in torch.randint(300, (60, 32)):
+        optimizer.zero_grad()
+        optimizer.step(lambda index=index: loss(index).backward())
+    return before, whole()
+
+
+@pytest.mark.parametrize("name", [*NAMES, "contrastive"])
+def test_the_optimisers_defaults_stand_the_step_sizes_that_a_stock_adamw_stands(name):
+    """benchmarks/loop_defaults.py has more step sizes and seeds."""
+
+    def gain(make_optimizer):
+        before, after = objective_after_training(name, make_optimizer)
+        return before - after
+
+    for lr in (0.01, 0.1):
+        stock = gain(lambda parameters, _, lr=lr: torch.optim.AdamW(parameters, lr))
+        assert gain(partial(MSVR, lr=lr)) > 0.85 * stock > 0
+
+
+@pytest.mark.parametrize("guards", [False, True])
+def test_a_state_brings_its_guards_unless_they_are_chosen(guards):
+    whole = Loop("ap", guards=guards).run(range(3))
+    state = copy.deepcopy(whole.state())
+    expected = flat(whole.run(range(3, 8)).model)
+    assert flat(Loop("ap").load(copy.deepcopy(state)).run(range(3, 8)).model).equal(expected)
+    assert not flat(Loop("ap", guards=not guards).load(state).run(range(3, 8)).model).equal(expected)

@@ -2,6 +2,7 @@
 
 import copy
 import io
+from collections import UserList
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from toys import make_rows
 from msvr.algorithms import SettingError
 from msvr.algorithms.losses import APLoss, ContrastiveLoss, CoxLoss, GroupDROLoss, Indexed, PartialAUCLoss
 from msvr.algorithms.metrics import roc_auc
+from msvr.algorithms.objectives import OBJECTIVES
 from msvr.algorithms.optim import MSVR
 
 ALL = torch.arange(60)
@@ -140,6 +142,41 @@ def test_a_loss_left_on_the_cpu_resumes_and_validates_first(name, method):
     torch.testing.assert_close(loop.result(), whole.result())
 
 
+@pytest.mark.parametrize("name", [*NAMES, "contrastive"])
+def test_for_a_device_without_float64_a_loss_computes_on_the_cpu(name):
+    def train(device):
+        torch.manual_seed(0)
+        rows = make_rows(tasks=1, dtype=torch.float32)
+        loss_fn = ContrastiveLoss(60) if name == "contrastive" else make_loss(name, rows).float()
+        model = nn.Linear(5, 4 if name == "contrastive" else 1)
+        nn.ModuleList([model, loss_fn]).to(device)  # as Lightning does
+        x, index, values = rows.x.to(device), ALL.to(device), []
+        given = {"cox": [index], "group-dro": [rows.group.to(device)]}.get(name, [rows.y.double().numpy(), index])
+        for training in (True, True, False):
+            h = model(x)
+            values.append(loss_fn.train(training)(h, *([h.flip(1), index] if name == "contrastive" else given)))
+            assert values[-1].device == h.device
+        return [value.cpu() for value in values], loss_fn.u
+
+    expected = train("cpu")
+    with pretend_gpu(has_float64=False):
+        found = train(GPU)
+    same(found, expected)
+
+
+@pytest.mark.parametrize("name", ["auc", "cox"])
+def test_the_optimisers_state_resumes_its_loss(name):
+    whole = Loop(name).run(range(3))
+    state = copy.deepcopy({part: saved for part, saved in whole.state().items() if part != "loss_fn"})
+    same(Loop(name).load(state).run(range(3, 6)).result(), whole.run(range(3, 6)).result())
+
+
+@pytest.mark.parametrize("name", [*NAMES, "contrastive"])
+def test_a_loss_takes_the_order_that_a_study_would(name):
+    entry = OBJECTIVES[name]
+    assert make_loop(name, "sox", {}).loss_fn.order == (entry.order or entry.load().default_order)
+
+
 @pytest.mark.parametrize(
     "kind",
     [
@@ -159,6 +196,7 @@ def test_sides_are_compared_by_value(kind):
 @pytest.mark.parametrize(
     "kind",
     [
+        UserList,
         lambda ids: np.array(ids, "uint32"),
         lambda ids: np.array(ids, ">i4"),
         lambda ids: np.array(ids, float),

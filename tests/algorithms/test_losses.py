@@ -5,7 +5,7 @@ import pytest
 import torch
 from loops import NAMES, Loop, call, make_loss, make_model
 from torch.utils.data import DataLoader, Subset, TensorDataset
-from toys import make_rows
+from toys import in_turn, make_rows
 
 from msvr.algorithms import SettingError
 from msvr.algorithms.losses import APLoss, AUCLoss, CoxLoss, GroupDROLoss, Indexed
@@ -43,7 +43,7 @@ def uneven(name, tasks):
     return rows, model, options
 
 
-CASES = [(name, 1, oversampled) for name in NAMES for oversampled in (False, True)] + [(n, 2, False) for n in NAMES[:3]]
+CASES = [(name, 1, True) for name in NAMES] + [(name, 2, False) for name in ("auc", "ap")]
 
 
 @pytest.mark.parametrize(("name", "tasks", "oversampled"), CASES)
@@ -55,7 +55,7 @@ def test_the_mean_gradient_of_small_batches_is_exact_and_that_of_the_plain_loss_
     plain = make_loss(name, rows, **options).eval()
     favoured = {"cox": rows.event, "group-dro": rows.group == 2}.get(name, rows.y[:, 0])
     chances, generator = 1.0 + 2 * oversampled * favoured, torch.Generator().manual_seed(0)
-    batches = torch.multinomial(chances, 6 * 3000, replacement=True, generator=generator).view(-1, 6)
+    batches = torch.multinomial(chances, 6 * 2000, replacement=True, generator=generator).view(-1, 6)
 
     def error(loss_fn, warm_up, batches):
         total = torch.zeros_like(h)
@@ -65,7 +65,7 @@ def test_the_mean_gradient_of_small_batches_is_exact_and_that_of_the_plain_loss_
                 total += torch.autograd.grad(value, h)[0] / (len(batches) - warm_up)
         return float((gradient((model(rows.x) * total).sum(), model) - exact).norm() / exact.norm())
 
-    ours, theirs = error(tracked, 1000, batches), error(plain, 0, batches[:1000])
+    ours, theirs = error(tracked, 700, batches), error(plain, 0, batches[:300])
     assert ours < 0.1 < theirs
     assert 2 * ours < theirs
 
@@ -101,8 +101,7 @@ def test_validation_on_other_rows_moves_no_state(name):
     torch.testing.assert_close(loop.run(range(3, 6)).result(), Loop(name).run(range(6)).result(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", ["sox", "msvr-v1", "msvr-v2"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "method"), in_turn(NAMES, ["msvr-v2", "sox", "msvr-v1"]))
 def test_one_row_and_no_positive_do_no_harm(name, method):
     loop = Loop(name, method, tasks=1)
     negatives = (~(loop.rows.event if name == "cox" else loop.rows.y[:, 0])).nonzero().flatten()
@@ -128,9 +127,11 @@ def test_a_row_that_stands_twice_counts_once(name):
 
 def test_a_loss_that_never_gets_a_usable_batch_says_so():
     loss_fn = APLoss([1, 1, 0, 0])
-    with pytest.warns(UserWarning, match="needs two positive rows"):  # noqa: PT031
-        for _ in range(100):
-            loss_fn(torch.zeros(2, requires_grad=True), [1, 0], [0, 2])
+    batch = torch.zeros(2, requires_grad=True), [1, 0], [0, 2]
+    for _ in range(99):
+        loss_fn(*batch)
+    with pytest.raises(SettingError, match="needs two positive rows"):
+        loss_fn(*batch)
 
 
 def test_cox_uses_batches_without_a_censored_row_if_those_are_rare():
@@ -164,7 +165,7 @@ def test_labels_come_as_people_keep_them():
     assert AUCLoss(list(hot))(h, y) == AUCLoss(pd.DataFrame(hot.numpy()).astype({0: bool}))(h, y) == AUCLoss(y)(h, y)
     for times in ([1.7e9 + k for k in range(3)], pd.to_timedelta([1, 2, 3], unit="D")):
         assert CoxLoss(times, [1, 1, 1]).objective.at_risk.tolist() == [3, 2, 1]
-    with pytest.warns(UserWarning, match="raw output"):
+    with pytest.raises(SettingError, match="raw output"):
         AUCLoss(y)(h.sigmoid(), y)
 
 

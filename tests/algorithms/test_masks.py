@@ -34,7 +34,7 @@ def test_each_task_is_as_if_its_masked_rows_were_gone(form):
 @pytest.mark.parametrize("form", [*FORMS, "group-dro"])
 def test_batches_are_unbiased_and_what_stands_under_a_mask_is_never_read(form):
     problem, other = (make_objective(form, rows=masked_rows(flipped)) for flipped in (False, True))
-    assert check_problem(problem) == []
+    assert check_problem(problem, draws=100) == []
     assert (problem.exact_objective(), problem.evaluate("train")) == (other.exact_objective(), other.evaluate("train"))
 
 

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from msvr.algorithms import metrics
+from msvr.algorithms.rows import Rows
+from msvr.algorithms.scoring.judges import AccuracyJudge
 
 cases = given(seed=st.integers(0, 10**6), rows=st.integers(2, 70), levels=st.sampled_from([1, 3, 10, 10**6]))
 quick = settings(max_examples=40, derandomize=True, deadline=None)
@@ -41,7 +43,7 @@ def test_concordance_matches_a_count_of_pairs(seed, rows, levels):
 
 @pytest.mark.parametrize("metric", [metrics.roc_auc, metrics.average_precision])
 def test_a_task_with_one_class_is_skipped_and_a_nan_stays_with_its_member(metric, monkeypatch):
-    monkeypatch.setattr(metrics, "CHUNK", 1)
+    monkeypatch.setattr("msvr.algorithms.scoring.metrics.CHUNK", 1)
     labels = torch.tensor([[0, 1, 1], [0, 0, 0], [1, 1, 1]]).bool()
     scores = torch.tensor([[0.0, 1, 2], [0, torch.nan, 2]])[:, None].expand(2, 3, 3)
     assert metric(scores, labels).tolist() == pytest.approx([1, float("nan")], nan_ok=True)
@@ -52,3 +54,15 @@ def test_worst_group_accuracy():
     scores = torch.tensor([[2.0, 1, 1, 3], [1, 2, -1, 2]])
     assert metrics.worst_group_accuracy(scores, labels, group, exclusive=True) == 0.5
     assert metrics.worst_group_accuracy(scores[:, 2:], labels[:, 2:], group[2:], exclusive=False) == 0.75
+
+
+def test_accuracy_counts_classes_or_labels_and_by_chance_gives_the_most_common_answer():
+    y = torch.tensor([[1, 0], [0, 1], [1, 0], [1, 0]]).bool()
+    scores = torch.tensor([[2.0, 1, -1, 3], [1, 2, -2, 4]])
+    plain, masked = Rows(torch.zeros(4, 1), y), Rows(torch.zeros(4, 1), y, labelled=torch.arange(8).view(4, 2) < 5)
+    of_classes, of_labels = AccuracyJudge(0.1, 10, exclusive=True), AccuracyJudge(0.1, 10, exclusive=False)
+    assert of_classes.value(scores, plain) == 3 / 4
+    assert of_labels.value(scores, plain) == 4 / 8
+    assert of_labels.value(scores, masked) == 2 / 5
+    assert of_classes.by_chance(2, plain) == of_labels.by_chance(2, plain) == 3 / 4
+    assert of_classes.value(scores * torch.nan, plain).isnan()

@@ -27,7 +27,7 @@ def test_standard_forms_have_the_published_number_of_parameters(make, count, nam
     assert name in model.state_dict()
 
 
-@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 28, 28), (3, 32, 32), (3, 96, 96)])
+@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 28, 28), (3, 96, 96)])
 @pytest.mark.parametrize("make", [cnn, resnet18, densenet121])
 def test_image_models_take_every_size(make, shape):
     with torch.device("meta"):

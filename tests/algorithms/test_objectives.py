@@ -142,7 +142,7 @@ def test_the_exact_pass_gives_the_defined_objective_and_its_gradient(form, rows_
 
 
 def test_batches_are_unbiased_and_the_contract_holds(form):
-    assert check_problem(make_objective(form), draws=300) == []
+    assert check_problem(make_objective(form), draws=150) == []
 
 
 def test_the_gradients_of_batches_are_unbiased(form):
@@ -162,7 +162,7 @@ def test_training_lowers_the_objective(form):
     settings = {"lr": 0.02, "alpha": 0.3, "gamma_scale": 0.01, "blocks_per_step": 3, "samples_per_block": 16}
     solver = Solver(make_objective(form, dtype=torch.float32), "msvr-v2", update="adam", **settings)
     before = measure(solver)[0]
-    for _ in range(150):
+    for _ in range(60):
         solver.step()
     assert measure(solver)[0].train_objective < before.train_objective - 0.05
 

@@ -2,6 +2,7 @@ import copy
 import subprocess
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 from loops import NAMES, Loop, call, make_model, noisy
 from torch import nn
 from torch.optim import lr_scheduler
-from toys import flat, make_rows
+from toys import flat, in_turn, make_rows
 
 from msvr.algorithms import Problem, SettingError, Solver
 from msvr.algorithms.losses import AUCLoss
@@ -50,7 +51,8 @@ def even_batches(name, rows):
 
 
 def assert_follows_solver(name, method, **settings):
-    settings = {"lr": 0.02, "alpha": 0.3, "beta": 0.2, "gamma_scale": 0.01, "steps": 20, "order": "before"} | settings
+    settings = {"lr": 0.02, "alpha": 0.3, "beta": 0.2, "gamma_scale": 0.01, "steps": 20} | settings
+    settings = {"order": "before", "guards": False} | settings
     ours, problem = Loop(name, method, tasks=1, **settings), OnLoaderBatches(Loop(name, tasks=1))
     batches = even_batches(name, ours.rows)
     size = len(problem.estimate(batches[0]).blocks)
@@ -64,22 +66,20 @@ def assert_follows_solver(name, method, **settings):
     assert not torch.allclose(flat(problem.model), flat(make_model(1)), atol=1e-3)
 
 
-@pytest.mark.parametrize("order", CHOICES["order"])
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("name", NAMES)
-def test_it_follows_the_solver(name, method, order):
+@pytest.mark.parametrize(("case", "name"), in_turn(list(product(CHOICES["order"], METHODS)), (*NAMES, "ap")), ids=str)
+def test_it_follows_the_solver(case, name):
+    order, method = case
     # In the order after, a correction is steady only at a large α.
     assert_follows_solver(name, method, order=order, alpha=0.3 if order == "before" else 0.9)
 
 
-@pytest.mark.parametrize("rule", ["anneal", "theorem", "stagewise"])
-@pytest.mark.parametrize("update", CHOICES["update"])
+@pytest.mark.parametrize(("update", "rule"), in_turn(CHOICES["update"], ["anneal", "theorem", "stagewise"]))
 def test_it_follows_the_solver_under_every_update_and_our_rules(update, rule):
     assert_follows_solver("ap", "msvr-v2", update=update, rule=rule, warmup=0.2, weight_decay=0.1, clip=0.05)
 
 
 def test_with_all_rows_in_a_batch_it_follows_a_solver_on_the_studys_objective():
-    ours, theirs = Loop("auc", beta=0.3), Loop("auc").objective()
+    ours, theirs = Loop("auc", beta=0.3, guards=False), Loop("auc").objective()
     solver = Solver(theirs, "msvr-v2", update="adamw", start="lazy", lr=0.02, beta=0.3, blocks_per_step=2)
     for _ in range(20):
         ours.step(torch.arange(60))
@@ -109,7 +109,7 @@ def test_adamw_under_bsgd_is_torchs_with_groups_and_schedulers(scheduler):
 
 
 def test_saving_in_mid_run_and_going_on_in_a_new_process_changes_nothing(tmp_path):
-    cases = [(name, method) for name in NAMES for method in ("sox", "msvr-v2", "variant-v2")]
+    cases = in_turn(NAMES, ["variant-v2", "msvr-v2", "sox"])
     torch.save({case: noisy(*case).run(range(5)).state() for case in cases}, tmp_path / "half.pt")
     program = (
         "import sys, torch; from loops import noisy; saved = torch.load(sys.argv[1], weights_only=True)\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from loops import Loop
-from toys import Toy, flat, make_rows, run
+from toys import Toy, flat, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, SettingError, Settings, Solver, check_part
 from msvr.algorithms.models.dense import linear
@@ -175,3 +175,13 @@ def test_the_example_objective_has_its_defined_value_with_masked_labels():
     s, y = problem.model(rows.x)[labelled, 0].sigmoid(), rows.y[labelled, 0]
     g = ((1 - s[y, None] + s[~y]).square() / 0.5).exp().mean(1)
     torch.testing.assert_close(problem.exact_objective(), (2 * (g**0.25 - 1)).mean())
+
+
+@pytest.mark.parametrize("start", ["pass", "lazy"])
+def test_a_tracker_in_log_space_is_refused_where_g_is_not_positive(start):
+    cause = "the tracker Geometric gives NaN where this objective's g is -"
+    with pytest.raises(SettingError, match=cause):
+        run(Solver(make_objective("auc"), OWN["geometric"], start=start), 20)
+    with pytest.raises(SettingError, match=cause):
+        Loop("auc", OWN["geometric"]).run(range(20))
+    assert run(Solver(make_objective("pauc"), OWN["geometric"], start=start), 20).u.isfinite().all()

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from toys import EVERY_FORM, FORMS, Toy, make_objective, make_rows, run
+from toys import EVERY_FORM, FORMS, Toy, in_turn, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, SettingError, Settings
 from msvr.algorithms.models.cnn import cnn
@@ -32,9 +32,8 @@ def assert_pack_equals_lone_runs(make, settings):
     assert not torch.equal(pack.state.w[0], pack.state.w[1])
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("form", EVERY_FORM)
-def test_every_objective_runs_packed_as_it_does_alone_under_every_method(form, method):
+@pytest.mark.parametrize(("form", "method"), in_turn(EVERY_FORM * 2, METHODS))
+def test_every_objective_and_method_runs_packed_as_it_does_alone(form, method):
     def model(shape, outputs):
         return mlp(shape, outputs, hidden=[6], dropout=0.2)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from pretend_gpu import GPU, is_on_gpu, pretend_gpu
-from toys import EVERY_FORM, make_objective, make_rows, run
+from toys import EVERY_FORM, in_turn, make_objective, make_rows, run
 
 from msvr.algorithms import Pack, Settings
 from msvr.algorithms.models.cnn import cnn
@@ -41,8 +41,11 @@ def reads_in_steps(problem, **settings):
         return reads, pack.state.w.cpu()
 
 
-@pytest.mark.parametrize("settings", KINDS, ids=lambda settings: settings["method"])
-@pytest.mark.parametrize("form", [*EVERY_FORM, "planted"])
+# Every objective makes exact passes, which mix the most kinds of tensor.
+@pytest.mark.parametrize(
+    ("form", "settings"),
+    [*in_turn([*EVERY_FORM, "planted"], KINDS[:1]), *in_turn(["ap", "cox", "contrastive"], KINDS[1:])],
+)
 def test_a_run_mixes_no_devices_and_its_steps_read_nothing(form, settings):
     reads, weights = reads_in_steps(problem_of(form), **settings)
     assert reads == []

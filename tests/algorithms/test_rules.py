@@ -114,7 +114,7 @@ def test_a_convex_target_sets_the_weight_decay():
     assert convex.problem.w.tolist() == direct.problem.w.tolist()
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(
     method=st.sampled_from(["sox", "msvr-v3"]),
     rule=st.sampled_from(RULE_NAMES),

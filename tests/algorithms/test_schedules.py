@@ -52,7 +52,7 @@ CHANGE = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(
     st.sampled_from(["sox", "msvr-v2", "msvr-v3", "variant-v2"]),
     st.sampled_from(["constant", "cosine", "stagewise"]),

@@ -1,17 +1,20 @@
 import io
+from collections import UserDict, UserList
 
 import pytest
 import torch
 from torch import nn
-from toys import VECTORS, ScriptedToy, Toy, flat, make_objective, make_rows, run
+from toys import VECTORS, ScriptedToy, Toy, flat, in_turn, make_objective, make_rows, run
 
-from msvr.algorithms import Problem, SettingError, Solver
+from msvr.algorithms import Problem, SettingError, Settings, Solver
 from msvr.algorithms.engine.precision import without_tf32
+from msvr.algorithms.models import model_options
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.images import Augment
 from msvr.algorithms.models.pretrained import freeze
 from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
+from msvr.algorithms.optim import MSVR
 from msvr.algorithms.parts.methods import METHODS
 from msvr.algorithms.settings import CHOICES
 
@@ -38,8 +41,7 @@ def test_matches_the_reference_vectors(case):
     assert solver.z.tolist() == pytest.approx(case["z"], abs=1e-9, rel=0)
 
 
-@pytest.mark.parametrize("update", CHOICES["update"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "update"), in_turn(METHODS, CHOICES["update"]))
 def test_save_load_and_go_on_equals_an_unbroken_run(method, update):
     settings = SMALL | {"update": update, "rule": "theorem", "steps": 12, "snapshot_every": 4, "iterate": "random"}
     whole = run(Solver(noisy_network(), method, seed=3, **settings), 12)
@@ -284,3 +286,36 @@ def test_bad_settings_name_their_cause(settings, message):
 def test_bad_blocks_are_refused(blocks):
     with pytest.raises(SettingError, match="blocks must"):
         Solver(Toy(), **SMALL).step(torch.tensor(blocks), torch.zeros(len(blocks), 2, dtype=torch.long))
+
+
+class Evaluated(Toy):
+    """It has a metric of its own and no exact pass, and counts the rows that it is run on."""
+
+    full_pass, rows_run = Problem.full_pass, 0
+
+    def inner(self, blocks, batch):
+        self.rows_run += batch.numel()
+        return super().inner(blocks, batch)
+
+    def evaluate(self, split):
+        return 7.0
+
+
+@pytest.mark.parametrize(("samples", "rows"), [(None, 64), (16_000, 160), (10**9, 32_640)])
+def test_beside_an_own_metric_the_objective_costs_a_hundredth_of_the_run(samples, rows):
+    solver = run(Solver(Evaluated(), "sox", samples=samples), 1)
+    solver.problem.rows_run = 0
+    (reading,) = measure(solver)
+    assert solver.problem.rows_run == rows
+    assert reading.value == 7
+    assert reading.train_objective == pytest.approx(Toy().exact_objective().item(), rel=0.5)
+
+
+def test_hydras_containers_are_taken_for_lists_and_dicts():
+    """Like these two, a ListConfig and a DictConfig are a MutableSequence and a MutableMapping, and no more."""
+    plain = {"changes": [{"samples": 900, "lr": 0.5}], "reference": {"steps": 10}}
+    hydras = {"changes": UserList([UserDict(plain["changes"][0])]), "reference": UserDict(plain["reference"])}
+    assert repr(Settings(**hydras)) == repr(Settings(**plain))
+    assert repr(model_options("mlp", {"hidden": UserList([8])})["hidden"]) == "[8]"
+    config = UserDict(solver=UserDict(hydras, start="lazy"), budget=UserDict(samples=3200))
+    assert MSVR.from_config(config, Toy().parameters()).schedule.rates(50)[0] == 0.5

@@ -1,11 +1,10 @@
-"""Runs every objective under three methods. As a program, it is one of several processes, and saves its results."""
+"""Runs every objective. As a program, it is one of several processes, and saves its results."""
 
 import sys
-from itertools import product
 from pathlib import Path
 
 import torch
-from toys import EVERY_FORM, flat, make_objective, make_rows, run
+from toys import EVERY_FORM, flat, in_turn, make_objective, make_rows, run
 
 from msvr.algorithms import Solver
 from msvr.algorithms.models.cnn import cnn
@@ -13,19 +12,15 @@ from msvr.algorithms.monitor import measure
 from msvr.algorithms.objectives.planted import Planted
 from msvr.algorithms.rows import Rows
 
-CASES = list(product((*EVERY_FORM, "planted"), ("sox", "msvr-v2", "msvr-v3")))
-#: No step's rows divide by both 2 and 3, and planted's two leave the third process none.
+CASES = in_turn((*EVERY_FORM, "planted"), ("msvr-v3", "sox", "msvr-v3", "msvr-v2"))
+STEPS = 5
+#: Some steps' rows divide by three processes and some do not, and planted's two leave the third process none.
 SETTINGS = {"lr": 0.02, "alpha": 0.3, "beta": 0.3, "gamma_scale": 0.01, "blocks_per_step": 2, "samples_per_block": 7}
-
-
-def cases_for(processes):
-    """Three processes wait long for each other on two cores, so they run the method that exchanges most."""
-    return [(form, method) for form, method in CASES if processes == 2 or method == "msvr-v3"]
 
 
 def trained(form, method, **more):
     problem = Planted(6, 8, 3) if form == "planted" else make_objective(form)
-    solver = run(Solver(problem, method, snapshot_every=20, **SETTINGS | more), 50)
+    solver = run(Solver(problem, method, snapshot_every=3, **SETTINGS | more), STEPS)
     return torch.cat([flat(problem), torch.tensor(measure(solver)[0], dtype=torch.float64)])
 
 
@@ -67,7 +62,7 @@ if __name__ == "__main__":
     folder, rank, processes = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=processes)
-    results = {" ".join(case): trained(*case, over_processes=True) for case in cases_for(processes)}
+    results = {" ".join(case): trained(*case, over_processes=True) for case in CASES}
     results["both"] = trained("ap", "msvr-v2", over_processes=True, micro_batch=2)
     results["loaded"] = rows_loaded(over_processes=True)
     results["norm"] = with_batch_norm_and_dropout(over_processes=True)

@@ -31,9 +31,11 @@ def is_on_gpu(tensor):
         return not tensor._is_zerotensor() and hasattr(tensor.untyped_storage(), "on_gpu")
 
 
-def tag(result):
+def tag(result, gpu):
     with torch._C.DisableTorchFunction():
         for tensor in tensors(result):
+            if tensor.dtype == torch.float64 and not gpu.has_float64:
+                raise TypeError("this device has no float64")
             if not torch._C._functorch.is_functorch_wrapped_tensor(tensor) and not tensor._is_zerotensor():
                 tensor.untyped_storage().on_gpu = True
     return result
@@ -57,7 +59,8 @@ class Operations(TorchDispatchMode):
         result = function(*args, **(kwargs or {}))
         if name == "copy_" or self.gpu.leaving:
             return result
-        return tag(result) if there or (self.gpu.inside and (not given or name == "lift_fresh")) else result
+        made_there = there or (self.gpu.inside and (not given or name == "lift_fresh"))
+        return tag(result, self.gpu) if made_there else result
 
 
 class Calls(TorchFunctionMode):
@@ -100,12 +103,14 @@ class Calls(TorchFunctionMode):
         self.gpu.leaving = not wanted
         result = tensor.to(dtype or tensor.dtype, copy=copy or crosses)
         self.gpu.leaving = False
-        return tag(result) if wanted else result
+        return tag(result, self.gpu) if wanted else result
 
 
 @contextmanager
-def pretend_gpu(memory=2**33):
-    gpu, generator = SimpleNamespace(reads=[], inside=False, leaving=False), torch.Generator()
+def pretend_gpu(memory=2**33, has_float64=True):
+    """Without float64 it raises the TypeError of Apple's MPS."""
+    gpu = SimpleNamespace(reads=[], inside=False, leaving=False, has_float64=has_float64)
+    generator = torch.Generator()
     cuda = {
         "default_generators": (generator,),
         "get_rng_state": lambda device: generator.get_state(),

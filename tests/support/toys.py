@@ -1,6 +1,7 @@
 """Small problems for the tests of the algorithms. They need torch alone."""
 
 import json
+from itertools import cycle
 from pathlib import Path
 
 import torch
@@ -49,6 +50,17 @@ class ScriptedToy(Toy):
 
     def sample(self, blocks, size, generator):
         return torch.tensor([items for _, items in VECTORS["start"]]).to(blocks.device)[blocks]
+
+
+class Sliced(Toy):
+    """Its batch is every other column of a table, and a number that `expand` repeats."""
+
+    def sample(self, blocks, size, generator):
+        items = super().sample(blocks, 2 * size, generator)
+        return items[:, ::2], (1 + items[:1, 1].double()).expand(len(blocks), 2)
+
+    def inner(self, blocks, batch):
+        return super().inner(blocks, batch[0]) * batch[1]
 
 
 def make_rows(count=60, shape=(5,), tasks=3, seed=0, dtype=torch.float64):
@@ -104,6 +116,11 @@ def make_objective(form, model=None, rows=None, dtype=torch.float64, **common):
 
 def flat(problem):
     return torch.cat([p.detach().flatten() for p in problem.parameters() if p.requires_grad])
+
+
+def in_turn(*lists):
+    """Return test cases that take each list's items in turn, until the longest ends. All products would be too many."""
+    return [tuple(case) for _, *case in zip(max(lists, key=len), *map(cycle, lists), strict=False)]
 
 
 def run(solver, steps):
