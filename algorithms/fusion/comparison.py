@@ -13,7 +13,7 @@ TOLERANCES = {torch.float64: 1e-6, torch.float32: 0.02, torch.float16: 0.25, tor
 LAST_PLACES = 16
 
 
-class Outcome(NamedTuple):
+class Versions(NamedTuple):
     """One tensor of the run's state, before the step and after each way of taking it."""
 
     name: str
@@ -22,24 +22,24 @@ class Outcome(NamedTuple):
     compiled: Tensor
 
 
-def first_difference(outcomes: Sequence[Outcome], precision: torch.dtype) -> str | None:
+def first_difference(tensors: Sequence[Versions], precision: torch.dtype) -> str | None:
     """Return the name of the first tensor on which the two steps differ, or None if they agree."""
     tolerance = TOLERANCES[precision]
-    by_name = {outcome.name: outcome for outcome in outcomes}
-    for outcome in outcomes:
-        compared = outcome.eager.isfinite()
-        if outcome is by_name["w"]:
+    by_name = {versions.name: versions for versions in tensors}
+    for versions in tensors:
+        compared = versions.eager.isfinite()
+        if versions is by_name["w"]:
             # Where the true gradient is 0, its estimate z is rounding error, which Adam scales up to a whole step.
             z = by_name["z"]
             compared &= (z.compiled - z.eager).abs() <= tolerance / 4 * z.eager.abs()
-        if not _agrees(outcome, compared, tolerance):
-            return outcome.name
+        if not _agrees(versions, compared, tolerance):
+            return versions.name
     return None
 
 
-def _agrees(outcome: Outcome, compared: Tensor, tolerance: float) -> bool:
+def _agrees(versions: Versions, compared: Tensor, tolerance: float) -> bool:
     """Compare the entries at which `compared` is true."""
-    _, before, eager, compiled = outcome
+    _, before, eager, compiled = versions
     if not eager.is_floating_point() or eager.shape != compiled.shape:
         return torch.equal(eager, compiled)
     rounding = LAST_PLACES * torch.finfo(eager.dtype).eps

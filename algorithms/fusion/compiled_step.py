@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..batches.copies import map_tensors
 from ..errors import NotCompiled
 from ..parts.part import Part
-from .comparison import Outcome, first_difference
+from .comparison import Versions, first_difference
 from .slots import Slots
 
 if TYPE_CHECKING:
@@ -140,11 +140,11 @@ class CompiledStep:
         try:
             run()
             found = slots.read()
-            outcomes = [
-                Outcome(slots.names[slot], before.contents.get(slot, result), result, found[slot])
+            tensors = [
+                Versions(slots.names[slot], before.contents.get(slot, result), result, found[slot])
                 for slot, result in expected.contents.items()
             ]
-            name = first_difference(outcomes, precision)
+            name = first_difference(tensors, precision)
             why = name and DIFFERS.format(name)
         except Exception as error:
             why = f"its compiled code fails ({_first_line(error)})"

@@ -19,7 +19,7 @@ from toys import EVERY_FORM, Sliced, Toy, flat, in_turn, make_objective, make_ro
 from msvr.algorithms import Pack, Settings, Solver
 from msvr.algorithms.errors import NotCompiled
 from msvr.algorithms.fusion import compiled_step, cuda_graph, graph
-from msvr.algorithms.fusion.comparison import Outcome, first_difference
+from msvr.algorithms.fusion.comparison import Versions, first_difference
 from msvr.algorithms.models.cnn import cnn
 from msvr.algorithms.models.dense import mlp
 from msvr.algorithms.objectives.planted import Planted
@@ -240,8 +240,8 @@ def test_a_graph_with_a_fault_is_dropped_and_leaves_no_trace(recorded, monkeypat
 
 def test_a_weight_whose_gradient_is_only_rounding_error_may_differ():
     def difference(z_compiled):
-        z = Outcome("z", torch.zeros(2), torch.tensor([1.0, 1e-9]), torch.tensor(z_compiled))
-        w = Outcome("w", torch.zeros(2), torch.tensor([-0.1, -0.1]), torch.tensor([-0.1, 0.1]))
+        z = Versions("z", torch.zeros(2), torch.tensor([1.0, 1e-9]), torch.tensor(z_compiled))
+        w = Versions("w", torch.zeros(2), torch.tensor([-0.1, -0.1]), torch.tensor([-0.1, 0.1]))
         return first_difference([w, z], torch.float32)
 
     assert difference([1.0, -1e-9]) is None
