@@ -43,6 +43,8 @@ class Format(StrEnum):
     python = "python"
     loop = "loop"
     encoder = "sentence-transformers"
+    csv = "csv"
+    latex = "latex"
 
 
 def _print_version(wanted: bool) -> None:
@@ -191,7 +193,7 @@ def train(
 def export(
     results: Results,
     form: Annotated[
-        Format, Option("--format", help="python: a script for a bare Solver. loop: a plain torch loop.")
+        Format, Option("--format", help="python: a script. loop: a plain torch loop. csv, latex: a comparison's table.")
     ] = Format.yaml,
     top: Annotated[int | None, Option(min=1, metavar="K", help="Print a list of the best K.")] = None,
     method: Annotated[str | None, Option(help="Only trials of this method.")] = None,
@@ -208,9 +210,15 @@ def export(
 
     if form in (Format.python, Format.loop) and (top or 1) > 1:
         raise InputError("a script trains one config; leave --top out")
-    if (form is Format.encoder) != (out is not None) or (
-        out and (top or method or objective or sets or trial is not None)
-    ):
+    chooses = bool(top or method or objective or sets or trial is not None)
+    if form in (Format.csv, Format.latex):
+        from .commands.comparison_table import as_csv, as_latex
+
+        if chooses or out:
+            raise InputError(f"--format {form} prints a comparison's whole table, and takes no other flag")
+        print(as_csv(results) if form is Format.csv else as_latex(results), end="")
+        return
+    if (form is Format.encoder) != (out is not None) or (out and chooses):
         raise InputError("--format sentence-transformers saves the kept model; it needs --out, and takes no other flag")
     if out:
         from .commands.sentence_folder import export_encoder

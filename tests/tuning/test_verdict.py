@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from msvr.algorithms.scoring.held_out import Assessment, Rarest
-from msvr.tuning.record import statistics
-from msvr.tuning.record.statistics import Variance, search_variance
+from msvr.tuning.record.statistics import Variance, gaps_behind_best, search_variance
 from msvr.tuning.record.trial import Trial
+from msvr.tuning.record.verdict import Entrant, judge
 from msvr.tuning.workloads.solver.baseline import Question, Side, finding
 
 QUESTION = Question("objective", ["--by", "objective"])
@@ -29,8 +29,10 @@ def trial(number, objective, method):
 
 
 def found(ours, plain, *, mode="max", trials=(20, 20), lucks=LITTLE_LUCK, rarest=ENOUGH, kept=1):
-    first = Side("ap", trial(1, "ap", "sox"), ours, trials[0], lucks[0])
-    second = Side("cross-entropy", trial(2, "cross-entropy", "bsgd"), plain, trials[1], lucks[1])
+    first = Side("ap", trial(1, "ap", "sox"), ours, trials[0], lucks[0], (trials[0], "ap"))
+    second = Side(
+        "cross-entropy", trial(2, "cross-entropy", "bsgd"), plain, trials[1], lucks[1], (trials[1], "cross-entropy")
+    )
     return finding(first, second, QUESTION, rarest, kept=kept, metric="ap", mode=mode)
 
 
@@ -59,7 +61,7 @@ def test_the_sentence_is_about_two_models():
     sentence = found(scored(0.6, 0), scored(0.5, 1), trials=(30, 9), kept=2)["sentence"]
     assert sentence.startswith(
         "The kept model is that of trial 2, trained by cross-entropy with bsgd. "
-        "Its test ap is 0.5000, against 0.6000 for the other side's best, trial 1, trained by ap with sox. "
+        "Its test ap is 0.5000, against 0.6000 for trial 1, trained by ap with sox. "
         "The search gave 30 trials to ap, and 9 trials to cross-entropy."
     )
     assert "`msvr compare --by objective` on this study" in sentence
@@ -88,7 +90,7 @@ def test_a_difference_that_the_rows_bear_and_training_does_not_is_no_verdict():
 
 
 def test_the_luck_of_a_search_is_how_far_the_runners_up_are_behind():
-    assert search_variance([5, 9, 8, 7, 0], [8.5], "max") == ((1 + 4) / 2, 2)
+    assert search_variance([5, 9, 8, 7, 0], [8.5], "max") == ((0.25 + 1) / 2, 2)
     assert search_variance([5, 9, 8, 7, 0, 6], [0] * 14, "max") == ((1 + 4 + 9 + 16) / 4, 3)
     assert search_variance([5], [9, 7], "min") == (4, 1)
     assert search_variance([5], [], "min") is None
@@ -107,7 +109,7 @@ class World:
         self.weights = random.multinomial(positives, np.full(positives, 1 / positives), 200).T / positives
 
     def rival(self, trials, advantage=0.0):
-        """Searches, and returns the search's luck and a function that tests the winner, or a rerun of it."""
+        """Searches, and returns the values of its complete and pruned trials, and a function that tests the winner, or a rerun of it."""
         random, noise = self.random, self.noise / 2**0.5
         configs = advantage - 2 * self.noise * self.shortfall(random, trials)
         skills = configs + noise * (random.normal() + random.normal(size=trials))
@@ -125,24 +127,27 @@ class World:
             rows = right([configs[best] + self.noise * random.normal() if fresh else skills[best]], 1)[0]
             return Assessment(rows.mean(), rows @ self.weights, [])
 
-        return search_variance(ranked[:complete], ranked[complete:], "max"), test
+        return (ranked[:complete], ranked[complete:]), test
 
 
 def study_claims(seed, trials, positives, noise, advantage=0.0):
     world = World(np.random.default_rng(seed), positives, noise)
-    (our_luck, ours), (plain_luck, plain) = world.rival(trials[0], advantage), world.rival(trials[1])
+    (our_search, ours), (plain_search, plain) = world.rival(trials[0], advantage), world.rival(trials[1])
     rarest = Rarest(positives, "positives")
-    return found(ours(), plain(), trials=trials, lucks=(our_luck, plain_luck), rarest=rarest)
+    lucks = [search_variance(*search, "max") for search in (our_search, plain_search)]
+    return found(ours(), plain(), trials=trials, lucks=lucks, rarest=rarest)
 
 
 def comparison_claims(seed, trials, positives, noise, advantage=0.0, *, doubts=True):
     world = World(np.random.default_rng(seed), positives, noise)
     rivals = {"first": world.rival(trials, advantage), "second": world.rival(trials)}
-    runs = {name: {seed: test(fresh=True) for seed in range(5)} for name, (_, test) in rivals.items()}
-    results = {name: {seed: float(run.score) for seed, run in own.items()} for name, own in runs.items()}
-    resamples = {name: {seed: run.resamples for seed, run in own.items()} for name, own in runs.items()}
-    searches = {name: luck for name, (luck, _) in rivals.items()} if doubts else None
-    return statistics.verdict(results, "max", resamples, searches, positives)["winner"]
+    entrants = []
+    for name, (search, test) in rivals.items():
+        runs = {seed: test(fresh=True) for seed in range(5)}
+        scores = {seed: float(run.score) for seed, run in runs.items()}
+        resamples = {seed: run.resamples for seed, run in runs.items()}
+        entrants.append(Entrant(name, scores, resamples, gaps_behind_best(*search, "max") if doubts else ()))
+    return judge(entrants, -1, (0, 1), positives)["winner"]
 
 
 NOISES = (0.03, 0.1, 0.3)

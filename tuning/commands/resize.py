@@ -151,7 +151,7 @@ def _rescale(content: dict[str, Any], run: RunConfig, exponents: Exponents, befo
                 change[rate] = resized(change[rate])
     axes = [axis for axis in AXES if before[axis] != after[axis] and (run.scaling or axis == "width")]
     grown = ", ".join(f"{axis} x {after[axis] / before[axis]:.3g}" for axis in axes)
-    source = "the exponents that its ladder fitted" if run.scaling else "theory"
+    source = "the exponents of its ladder" if run.scaling else "theory"
     return [f"{grown}: by {source}, that moves {', '.join(moves)}"] if moves else []
 
 

@@ -7,6 +7,8 @@ from statistics import fmean, geometric_mean
 
 #: Stands for 0 among values that are averaged as logarithms.
 SMALLEST = 1e-300
+#: Stands for any larger value, such as a penalty of the user's, whose sums and squares would overflow.
+LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,13 @@ class Scale:
         return "log10" if self.logarithmic else "linear"
 
     def apply(self, value: float) -> float:
-        """The value as means and intervals take it."""
-        return math.log10(max(value, SMALLEST)) if self.logarithmic else value
+        """Return the value as means and intervals take it."""
+        return math.log10(max(value, SMALLEST)) if self.logarithmic else max(-LARGEST, min(value, LARGEST))
 
     def mean(self, values: Sequence[float]) -> float:
         if self.logarithmic and len(values) > 1:
             return geometric_mean(max(value, SMALLEST) for value in values)
-        return fmean(values)
+        return fmean(map(self.apply, values)) if len(values) > 1 else values[0]
 
 
 SCALES = {
@@ -42,6 +44,6 @@ def scale_of(metric: str) -> Scale:
 
 
 def enough_digits(values: Iterable[float | None], least: int) -> int:
-    """The significant digits with which values that differ also print differently, as scores near 1 may not."""
+    """Return the significant digits with which values that differ also print differently, as scores near 1 may not."""
     distinct = {value for value in values if value is not None and math.isfinite(value)}
     return next((n for n in range(least, 8) if len({f"{x:.{n}g}" for x in distinct}) == len(distinct)), 8)

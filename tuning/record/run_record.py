@@ -93,10 +93,12 @@ def load(location: str | Path) -> Record | None:
     """Read a run as a study with the key `record.single`. Return None if the folder holds no run that has ended."""
     if (text := locations.read(location, CONFIG)) is None or "state" not in (summary := read_summary(location)):
         return None
-    content, _ = parse_config(text, location)
+    content, fingerprint = parse_config(text, location)
     run, steps = config_file.validate(RunConfig, content), read_table(location, "steps.parquet", schema.STEPS)
     trial = as_trial(run, content, steps.to_pylist()[-1] if len(steps) else {})
     trial |= {"trial": 0, "state": summary["state"], "value": summary["val"]}
     trial |= upgrade.run_plan(summary, steps)
     ended = {"status": "finished", "best_trial": 0 if summary["state"] == "complete" else None}
-    return as_record(as_study(location, run, summary, single=True), summary | ended, [trial], steps)
+    study = as_study(location, run, summary, single=True, outcomes_fingerprint=summary.get("outcomes_fingerprint"))
+    study["record"]["fingerprint"] = fingerprint.get("fingerprint", str(location))
+    return as_record(study, summary | ended, [trial], steps)

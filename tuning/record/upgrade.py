@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 
 from msvr.datasets.spec import DataConfig, format_of
 
-from ..config import LISTED
 from ..config.scales import Scale, scale_of
 from ..errors import InputError
 from ..storage.folder import Folder
@@ -223,8 +222,8 @@ def _verdict(key: str, stored: Json, study: Mapping[str, Any], trials: Sequence[
     entrants = {arm["name"]: arm["trial"] for arm in stored["arms"]}
     contest = verdict.Contest(goal, entrants, stored["seeds"], trials, stored["column"])
     if key == "confirmation":
-        return verdict.confirmation(contest)
-    found = verdict.comparison(contest, by_training=not LISTED.keys().isdisjoint(study["compare"]["by"]))
+        return contest.verdict()
+    found = verdict.comparison(contest, study["compare"]["by"])
     # What was lacking in the test rows can be known only from the stored verdict.
     return found | {"winner": None, "lacking": stored["lacking"]} if stored.get("lacking") else found
 

@@ -1,19 +1,20 @@
 """The top of the page: who won, how sure that is, and with which config."""
 
 import json
+import math
 from typing import NamedTuple
 
 from ..config import config_file
 from ..config.scales import enough_digits, scale_of
 from ..record import schema
 from ..record.tables import rates_that_ran
-from ..wording import schedules, scores
+from ..wording import comparisons, ladders, schedules, scores
 from . import plots
 from .function import FunctionView, best_trials
-from .parts import Figure, Json, Note, Panel, Part, Table, count, duration, number, score
+from .parts import Figure, Json, Note, Panel, Part, Table, duration, number, score
 from .view import View
 
-_RATES = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "B1", "samples_per_block": "B2"}
+_RATES = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "blocks", "samples_per_block": "rows"}
 MOST_TASKS = 5
 _UNFINISHED = {
     "running": "The study was still running when this page was made; `msvr report` brings it up to date.",
@@ -29,6 +30,8 @@ class Answer(NamedTuple):
     notes: list[Note]
     #: Each is a figure and what it is.
     tiles: list[tuple[str, str]]
+    #: All that may qualify those figures. It stands directly below them.
+    caveats: list[Note]
     #: Each is a title and a run config.
     configs: list[tuple[str, str]]
     parts: list[Part]
@@ -39,7 +42,9 @@ def answer(view: View) -> Answer:
     status = summary.get("status", "running")
     verdict = summary.get("comparison") or summary.get("confirmation")
     headline, sentence = _claim(view, verdict, status)
-    notes = [Note(sentence)] + ([Note(_UNFINISHED[status], "warning")] if status in _UNFINISHED else [])
+    notes = [Note(sentence)]
+    if (ladder := summary.get("ladder")) and (forecast := ladders.forecast_sentence(ladder, view.metric)):
+        notes.append(Note(forecast))
     if baseline := summary.get("baseline"):
         notes.insert(0, Note(baseline["sentence"]))
     elif winner and winner["kept_warm_start"]:
@@ -48,15 +53,12 @@ def answer(view: View) -> Answer:
         notes.append(Note(f"The kept model's schedule is {schedules.sentence(winner, view.search_steps)}."))
     if reason := summary.get("no_verdict"):
         notes.append(Note(f"No verdict: {reason}."))
-    if collapse := scores.collapse_sentence(view.rows, summary):
-        notes.append(Note(f"{collapse}.", "warning"))
-    notes += [Note(f"Warning: {warning}.", "warning") for warning in summary.get("warnings", [])]
     tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
     tiles = tiles[view.single :]
-    if ladder := summary.get("ladder"):
+    if ladder:
         tiles.append((f"{ladder['cost']:.2f}", "full runs spent"))
     if winner is None:
-        return Answer(headline, status, notes, tiles, [], [])
+        return Answer(headline, status, notes, tiles, _caveats(view, status), [], [])
     whose = f", trial {winner['trial']}" if verdict else ""
     tiles.insert(0, (score(summary["val"]), f"{view.label}{whose}"))
     if "test_metric" in summary and scale_of(summary["test_metric"]).held_out:
@@ -70,11 +72,22 @@ def answer(view: View) -> Answer:
     elif not view.single:
         parts += _best_of_each(view.broad_search, view.has_ladder)
     parts += view.groups_left_out()
-    return Answer(headline, status, notes, tiles, _configs(view, verdict), [*parts, *_tasks(view)])
+    return Answer(
+        headline, status, notes, tiles, _caveats(view, status), _configs(view, verdict), [*parts, *_tasks(view)]
+    )
+
+
+def _caveats(view: View, status: str) -> list[Note]:
+    sentences = [_UNFINISHED[status]] if status in _UNFINISHED else []
+    sentences += [f"Note: {text}." for text in view.summary.get("notes", ())]
+    sentences += [f"Warning: {text}." for text in view.summary.get("warnings", ())]
+    if collapse := scores.collapse_sentence(view.rows, view.summary):
+        sentences.append(f"{collapse}.")
+    return [Note(sentence, "warning") for sentence in sentences]
 
 
 def _configs(view: View, verdict: Json | None) -> list[tuple[str, str]]:
-    """The kept trial's and, if another leads on the test split, that one's too."""
+    """Return the kept trial's config and, if another trial leads on the test split, that one's too."""
     kept = view.summary["best_trial"]
     titles = {kept: "The run's config, as in `run.yaml`" if view.single else "The kept config, as in `best.yaml`"}
     if view.experiment:
@@ -128,33 +141,21 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
         return f"One run: {model}", "`msvr predict` scores rows with it."
     best = f"trial {winner['trial']}, {model}"
     if verdict is None:
-        sequel = (
-            "The verdict comes when every rerun on a fresh seed has ended."
-            if view.study["compare"]
-            else "`msvr train` on its config repeats it, and gives its test score."
-            if view.experiment
-            else f"It does not show which {rival} is better: `msvr compare` answers that."
-        )
+        if view.study["compare"]:
+            sequel = "The verdict comes when every rerun on a fresh seed has ended."
+        elif view.experiment:
+            sequel = "`msvr train` on its config repeats it, and gives its test score."
+        else:
+            sequel = f"It does not show which {rival} is better: `msvr compare` answers that."
         return (
             f"{'Winner' if status == 'finished' else 'Best so far'}: {best}",
             f"The best trial of a search is a lucky one, so its {view.label} flatters it. {sequel}",
         )
-    leader, rivals = verdict["leader"], verdict["arms"][1:]
-    close = ", ".join(arm["name"] for arm in rivals if not arm["clearly_behind"])
-    seeds = count(len(verdict["seeds"]), "fresh seed")
-    finding = (
-        f"On {seeds}, {leader} leads, but not clearly ahead of {close}; more seeds or trials may separate them."
-        if close
-        else f"On {seeds}, {leader} leads, but {'; and '.join(verdict['lacking'])}."
-        if verdict.get("lacking")
-        else f"On {seeds}, {leader} is clearly ahead of every rival."
-        if rivals
-        else f"It was rerun on {seeds}."
-    )
+    finding = comparisons.finding(verdict)
     if view.study["compare"]:
         what = "model" if view.has_solver else "config"
         kept = f"The {what} kept is that of trial {winner['trial']} ({view.earner(winner)}), the best by {view.label}."
-        return f"{leader} wins" if verdict["winner"] else "No clear winner", f"{finding} {kept}"
+        return comparisons.headline(verdict), f"{finding} {kept}"
     doubt = "" if verdict["winner"] else "Among the top trials there is no clear winner. "
     return (
         f"{'Winner' if verdict['winner'] else 'Kept'}: {best}",
@@ -163,63 +164,46 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
 
 
 def _reruns(view: View, verdict: Json) -> list[Part]:
-    """Gaps are judged as logarithms, so their means are geometric and their differences are ratios."""
-
-    def ends(interval: Json) -> list[float]:
-        return list(view.unscaled([interval[key] for key in ("mean", "low", "high")]))
-
-    def span(interval: Json, digits: int) -> str:
-        mean, low, high = (score(value, digits) for value in ends(interval))
-        return f"{mean} ({low} to {high})" if interval["n"] > 1 else mean
-
-    arms, traces, rows = verdict["arms"], [], []
-    digits = enough_digits((ends(arm)[0] for arm in arms), 4)
-    for place, arm in enumerate(arms):
-        name, (mean, low, high) = arm["name"], ends(arm)
-        colour = view.colours.get(name, plots.ACCENT)
+    """Show the table over fresh seeds, what its intervals leave out, and every seed's score."""
+    what, rows = comparisons.score_name(verdict, view.metric, has_solver=view.has_solver), comparisons.rows(verdict)
+    title, header, cells = comparisons.table(verdict, what)
+    traces = []
+    for place, (row, arm) in enumerate(zip(rows, verdict["arms"], strict=True)):
+        mean, low, high = (math.nan if value is None else value for value in row.score)
+        colour = view.colours.get(row.name, plots.ACCENT)
         seeds = view.seeds[view.seeds["trial"] == arm["trial"]]
         values, texts = view.drawn(seeds[verdict["column"]]), [f"seed {seed}" for seed in seeds["seed"]]
         traces += [
-            plots.dots(name, values, [place + 0.25] * len(values), colour, texts, size=5, opacity=0.45),
-            plots.line(name, [low, high], [place, place], colour, hoverinfo="skip"),
-            plots.dots(name, [mean], [place], colour, [f"{name}: {span(arm, 5)}"], size=11),
+            plots.dots(row.name, values, [place + 0.25] * len(values), colour, texts, size=5, opacity=0.45),
+            plots.line(row.name, [low, high], [place, place], colour, hoverinfo="skip"),
+            plots.dots(row.name, [mean], [place], colour, [f"{row.name}: {cells[place][2]}"], size=11),
         ]
-        standing = "behind" if arm["clearly_behind"] else "too close"
-        gap = span(arm["difference"], 2) if place else ""
-        rows.append([name, standing if place else "leads", span(arm, digits), gap, str(arm["n"])])
-    what = f"test {view.metric}" if verdict["column"] == "test" else view.label
-    x, y = plots.axis(what, log=view.log), plots.rows_axis([arm["name"] for arm in arms])
-    level = f"{verdict['level']:.0%} interval"
+    x, y = plots.axis(what, log=view.log), plots.rows_axis([row.name for row in rows])
     figure = Figure(
-        f"On fresh seeds: mean, {level} and each seed", plots.plot(traces, x, y, height=plots.rows_height(len(arms)))
+        "Each seed, and the mean with its interval", plots.plot(traces, x, y, height=plots.rows_height(len(rows)))
     )
-    difference = "leader ÷ this" if view.log else "leader − this"
-    header = ["", "verdict", f"{what} ({level})", difference, "seeds"]
-    parts: list[Part] = [Panel({"": [figure]}), Table("", header, rows, words=2)]
-    parts.append(Note(scores.luck_covered(verdict), "aside"))
-    parts += [Note(sentence, "warning") for sentence in scores.warm_reruns(verdict)]
-    if any(arm["n"] < len(verdict["seeds"]) for arm in arms):
-        lost = "Some reruns diverged or failed. The means leave them out, so a rival with more of them ranks lower."
-        parts.append(Note(lost, "warning"))
-    return parts
+    parts: list[Part] = [Table(title, header, cells, words=2)]
+    if beyond := comparisons.beyond_the_seeds(verdict, comparing=bool(view.study["compare"])):
+        parts.append(Note(" ".join(beyond)))
+    return [*parts, *(Note(doubt, "warning") for doubt in comparisons.doubts(verdict)), Panel({"": [figure]})]
 
 
 def _best_of_each(view: View, is_rung: bool) -> list[Part]:
-    rows, digits = [], enough_digits((row.value for row in view.standings), 5)
+    rows, digits = [], enough_digits([1, *(row.value for row in view.standings)], 5)
     sizes = view.trials["group"].value_counts()
     for row in view.standings:
         ran = row.shown | rates_that_ran(row.shown)
         value = str(scores.fate(row)) if row.value is None else score(row.value, digits)
         rates = (number(ran.get(key), 3) for key in _RATES)
-        trials = view.trials["kept_warm_start"].sum() if row.warm else sizes[row.name]
-        rows.append([row.name, str(ran.get("rule", "–")), value, str(ran["trial"]), *rates, f"{trials:,}"])
-    header = [view.kind, "rule", view.label, "trial", *_RATES.values(), "trials"]
+        trials = "–" if row.warm else f"{sizes[row.name]:,}"  # a warm start is a part of a trial in another row
+        rows.append([row.name, str(ran.get("rule", "–")), value, str(ran["trial"]), *rates, trials])
+    header = [view.kind, "rule", view.label, "trial", *_RATES.values(), "trials run"]
     remarks = list(filter(None, map(scores.remark, view.standings)))
-    if any(row.warm for row in view.standings):
-        remarks.insert(0, "A warm start is ordinary training. The other rows show what was reached after it.")
+    remarks = [*scores.explained(row.name for row in view.standings), *remarks]
     key = (
-        "The rates are those at which the trial began. A step draws B1 blocks, such as tasks or positive rows, and B2 "
-        "rows for them. `msvr export DIR` prints the kept config, and `--trial N` that of any row."
+        "A trial began with this step size (lr) and these momenta. A step draws so many blocks, such as tasks or "
+        "positive rows, and so many rows for them. `msvr export DIR` prints the kept config, and `--trial N` that of "
+        "any row."
     )
     where = "on the smallest rung" if is_rung else "in the search"
     table = Table(f"The best trial of each {view.kind} {where}", header, rows, words=2)

@@ -13,7 +13,7 @@ from .view import View
 
 
 def _by_step_size(view: View, rate: str, rung: Json, trials: pd.DataFrame, colour: str) -> Figure:
-    """Outliers on the bad side would flatten all else, so they are drawn at Tukey's fence."""
+    """Draw a rung's values against a rate. Bad outliers would flatten all else, so they stand at Tukey's fence."""
     trials = trials[trials["value"].notna()]
     loss = pd.Series(view.sign * view.scaled(trials["value"]), trials.index)
     first, third = loss.quantile([0.25, 0.75])
@@ -30,7 +30,7 @@ def _by_step_size(view: View, rate: str, rung: Json, trials: pd.DataFrame, colou
     return Figure(f"Rung {rung['rung']}: {rung['label']}", plot)
 
 
-def _by_size(rate: str, rungs: list[Json]) -> Figure:
+def _by_size(rate: str, rungs: list[Json], line_name: str) -> Figure:
     def at(key: str) -> tuple[list[float], list[float]]:
         known = [rung for rung in rungs if rate in (rung[key] or {})]
         return [rung["work"] for rung in known], [rung[key][rate] for rung in known]
@@ -39,7 +39,7 @@ def _by_size(rate: str, rungs: list[Json]) -> Figure:
         return plots.dots(name, *at(key), colour, [f"{name}: {rate} {number(x, 3)}" for x in at(key)[1]], **marker)
 
     traces = [
-        plots.line("fitted line", *at("fitted"), plots.MUTED),
+        plots.line(line_name, *at("fitted"), plots.MUTED),
         dots("good", "middle of the good region", plots.ACCENT, size=10),
         dots("best", "best trial", plots.CAUTION, symbol="star", size=12),
         dots("forecast", "forecast", plots.ALARM, symbol="diamond-open", size=12),
@@ -52,12 +52,14 @@ def ladder_section(view: View) -> list[Part]:
     if not (ladder := view.summary.get("ladder")):
         return [Note("No rung has a result yet." if view.study.get("ladder") else "It has no ladder.", "aside")]
     rungs, scored = ladder["rungs"], view.trials[view.trials["value"].notna()]
-    cost = Note(f"The study cost {ladders.cost_sentence(ladder)}.")
-    table = Table(
-        "The forecast and the outcome; cost is in full runs", *ladders.rungs_table(ladder, view.metric), words=2
-    )
-    if (rate := next(iter(ladder["exponents"]), "")) not in view.trials:  # no setting follows the size
-        return [cost, table]
+    facts: list[Part] = [
+        Note(f"The study cost {ladders.cost_sentence(ladder)}."),
+        Table("The rungs, from the smallest run to the full size", *ladders.sizes_table(ladder), words=2),
+        Table("The forecast beside the best trial", *ladders.outcomes_table(ladder, view.metric)),
+    ]
+    if (rate := ladders.main_rate(ladder)) is None or rate not in view.trials:
+        return facts
+    line_name = "fitted line" if ladders.is_fitted(ladder, rate) else "assumed line"
     figures = [
         _by_step_size(view, rate, rung, own, view.palette[f"rung {rung['rung']}"])
         for rung in rungs
@@ -67,18 +69,17 @@ def ladder_section(view: View) -> list[Part]:
         "Hollow points were pruned, and a cross stands for a trial far worse than the rest. The trials of a rung "
         "differ in other settings too. A step size is that for the rung's middle batch size."
     )
-    legend = {"fitted line": plots.MUTED, "middle of the good region": plots.ACCENT}
+    legend = {line_name: plots.MUTED, "middle of the good region": plots.ACCENT}
     legend |= {"best trial": plots.CAUTION, "forecast": plots.ALARM}
     line = (
         "The good region is that of the trials with the winner's objective, rule and update. The line is a power of "
         "the width, the batch and the samples, so it bends where the rungs grow in other proportions."
     )
-    powers = "When an axis of the size grows κ times, a rate is multiplied by κ to this power. Theory's is in brackets."
+    powers = "When an axis of the size grows κ times, a setting is multiplied by κ to this power."
     return [
-        cost,
-        table,
+        *facts,
         Panel({"": figures}, caption=each, size="small"),
-        Panel({"": [_by_size(rate, rungs)]}, legend, line),
-        Table("Fitted exponents", *ladders.exponents_table(ladder)),
+        Panel({"": [_by_size(rate, rungs, line_name)]}, legend, line),
+        Table("Each setting follows these powers of the size", *ladders.exponents_table(ladder)),
         Note(powers, "aside"),
     ]

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..config.scales import enough_digits
+
 Json = dict[str, Any]
 
 
@@ -50,8 +52,10 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def score(value: float | None, digits: int = 5) -> str:
-    """With its trailing zeros, so that a column of scores lines up."""
-    return f"{value:#.{digits}g}" if value is not None and abs(value) < 10 else number(value, digits)
+    """Write a score with its trailing zeros, so that a column lines up. It is never rounded to a perfect 1."""
+    if value is None or not abs(value) < 10:
+        return number(value, digits)
+    return f"{value:#.{enough_digits([value, 1], digits)}g}"
 
 
 def count(many: int, noun: str) -> str:

@@ -4,12 +4,11 @@ import math
 
 import pandas as pd
 
-from ..config.scales import enough_digits
 from ..record.files import as_rows
 from ..record.trial import WARM_STAGE
-from ..wording import schedules, scores
+from ..wording import schedules
 from . import plots
-from .parts import Figure, Json, Note, Panel, Part, Table, score
+from .parts import Figure, Json, Note, Panel, Part, Table
 from .view import View
 
 MOST_POINTS = 100
@@ -49,17 +48,8 @@ def _plot(runs: dict[str, pd.DataFrame], column: str, ends: list[int], colours: 
 def _fared(view: View) -> list[Part]:
     if not (fared := schedules.how_each_fared(view.broad_search.rows, view.mode)):
         return []
-    digits = enough_digits((each.best.value for each in fared), 5)
-    rows = [
-        [
-            best.name,
-            scores.fate(best) if best.value is None else score(best.value, digits),
-            *(f"{number:,}" for number in (best.trial["trial"], trials, complete)),
-        ]
-        for best, trials, complete in fared
-    ]
-    title = "The best trial of each schedule" + " on the smallest rung" * view.has_ladder
-    table = Table(title, ["schedule", view.label, "trial", "trials", "complete"], rows)
+    title = "The best trial of each schedule" + (" on the smallest rung" if view.has_ladder else "")
+    table = Table(title, *schedules.table(fared, view.label))
     return [table, *([] if view.study["compare"] else [Note(schedules.CAVEAT, "aside")])]
 
 

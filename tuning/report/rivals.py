@@ -1,28 +1,32 @@
 """Several studies against each other: which is better, how sure that is, and where their settings differ."""
 
 import json
+import math
 from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Any
 
-from ..config.differences import flattened
+from msvr.algorithms.scoring import METRICS
+
+from ..config.differences import Difference, Effect, flattened
+from ..config.differences import differences as config_differences
 from ..record import statistics
 from ..record.statistics import FEWEST_TRIALS, LEVEL, Variance
 from ..wording.edits import as_text
-from .parts import Note, Part, Table, count, number
+from .parts import Json, Note, Part, Table, count, number
 from .view import View
 
 MOST_KEYS = 30
 
 
 def _score(view: View) -> float | None:
-    """The test score, unless the trials were judged by something else."""
+    """Return the test score, unless the trials were judged by something else."""
     value: float | None = view.summary.get("test" if view.summary.get("test_metric") == view.metric else "val")
     return None if value is None else float(view.scaled(value))
 
 
-def _lucks(view: View) -> list[Variance] | None:
-    """Those of the search and of the test rows. None if the study is too small to show the first."""
+def _variances(view: View) -> list[Variance] | None:
+    """Return the variances from the search and the test rows, or None if the study is too small to show the first."""
     trials = view.contenders[view.contenders["state"] != "failed"]
     complete, pruned = (view.scaled(trials["value"][trials["state"] == state]) for state in ("complete", "pruned"))
     search = statistics.search_variance(complete.tolist(), pruned.tolist(), view.mode)
@@ -33,24 +37,34 @@ def _lucks(view: View) -> list[Variance] | None:
     return [search, Variance(spread**2, statistics.ROW_FREEDOM)]
 
 
+def _config_differences(first: Json, second: Json) -> list[Difference]:
+    return config_differences(json.loads(first["config"]), json.loads(second["config"]), Effect.MEANING)
+
+
 def _against(leader: View, other: View, gap: float) -> str:
     def said(difference: float) -> str:
         return f"a factor of {number(10 ** min(difference, 300), 3)}" if leader.log else number(difference, 2)
 
+    if leader.winner and other.winner and not _config_differences(leader.winner, other.winner):
+        apart = f"They differ by {said(gap)}, which is rounding." if gap else "They have the same score."
+        return f"{leader.name} and {other.name} trained the same config on the same rows. {apart}"
     if not gap:
         return f"{leader.name} and {other.name} are level."
     ahead = f"ahead of {other.name} by {said(gap)}"
-    if not (ours := _lucks(leader)) or not (theirs := _lucks(other)):
+    if not (ours := _variances(leader)) or not (theirs := _variances(other)):
         return f"{leader.name} is {ahead}, which may be luck: to tell takes {FEWEST_TRIALS} trials in each study."
     half = statistics.half_width([*ours, *theirs])
-    ends = " to ".join(said(end).removeprefix("a factor of ") for end in (gap - half, gap + half))
+    widest = 1 if leader.metric in METRICS else math.inf
+    ends = " to ".join(
+        said(end).removeprefix("a factor of ") for end in (max(gap - half, -widest), min(gap + half, widest))
+    )
     if gap > half:
         return f"{leader.name} is better: it is {ahead} ({LEVEL:.0%} interval {ends})."
     return f"{leader.name} is {ahead}, which may be luck ({LEVEL:.0%} interval {ends})."
 
 
 def which_is_better(views: list[View]) -> list[Part]:
-    """Among each set of studies with one yardstick, the leader against each of the others."""
+    """Among studies whose values measure the same thing, set the leader against each of the others."""
     scores = {view: score for view in views if (score := _score(view)) is not None}
     notes: list[Part] = []
     for yardstick in dict.fromkeys(view.yardstick for view in scores):
@@ -59,8 +73,8 @@ def which_is_better(views: list[View]) -> list[Part]:
     if not notes:
         return [Note("None is named the better: no two have a final score by one metric on the same rows.", "aside")]
     how = (
-        "These compare the kept models, on the test rows if there are any. An interval covers the luck of those rows, "
-        "of training and of each search. `msvr compare` is sharper, since it pairs rows and seeds."
+        "These compare the kept models, on the test rows if there are any. An interval allows for those rows, the seed "
+        "and each search. `msvr compare` is sharper, since it pairs rows and seeds."
     )
     return [*notes, Note(how, "aside")]
 

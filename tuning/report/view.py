@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..config.scales import Scale, scale_of
+from ..config.scales import LARGEST, Scale, scale_of
 from ..record import credit, schema
 from ..record.files import as_rows
 from ..record.tables import Record
@@ -82,7 +82,10 @@ class View:
         study, data = self.study, self.study["data"] or {}
         made = [data.get(key) for key in ("split_seed", "blocks", "items", "dim")]
         objective = study["objective"] if self.metric == "objective" else None
-        return repr([self.metric, study["metric"], objective, study["problem"], self.scored_on, made])
+        given = study["metric"] or {}
+        limit = given.get("max_fpr") or next((each.get("max_fpr") for each in study["objective"] or ()), None)
+        options = [limit if self.metric == "pauc" else None, given.get("k")]
+        return repr([self.metric, options, objective, study["problem"], self.scored_on, made])
 
     @cached_property
     def rows(self) -> list[Json]:
@@ -137,7 +140,7 @@ class View:
     def scaled(self, values: Any) -> np.ndarray:
         """Values on the scale on which they are averaged: gaps as their logarithms."""
         plain = np.asarray(values, dtype=float)
-        return np.log10(np.maximum(plain, SMALLEST_GAP)) if self.log else plain
+        return np.log10(np.maximum(plain, SMALLEST_GAP)) if self.log else plain.clip(-LARGEST, LARGEST)
 
     def unscaled(self, values: Any) -> np.ndarray:
         plain = np.asarray(values, dtype=float)

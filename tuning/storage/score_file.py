@@ -24,7 +24,7 @@ def check_target(out: Path | None, table: Path) -> None:
         raise InputError(f"--out would replace the rows being scored, {table}; choose another name")
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """A spreadsheet runs a cell that begins like a formula, and names and copied cells are the user's text."""
     risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if risky and not NUMBER.fullmatch(str(cell)) else cell
@@ -32,8 +32,8 @@ def _as_text(cell: object) -> object:
 
 def _write_csv(batches: "Iterable[pd.DataFrame]", file: IO[Any]) -> None:
     for place, scores in enumerate(batches):
-        texts = {name: scores[name].astype(object).map(_as_text) for name in scores.select_dtypes(exclude="number")}
-        scores.assign(**texts).rename(columns=_as_text).to_csv(file, index=False, header=place == 0)
+        texts = {name: scores[name].astype(object).map(as_text) for name in scores.select_dtypes(exclude="number")}
+        scores.assign(**texts).rename(columns=as_text).to_csv(file, index=False, header=place == 0)
 
 
 def _write_parquet(batches: "Iterable[pd.DataFrame]", file: IO[bytes]) -> None:

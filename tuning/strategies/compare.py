@@ -6,7 +6,7 @@ from typing import Any
 
 from msvr.algorithms.errors import unknown
 
-from ..config import LISTED, Compare, Study, as_list
+from ..config import Compare, Study, as_list
 from ..errors import InputError
 from ..record import verdict
 from ..search.arm import Arm, Sampling
@@ -53,6 +53,5 @@ class Comparison(WithReruns):
         best = {trial.arm: trial.number for trial in self.leaders}
         on_test = results.has_test and self.goal.metric != "objective"
         contest = self.contest({name: best.get(name) for name in self.arms}, "test" if on_test else "value")
-        by_training = not LISTED.keys().isdisjoint(self._compare.by)
         rarest = results.rarest_in_test() if on_test else None
-        return {"comparison": verdict.comparison(contest, by_training=by_training, rarest=rarest)}
+        return {"comparison": verdict.comparison(contest, self._compare.by, rarest)}

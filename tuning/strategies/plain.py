@@ -5,7 +5,6 @@ from statistics import median
 from typing import Any
 
 from ..config import Study
-from ..record import verdict
 from ..record.journal import Journal
 from ..record.trial import Trial
 from ..search.arm import Arm, Sampling
@@ -54,7 +53,7 @@ class PlainSearch(WithReruns):
         found = results.against_baseline(self.trials, self._finalists, winner) if final else {}
         if self.fresh_seeds and finished:  # this is a choice, so it sees the validation values only
             entrants = {f"trial {trial.number}": trial.number for trial in self.leaders}
-            found["confirmation"] = verdict.confirmation(self.contest(entrants))
+            found["confirmation"] = self.contest(entrants).verdict()
         return found
 
     def hint(self) -> str | None:

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msvr.algorithms.settings import Settings
 
+from ..config.scales import enough_digits
 from ..record import credit
 from ..record.credit import Row
 from ..record.tables import rates_that_ran
+from . import scores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,15 +38,24 @@ def name_of(trial: Row) -> str:
 
 
 def how_each_fared(trials: Sequence[Row], mode: str) -> list[Fared]:
-    """Best first, by what trials reached after any warm start. Empty if there was only one kind."""
+    """Rank the kinds of schedule by what their trials reached after any warm start. One kind alone gives none."""
     every = Counter(map(name_of, trials))
     complete = Counter(name_of(trial) for trial in trials if trial["state"] == "complete")
     best = [row for row in credit.standings(trials, name_of, mode) if not row.warm]
     return [Fared(row, every[row.name], complete[row.name]) for row in best] if len(best) > 1 else []
 
 
+def table(fared: Sequence[Fared], value_name: str) -> tuple[list[str], list[list[str]]]:
+    """Return the header and the cells of the table of schedules."""
+    digits, rows = enough_digits([1, *(each.best.value for each in fared)], 5), []
+    for best, trials, complete in fared:
+        value = scores.fate(best) if best.value is None else f"{best.value:.{digits}g}"
+        rows.append([best.name, value, str(best.trial["trial"]), f"{trials:,}", f"{complete:,}"])
+    return ["schedule", value_name, "trial", "trials run", "complete"], rows
+
+
 def sentence(trial: Row, steps: "pd.DataFrame") -> str:
-    """The schedule that trained the model which a complete trial keeps. `steps` has its rows, and no rerun's."""
+    """Describe the schedule that trained a complete trial's kept model. `steps` has its rows, and no rerun's."""
     first, solver = rates_that_ran(trial), _solver(trial)
     if trial["kept_warm_start"]:
         return "that of its warm start, in which lr falls along a cosine"
@@ -69,7 +80,7 @@ def _courses(trial: Row, first: dict[str, float | None], last: "pd.Series") -> I
             yield f"lr stays at {start:.2g}"
     size, growth = _solver(trial).get("samples_per_block", Settings.samples_per_block), _batch_growth(trial)
     grown = round(size * growth ** (len(trial["stage_ends"]) - 1))
-    yield f"B2 grows from {size:,} to {grown:,}" if growth != 1 else "the batch stays the same"
+    yield f"samples_per_block grows from {size:,} to {grown:,}" if growth != 1 else "the batch stays the same"
 
 
 def _settings_of(change: dict[str, Any]) -> list[str]:

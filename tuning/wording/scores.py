@@ -3,7 +3,27 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..record.credit import Row, Standing, chance_of, last_ran, warm_name
+from ..config.scales import enough_digits
+from ..record.credit import Row, Standing, chance_of, last_ran
+
+#: What the names in a table of methods stand for.
+GLOSSARY = {
+    "bsgd": "bsgd is ordinary mini-batch training.",
+    "sox": "sox keeps a running estimate of each inner mean.",
+    "msvr": "The msvr methods keep running estimates, and correct them as the weights move.",
+    "warm start": "A warm start is ordinary training before a trial's own; the other rows show what came after it.",
+}
+
+
+def figure(value: float | None, *others: float | None, digits: int = 5) -> str:
+    """Write a score with enough digits to tell it from 1, and from the `others`."""
+    return "-" if value is None else f"{value:.{enough_digits([value, 1, *others], digits)}g}"
+
+
+def explained(names: Iterable[str]) -> list[str]:
+    """Return a sentence for each method among these names that a newcomer would not know."""
+    text = " ".join(names)
+    return [sentence for word, sentence in GLOSSARY.items() if word in text]
 
 
 def remark(standing: Standing) -> str | None:
@@ -13,7 +33,7 @@ def remark(standing: Standing) -> str | None:
         return None
     facts = []
     if trial["kept_warm_start"]:
-        facts.append(f"did not improve on its warm start's {trial['value']:.3g}")
+        facts.append(f"did not improve on its warm start's {figure(trial['value'], trial['own_value'])}")
     if trial.get("collapsed"):
         facts.append(f"collapsed to {trial['last_value']:.3g}")
     if trial["state"] != "complete":
@@ -35,22 +55,6 @@ def collapse_sentence(trials: Iterable[Row], summary: Mapping[str, Any]) -> str 
     value = f" ({summary['metric']} {value:.3g})" if (value := chance_of(summary)) is not None else ""
     each = ", ".join(f"{methods.count(name):,} of {name}" for name in sorted(set(methods)))
     return f"{len(methods):,} trial{'s' * (len(methods) > 1)} ended near {floor}{value}: {each}"
-
-
-def warm_reruns(verdict: Mapping[str, Any]) -> list[str]:
-    """Return a sentence for each rival some of whose scores on fresh seeds were earned by its warm start."""
-    return [
-        f"On {warm['seeds']} of {arm['n']} seeds, the score of {arm['name']} was earned by its "
-        f"{warm_name(warm['objective'])}."
-        for arm in verdict["arms"]
-        if (warm := arm.get("warm_starts"))
-    ]
-
-
-def luck_covered(verdict: Mapping[str, Any]) -> str:
-    rows = " and of the test rows" if verdict.get("over_rows") else ", and not that of the rows"
-    search = " The differences also cover that of each search." if verdict.get("over_search") else ""
-    return f"The intervals cover the luck of the seeds{rows}.{search}"
 
 
 def trained_with(trial: Row) -> str:

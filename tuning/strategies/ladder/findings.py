@@ -64,6 +64,7 @@ def summary(evidence: Evidence, allowance: Allowance | None, *, finished: bool) 
         "cost": allowance.cost,
         "full_runs": allowance.full_runs,
         "seconds_per_run": allowance.unit,
+        "held": _forecast_held(evidence),
         "exponents": exponents,
         "theory": {rate: theory[rate] for rate in exponents},
         "rungs": [_rung(evidence, rung, like, lines, allowance.unit) for rung in evidence.rungs],
@@ -71,6 +72,16 @@ def summary(evidence: Evidence, allowance: Allowance | None, *, finished: bool) 
     reason = "a ladder runs the full size too seldom to judge an objective; `msvr compare` does that, without a ladder"
     found = {"ladder": ladder, "warnings": list(_warnings(evidence, allowance)) if finished else []}
     return found | ({"no_verdict": reason} if evidence.space.study.supervised else {})
+
+
+def _forecast_held(evidence: Evidence) -> bool | None:
+    """Tell whether the forecast did about as well as any run of the full size. That takes a second run."""
+    full = evidence.rungs[-1]
+    if len(full.trials) < 2 or full.running or not full.board.leaders:
+        return None
+    forecast, best = full.trials[0], full.board.leaders[0]
+    is_near = evidence.loss(forecast.value) <= evidence.loss(best.value) + evidence.tolerance(best.value)
+    return is_near and forecast not in evidence.went_wrong(full)
 
 
 def why_no_backing_off(evidence: Evidence) -> str:

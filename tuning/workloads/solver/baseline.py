@@ -5,12 +5,14 @@ and says that an objective or a method paid only where no kind of luck explains 
 """
 
 import json
+import math
 import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from msvr.algorithms.scoring import METRICS
 from msvr.algorithms.scoring.held_out import Assessment, Rarest
 
 from ...record import credit, statistics
@@ -27,12 +29,12 @@ class Side(NamedTuple):
     name: str
     best: Trial
     test: Assessment
-    #: The trials that were drawn for it, and ran it.
+    #: The trials that were drawn for it, and got as far as running it.
     trials: int
     #: How much its score owes to its search. None if no other trial shows that.
     variance: Variance | None
-    #: Its best model may come from one of these, but they have only a part of the budget, so they are no trials.
-    warm_starts: int = 0
+    #: All trials that were drawn for it, as the tables count them, and what they have in common.
+    drawn: tuple[int, str]
 
 
 class Question(NamedTuple):
@@ -72,18 +74,22 @@ def sides(
     named = plain.kept_warm_start or space.is_linear(plain.point)
     key = "objective" if named else "method"
     names = (ours.earned_by, plain.earned_by) if named else (ours.point["method"], plain.point["method"])
-    ran = [trial for trial in trials if trial.state == "diverged" or trial.own_value is not None]
 
     def side(place: int, *, ordinary: bool) -> Side:
-        drawn = [trial for trial in ran if space.is_baseline(trial.point) == ordinary]
-        own = [trial for trial in drawn if (not named and not ordinary) or trial.point[key] == names[place]]
+        def is_drawn_for(trial: Trial) -> bool:
+            """All methods other than ordinary training share a side, but each objective has its own."""
+            is_named = trial.point[key] == names[place] or (not named and not ordinary)
+            return is_named and space.is_baseline(trial.point) == ordinary
+
         values: dict[str, list[float]] = {"complete": [], "pruned": []}
         for trial in trials:
             if trial.state in values and trial.value is not None and is_ordinary(space, trial) == ordinary:
                 values[trial.state].append(trial.value)
         variance = statistics.search_variance(values["complete"], values["pruned"], space.goal.mode)
-        warm = sum(trial.kept_warm_start for trial in trials) if ordinary and named else 0
-        return Side(str(names[place]), best[place], tests[place], len(own), variance, warm)
+        every = [trial for trial in trials if trial.state != "running" and is_drawn_for(trial)]
+        label = " or ".join(sorted({trial.point[key] for trial in every})) or str(names[place])
+        own = sum(trial.state == "diverged" or trial.own_value is not None for trial in every)
+        return Side(str(names[place]), best[place], tests[place], own, variance, (len(every), label))
 
     obstacles = {
         "the trials were chosen by their training objective": space.goal.metric != space.problem.metric,
@@ -108,7 +114,7 @@ def _lacking(ours: Side, plain: Side, rarest: Rarest, question: Question) -> lis
     lacking = list(question.obstacles)
     for side in (ours, plain):
         if side.trials < FEWEST_TRIALS:
-            lacking.append(f"{side.name} had fewer than {FEWEST_TRIALS} trials")
+            lacking.append(f"{side.name} had fewer than {FEWEST_TRIALS} trials with a score of their own")
         elif side.variance is None:
             lacking.append(f"only one trial of {side.name} has a score")
     if rarest.number < FEWEST_ROWS:
@@ -129,7 +135,8 @@ def finding(
         half = statistics.half_width(
             [statistics.row_variance([resampled], rarest.number), ours.variance, plain.variance]
         )
-        ends = [difference - half, difference + half]
+        widest = 1 if metric in METRICS else math.inf
+        ends = [max(difference - half, -widest), min(difference + half, widest)]
         paid = bool(difference > 0) == (mode == "max") if abs(difference) > half else None
     found = {
         "paid": paid,
@@ -148,7 +155,7 @@ def finding(
     first, second = (ours, plain) if ours.best.number == kept else (plain, ours)
     sentences = [
         f"The kept model is that of trial {first.best.number}, trained {_trained(first)}.",
-        f"Its test {metric} is {first.test.score:.4f}, against {second.test.score:.4f} for the other side's best, "
+        f"Its test {metric} is {first.test.score:.4f}, against {second.test.score:.4f} for "
         f"trial {second.best.number}, trained {_trained(second)}.",
         f"The search gave {_effort(ours)}, and {_effort(plain)}.",
         _conclusion(found, f"{question.key} {ours.name}", plain.name),
@@ -162,8 +169,8 @@ def _trained(side: Side) -> str:
 
 
 def _effort(side: Side) -> str:
-    warm = f" (its warm start also gave the best model of {side.warm_starts} more)" if side.warm_starts else ""
-    return f"{side.trials or 'no'} trial{'s' * (side.trials > 1)} to {side.name}{warm}"
+    count, label = side.drawn
+    return f"{count or 'no'} trial{'s' * (count > 1)} to {label}"
 
 
 def _conclusion(found: dict[str, Any], ours: str, plain: str) -> str:
@@ -172,7 +179,7 @@ def _conclusion(found: dict[str, Any], ours: str, plain: str) -> str:
     low, high = found["full_interval"]
     gap = (
         f"its model differs from that of {plain} by {found['difference']:+.4f} ({LEVEL:.0%} interval {low:+.4f} to "
-        f"{high:+.4f}, for the luck of the test rows, of training and of the search)"
+        f"{high:+.4f}, allowing for the test rows, the seed and the search)"
     )
     answer = {True: "paid", False: "did not pay", None: "made no clear difference"}[found["paid"]]
     return f"In this study the {ours} {answer}: {gap}."

@@ -120,9 +120,12 @@ class SolverSizes(Sizes):
 
 def _version(space: SolverSpace, full: SolverSpace, changes: Changes) -> Version:
     width = widening(trained_shapes(full.problem), trained_shapes(space.problem)).ratio
-    reference = space.reference(next(space.heads()))
+    sizes = [[x for own in space.feasible.batches.values() for x in extremes(own[key])] for key in BATCH]
+    least, most = ("x".join(str(end(each)) for each in sizes) for end in (min, max))
     options = [f"{key} {value}" for key, value in changes.items() if "." in key]
-    shape = f"{reference['samples']:,} samples, batch shape {reference[BATCH[0]]}x{reference[BATCH[1]]}"
+    shape = f"{space.samples:,} samples, " + (
+        f"batch shape {least}" if least == most else f"batch shapes {least} to {most}"
+    )
 
     def size(point: Point) -> Size:
         return scaling.size_of(width, space.reference(point), paired=space.study.paired)
