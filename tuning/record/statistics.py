@@ -37,19 +37,19 @@ class Variance(NamedTuple):
     freedom: float
 
 
-def half_width(sources: Iterable[Variance]) -> float:
+def half_width(sources: Iterable[Variance], level: float = LEVEL) -> float:
     """Return half of Student's interval for a sum of variances, with Satterthwaite's degrees of freedom."""
     parts = [source for source in sources if source.variance]
     if not (total := sum(part.variance for part in parts)):
         return 0.0
     freedom = 1 / sum((part.variance / total) ** 2 / part.freedom for part in parts)
-    return float(stdtrit(freedom, (1 + LEVEL) / 2)) * math.sqrt(total)
+    return float(stdtrit(freedom, (1 + level) / 2)) * math.sqrt(total)
 
 
-def interval(values: Sequence[float], *more: Variance) -> dict[str, Any]:
+def interval(values: Sequence[float], *more: Variance, level: float = LEVEL) -> dict[str, Any]:
     """Return the mean of the values and its interval, which also covers `more` variances. It needs two values."""
     count, mean = len(values), fmean(values) if values else math.nan
-    half = half_width([Variance(stdev(values) ** 2 / count, count - 1), *more]) if count > 1 else math.nan
+    half = half_width([Variance(stdev(values) ** 2 / count, count - 1), *more], level) if count > 1 else math.nan
     return {"mean": mean, "low": mean - half, "high": mean + half, "n": count}
 
 

@@ -22,6 +22,8 @@ from .trial import Trial
 
 #: Two searches are compared setting by setting if they have so many settings in common.
 FEWEST_SHARED = 3
+#: That is done twice, for the better settings and for all, so each look gets half of the allowed errors.
+SHARED_LEVEL = (1 + statistics.LEVEL) / 2
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _tuning(leader: Entrant, rival: Entrant, sign: int, bounds: tuple[float, flo
 
 
 def _is_behind_at_same_settings(leader: Entrant, rival: Entrant, sign: int) -> bool:
-    """Tell whether the rival was clearly behind at the better of the settings that both searches tried."""
+    """Tell whether the rival was clearly behind at the settings that both searches tried, or at the better ones."""
     pairs = []
     for setting in leader.tried.keys() & rival.tried.keys():
         ours, theirs = leader.tried[setting], rival.tried[setting]
@@ -104,7 +106,8 @@ def _is_behind_at_same_settings(leader: Entrant, rival: Entrant, sign: int) -> b
         return False
     pairs.sort(key=lambda pair: (sum(pair), pair))
     better = pairs[: max(FEWEST_SHARED, len(pairs) // 2)]
-    return any(statistics.interval([ours - theirs for ours, theirs in some])["high"] < 0 for some in (better, pairs))
+    looks = [[ours - theirs for ours, theirs in some] for some in (better, pairs)]
+    return any(statistics.interval(differences, level=SHARED_LEVEL)["high"] < 0 for differences in looks)
 
 
 @dataclass(frozen=True)
