@@ -38,7 +38,7 @@ def work(name: str, data: Path, out: Path) -> tuple[dict[str, Any], dict[str, An
         "adult-groups": ({"data": adult | {"group": 9}, "objective": {"name": "group-dro", "temperature": 0.2}}, 2, 32),
     }
     job, b1, b2 = jobs[name]
-    more = {"adult": {"order": "each"}, "support": {"start": "lazy"}}.get(name, {})  # as a default study has them
+    more = {"adult": {"order": "each"}, "support": {"start": "lazy"}}.get(name, {})
     return job | {"model": {"name": "mlp", "hidden": [64]}}, {"blocks_per_step": b1, "samples_per_block": b2, **more}
 
 
@@ -79,7 +79,7 @@ if __name__ == "__main__":
     torch.set_flush_denormal(True)
     header = [
         "objective and set",
-        "η that `sox` stands",
+        "η that `sox` tolerates",
         "its best score",
         "`-v2`, no guards",
         "`-v1`",

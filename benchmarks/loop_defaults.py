@@ -103,5 +103,5 @@ def rows(names: list[str]) -> Iterator[list[str]]:
 
 
 if __name__ == "__main__":
-    header = ["loss", "η that `sox` stands", "its best score", "`MSVR`", "`MSVR` with `guards=False`"]
+    header = ["loss", "η that `sox` tolerates", "its best score", "`MSVR`", "`MSVR` with `guards=False`"]
     print_table(header, rows(arguments(__doc__, *LOSSES).only))
