@@ -61,7 +61,7 @@ def with_dropout():
     return make_objective("auc", lambda *size: mlp(*size, hidden=[6], dropout=0.3))
 
 
-@pytest.mark.parametrize(("form", "members"), in_turn(EVERY_FORM, [3, 1]))
+@pytest.mark.parametrize(("form", "members"), in_turn(EVERY_FORM, [3, 1, 1]))
 def test_every_objective_is_one_graph_with_the_eager_numbers(recorded, form, members):
     assert_agree(*both(lambda: make_objective(form), members, method="msvr-v2" if members == 1 else "sox"))
     assert len(recorded) == 1

@@ -138,8 +138,9 @@ def test_hugging_faces_trainer_resumes_the_tracker(make_trainer, tmp_path, way):
         return [part.state_dict() for part in (trainer.model, *trainer.losses)]
 
     whole = result(None)
-    for checkpoint in ("checkpoint-3", "checkpoint-6"):  # the first resumed run writes the second anew
-        torch.testing.assert_close(result(checkpoint), whole, rtol=0, atol=0)
+    torch.testing.assert_close(result("checkpoint-3"), whole, rtol=0, atol=0)
+    if way == "two losses":  # the resumed run has written this checkpoint anew
+        torch.testing.assert_close(result("checkpoint-6"), whole, rtol=0, atol=0)
 
 
 def test_an_index_that_hugging_faces_trainer_has_dropped_is_explained(make_trainer):

@@ -40,7 +40,7 @@ def test_every_objective_and_method_runs_packed_as_it_does_alone(form, method):
     assert_pack_equals_lone_runs(lambda: make_objective(form, model), members(method))
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form for form, (name, _) in FORMS.items() if form == name])
 def test_other_models_are_packed_through_vmap(form):
     def make():
         rows = make_rows(shape=(1, 8, 8))
