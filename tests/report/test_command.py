@@ -6,9 +6,10 @@ import shutil
 from importlib.metadata import version
 
 import pytest
-from commands import TINY, msvr
+from commands import TINY, in_process, msvr
 
 from msvr.tuning import load
+from msvr.tuning.commands.results import show
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.errors import InputError
 from msvr.tuning.report import report, write_report
@@ -60,7 +61,7 @@ def test_the_headline_follows_the_verdict(studies, tmp_path, clear, headline):
 
 
 def test_a_folder_without_a_study_is_one_line(tmp_path):
-    (line,) = msvr("report", tmp_path, code=2).stderr.splitlines()
+    (line,) = in_process("report", tmp_path, code=2).stderr.splitlines()
     assert "holds no study" in line
     assert not list(tmp_path.iterdir())
 
@@ -83,10 +84,10 @@ def test_a_leader_that_is_not_the_kept_trial_shows_its_config_and_close_means_di
     page = report([folder], target=0.1).read_text()
     assert all(f"lr: {lr}" in page for lr in ("0.02", "1.0e-05"))
     assert all(f">{mean} " in page for mean in ("0.999994", "0.999991"))
-    assert '<td class="number">≤' in page
+    assert 'data-column="samples">≤' in page
 
 
-def test_the_table_gives_the_rates_that_ran(tmp_path):
+def test_the_table_gives_the_rates_that_ran(tmp_path, capsys):
     shapes = {"samples_per_block": [4, 16], "blocks_per_step": 4, "lr": 0.01, "alpha": 0.1, "beta": 0.03}
     study = {"data": TINY["data"], "methods": "sox", "rules": "linear", "space": shapes}
     run_here(
@@ -98,9 +99,10 @@ def test_the_table_gives_the_rates_that_ran(tmp_path):
         tmp_path,
     )
     assert load(tmp_path).trials[["beta", "first_beta"]].values.tolist() == [[0.03, 0.12]]
-    assert '<td class="number">0.12</td>' in (tmp_path / "report.html").read_text()
-    assert " 0.12 " in msvr("tune", tmp_path / "study.yaml", "--out", tmp_path).stdout
+    assert 'data-column="beta">0.12</td>' in (tmp_path / "report.html").read_text()
+    show(tmp_path)
+    assert "beta=0.12" in capsys.readouterr().out
 
 
 def test_the_version_is_printed():
-    assert msvr("--version").stdout == f"msvr-tune {version('msvr-tune')}\n"
+    assert in_process("--version").stdout == f"msvr-tune {version('msvr-tune')}\n"

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 import yaml
 from commands import TINY
@@ -29,7 +31,7 @@ CREDIT = ["earned_by", "kept_warm_start", "own_value", "last_value"]
 
 def printed(folder, capsys):
     show(folder)
-    return capsys.readouterr().out
+    return capsys.readouterr().out.replace("\n  ", " ")
 
 
 def test_the_record_says_what_earned_each_score_and_what_collapsed(studies):
@@ -56,10 +58,10 @@ def test_the_same_columns_follow_from_the_steps_of_an_earlier_folder(studies):
 
 def test_the_terminal_credits_the_warm_start_and_names_the_collapse(studies, capsys):
     record, text = load(studies("warm")), printed(studies("warm"), capsys)
-    rows = [line.split() for line in text.splitlines()]
-    assert rows[4][:4] == ["cross-entropy", "warm", "start", f"{record.summary['val']:.5g}"]
+    words = " ".join(text.split())
+    assert f"cross-entropy warm start {record.summary['val']:.5g}" in words
     own = record.trials.query("method == 'sox'").own_value.max()
-    assert ["ap", "sox", f"{own:.5g}"] in [row[:3] for row in rows]
+    assert f"ap sox {own:.5g}" in words
     assert f"Winner: trial {record.summary['best_trial']} (cross-entropy warm start)" in text
     assert "(sox) did not improve on its warm start's" in text
     assert "ended near chance (ap 0." in text
@@ -103,14 +105,14 @@ def test_without_a_value_by_chance_a_collapse_is_measured_from_the_start(tmp_pat
     assert "1 trial ended near the value at the starting weights" in printed(tmp_path, capsys)
 
 
-def test_a_comparison_allows_for_the_luck_of_its_searches(studies):
+def test_a_comparison_gives_the_interval_over_paired_seeds_and_the_tuning_apart(studies):
     record = load(studies("compare"))
     verdict = record.summary["comparison"]
     gap = verdict["arms"][1]["difference"]
     logs = record.seeds.pivot(index="seed", columns="arm", values="value").apply("log10")
     over_seeds = 4.3027 * (logs.iloc[:, 0] - logs.iloc[:, 1]).sem()
-    assert verdict["over_search"]
-    assert gap["high"] - gap["mean"] > 1.1 * over_seeds
+    assert gap["high"] - gap["mean"] == pytest.approx(over_seeds, rel=1e-4)
+    assert verdict["arms"][1]["tuning"] > 0
 
 
 def test_every_row_can_be_exported(studies, capsys):
@@ -188,6 +190,10 @@ def test_the_weakest_tasks_are_not_perfect_ones(studies, tmp_path):
 def test_two_studies_name_the_better_one_and_their_differences(studies, tmp_path):
     def page_with(factor):
         other = shutil.copytree(studies("plain"), tmp_path / str(factor))
+        trials = pq.read_table(other / "trials.parquet")
+        configs = pc.replace_substring(trials["config"], '"samples": 4000', '"samples": 1234')
+        column = trials.schema.get_field_index("config")
+        pq.write_table(trials.set_column(column, "config", configs), other / "trials.parquet")
         summary, study = load(other).summary, load(other).study
         study["record"]["name"], study["budget"]["samples"] = "other", 1234
         (other / "study.yaml").write_text(yaml.safe_dump(study))
@@ -198,7 +204,7 @@ def test_two_studies_name_the_better_one_and_their_differences(studies, tmp_path
     page = page_with(1.01)
     assert "plain is ahead of other by a factor of 1.01, which may be luck (95% interval" in page
     assert all(f">{cell}</td>" in page for cell in ("budget.samples", "4000", "1234"))
-    assert "The kept configs are the same" in page
+    assert "The kept configs differ in these" in page
 
 
 def test_a_first_pack_does_not_pay_for_what_torch_loads():

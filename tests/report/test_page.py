@@ -14,6 +14,17 @@ from msvr.tuning.report import report
 from msvr.tuning.storage.live import LocalLive
 
 MARKS = ".scatterlayer .point, .scatterlayer .js-line, .barlayer .point"
+#: The text that sticks out of its card or figure, and the scores that are broken across lines.
+CUT_OFF = """() => [...document.querySelectorAll("td, dd, dt, h2, h4, p, .ytick text, .xtick text, .xtitle, .ytitle")]
+  .filter((element) => {
+    const range = document.createRange();
+    range.selectNodeContents(element);
+    const text = range.getBoundingClientRect();
+    const box = element.closest(".plot, .table, .tiles div, .card, main").getBoundingClientRect();
+    const broken = element.matches("dd") && range.getClientRects().length > 1;
+    return text.width && (broken || text.left < box.left - 1 || text.right > box.right + 1);
+  })
+  .map((element) => element.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +48,7 @@ def visit(browser, tmp_path):
         page.goto(report(folders, path).as_uri())
         page.wait_for_selector("body[data-drawn]", timeout=120_000)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(CUT_OFF) == []
         return page
 
     yield open_page
@@ -81,7 +93,9 @@ def test_a_ladder_shows_each_rung_the_fitted_line_and_its_cost(visit, studies):
     smallest = page.locator("figure", has_text="Rung 0:").locator(".scatterlayer .point")
     assert smallest.count() == record.trials.query("rung == 0").value.notna().sum()
     assert f"The study cost {ladder['cost']:.2f} of 100 full runs" in page.inner_text("main")
-    assert f"{ladder['rungs'][1]['forecast']['lr']:.3g}" in page.locator("table", has_text="forecast lr").inner_text()
+    assert (
+        f"{ladder['rungs'][1]['forecast']['lr']:.3g}" in page.locator(".table", has_text="forecast beside").inner_text()
+    )
 
 
 def test_a_function_shows_its_own_settings_and_numbers_alone_and_beside_another_study(visit, studies, hostile):
@@ -118,7 +132,7 @@ def test_a_comparison_gives_its_verdict_on_a_phone(visit, studies):
     verdict = json.loads((studies("compare") / "summary.json").read_text())["comparison"]
     assert page.inner_text(".answer h2") == (f"{verdict['winner']} wins" if verdict["winner"] else "No clear winner")
     assert f"{10 ** verdict['arms'][0]['mean']:#.4g}" in page.locator("table").first.inner_text()
-    assert "means over fresh seeds" in page.inner_text("main")
+    assert "Means over 3 fresh seeds, with 95% intervals" in page.inner_text("main")
     assert page.locator(".plot").first.locator(".point").count() == 2 * (3 + 1)
 
 
@@ -170,20 +184,26 @@ def test_trials_that_diverged_or_fell_to_chance_are_counted_and_drawn(visit, stu
     low, high = plot.evaluate("plot => plot.layout.yaxis.range")
     (height,) = plot.evaluate("plot => plot.data.flatMap(trace => trace.y.filter((y, i) => trace.x[i] == 300))")[:1]
     assert low < height < high
-    for words in ("95% interval", "best.yaml", "msvr export", "B1 blocks", "passes count", "The weakest 5 of 10 tasks"):
+    for words in (
+        "95% interval",
+        "best.yaml",
+        "msvr export",
+        "so many blocks",
+        "passes count",
+        "The weakest 5 of 10 tasks",
+    ):
         assert words in text
 
 
-def test_a_clear_winner_with_every_sample_counted(visit, studies):
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_clear_winner_with_every_sample_counted(visit, studies, width):
     folder = studies("clear")
-    page, record = visit(folder, studies("collapsed"), width=375), load(folder)
+    page, record = visit(folder, studies("collapsed"), width=width), load(folder)
     assert page.inner_text(".answer h2") == "lr=0.02 wins"
-    assert "and of the test rows" in page.inner_text(".answer")
+    assert "Other test rows could move a difference" in page.inner_text(".answer")
     assert f"{4 * record.trials.samples.sum():,}" in page.locator("table").first.inner_text()
-    table = page.locator(".table", has_text="best trial of each lr")
-    before = table.locator("td").first.bounding_box()["x"]
-    assert table.locator(".scroll").evaluate("box => (box.scrollLeft = 500, box.scrollLeft)") > 0
-    assert table.locator("td").first.bounding_box()["x"] == pytest.approx(before, abs=1)
+    behind = page.locator(".answer tr", has_text="clearly behind").inner_text()
+    assert f"{record.summary['comparison']['arms'][1]['difference']['mean']:.2f}" in behind
 
 
 def test_a_zoom_keeps_its_labels_and_outlasts_hiding_a_line(visit, studies):
@@ -196,12 +216,22 @@ def test_a_zoom_keeps_its_labels_and_outlasts_hiding_a_line(visit, studies):
     assert plot.evaluate("plot => plot.layout.xaxis.range") == [-1.95, -1.75]
 
 
-def test_the_folder_of_one_run_has_a_page(visit, studies, tmp_path):
+def test_a_run_has_a_page_alone_and_beside_the_study_that_it_repeats(visit, studies, tmp_path):
     train(export(studies("collapsed"))[0], tmp_path / "run")
     page = visit(tmp_path / "run")
     assert page.inner_text(".answer h2") == "One run: sox under the cosine-sqrt rule"
     assert drawn(page)[:2] == ["validation auc", "training objective"]
-    assert "One run" in visit(tmp_path / "run", studies("collapsed")).inner_text("main")
+    for width in (390, 1280):
+        text = visit(tmp_path / "run", studies("collapsed"), width=width).inner_text("main")
+        assert "trained the same config on the same rows" in text
+        assert "no two have a final score" not in text
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_two_studies_on_the_same_rows_are_set_against_each_other(visit, studies, width):
+    first = visit(studies("ladder"), studies("collapsed"), width=width).locator(".card").first
+    better, worse = sorted(("ladder", "collapsed"), key=lambda name: -load(studies(name)).summary["test"])
+    assert re.match(rf"{better} is (better: it is )?ahead of {worse} by 0\.", first.inner_text())
 
 
 def test_a_winner_that_is_a_warm_start_is_named_so_everywhere(visit, studies):

@@ -1,10 +1,16 @@
 """Runs the `msvr` command as a user does."""
 
+import io
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 import yaml
+
+from msvr.tuning import cli
 
 MSVR = str(Path(sys.executable).with_name("msvr"))
 #: A study whose trials take a fraction of a second.
@@ -31,3 +37,17 @@ def msvr(*arguments, code=0, timeout=300, **options):
     done = subprocess.run([MSVR, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == code, done.stderr
     return done
+
+
+def in_process(*arguments, code=0):
+    """Run a command as `msvr` does, without the seconds that a new process spends on imports."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        patch.object(sys, "argv", ["msvr", *map(str, arguments)]),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as ending,
+    ):
+        cli.main()
+    assert (ending.value.code or 0) == code, err.getvalue()
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())

@@ -15,7 +15,7 @@ def _cost(view: View) -> str:
 
 
 def best_so_far(view: View) -> tuple[np.ndarray, np.ndarray]:
-    """What all ended trials had spent, and the best value, at each improvement and at the end."""
+    """Return what all ended trials had spent, and the best value, at each improvement and at the end."""
     trials = view.trials.sort_values(["ended", "trial"])
     counts = (trials["state"] == "complete") & trials.index.isin(view.contenders.index)
     best = (view.sign * trials["value"]).where(counts).cummin().ffill().to_numpy()
@@ -49,7 +49,7 @@ def overview(views: list[View]) -> list[Part]:
         ]
         for view in views
     ]
-    header = ["study", "kept trial", "metric", "value", "test (95% interval)", "trials", "samples", "time"]
+    header = ["study", "kept trial", "metric", "validation", "test (95% interval)", "trials", "samples", "time"]
     colours, figures = plots.Palette(), []
     for yardstick in dict.fromkeys(view.yardstick for view in views):
         alike = [view for view in views if view.yardstick == yardstick and view.winner]
@@ -63,4 +63,4 @@ def overview(views: list[View]) -> list[Part]:
         x, y = plots.axis(f"{_cost(alike[0])} spent on the search", log=True), plots.axis("", log=alike[0].log)
         figures.append(Figure(f"Best {alike[0].label} so far", plots.plot(traces, x, y)))
     panels = [Panel({"": figures}, dict(colours))] if figures else []
-    return [Table("", header, rows, words=3), *which_is_better(views), *differences(views), *panels]
+    return [*which_is_better(views), Table("", header, rows, words=3), *differences(views), *panels]

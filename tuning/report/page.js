@@ -119,6 +119,15 @@ function activate(panel) {
   return draw();
 }
 
+function stackWideTables() {
+  for (const box of document.querySelectorAll(".table")) {
+    box.classList.remove("stacked");
+    box.classList.toggle("stacked", box.scrollWidth > box.clientWidth);
+  }
+}
+stackWideTables();
+addEventListener("resize", stackWideTables);
+
 // From the top, with a pause before each panel, so that the answer can be read while the rest is drawn.
 (async () => {
   for (const panel of document.querySelectorAll(".panel")) {

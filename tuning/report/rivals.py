@@ -46,7 +46,9 @@ def _against(leader: View, other: View, gap: float) -> str:
         return f"a factor of {number(10 ** min(difference, 300), 3)}" if leader.log else number(difference, 2)
 
     if leader.winner and other.winner and not _config_differences(leader.winner, other.winner):
-        apart = f"They differ by {said(gap)}, which is rounding." if gap else "They have the same score."
+        apart = (
+            f"So their gap, {said(gap)}, only shows how much a repeat can vary." if gap else "They have the same score."
+        )
         return f"{leader.name} and {other.name} trained the same config on the same rows. {apart}"
     if not gap:
         return f"{leader.name} and {other.name} are level."

@@ -43,7 +43,7 @@ def rows(verdict: Json) -> list[RivalRow]:
     table = []
     for arm in verdict["arms"]:
         leads = arm["name"] == verdict["leader"]
-        standing = "leads" if leads else "clearly behind" if arm["clearly_behind"] else "too close"
+        standing = "leads" if leads else "clearly behind" if arm["clearly_behind"] else "not clearly behind"
         table.append(RivalRow(arm["name"], span(arm), None if leads else span(arm["difference"]), arm["n"], standing))
     return table
 
@@ -75,11 +75,21 @@ def headline(verdict: Json) -> str:
     return f"{verdict['winner']} wins" if verdict["winner"] else "No clear winner"
 
 
+def _is_behind_on_seeds(arm: Json) -> bool:
+    return (arm["difference"]["low"] or 0) * (arm["difference"]["high"] or 0) > 0
+
+
 def finding(verdict: Json) -> str:
     """Say in a sentence who leads, and why that does or does not make a winner."""
     leader, rivals, seeds = verdict["leader"], verdict["arms"][1:], f"{len(verdict['seeds'])} fresh seeds"
-    if close := ", ".join(arm["name"] for arm in rivals if not arm["clearly_behind"]):
-        return f"On {seeds}, {leader} leads, but not clearly ahead of {close}; more seeds or trials may separate them."
+    if close := [arm for arm in rivals if not arm["clearly_behind"]]:
+        names = ", ".join(arm["name"] for arm in close)
+        if all(_is_behind_on_seeds(arm) for arm in close):
+            return (
+                f"On {seeds}, {leader} is ahead of {names}, but the luck of the tuning or of the test rows could "
+                "explain that; more trials or rows may separate them."
+            )
+        return f"On {seeds}, {leader} leads, but not clearly ahead of {names}; more seeds or trials may separate them."
     if verdict.get("lacking"):
         return f"On {seeds}, {leader} leads, but {'; and '.join(verdict['lacking'])}."
     return f"On {seeds}, {leader} is clearly ahead of every rival." if rivals else f"It was rerun on {seeds}."

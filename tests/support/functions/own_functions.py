@@ -24,6 +24,10 @@ def returning(config):
     return (config["x"] - 0.3) ** 2
 
 
+def penalising(config):
+    return config["x"] + config["seed"] / 100 if config["x"] < 0.5 else sys.float_info.max
+
+
 def faulty(config):
     yield {"error": 1.0}
     match config["fault"]:
