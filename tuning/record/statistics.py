@@ -102,8 +102,8 @@ def tuning_variance(searches: Sequence[Sequence[float]], seed_spread: float, roo
     """Estimate how much the difference between two tuned rivals would vary, if both were tuned again.
 
     Each search is given by its `gaps_behind_best`. A search whose runners-up lie close to its best has found what
-    there is to find. The k-th squared gap counts 1/k, which docs/search.md justifies by simulation. No gap counts for
-    more than the `room` that the metric leaves for a gain. The result is None if neither search has a runner-up.
+    there is to find. The k-th squared gap counts 1/k, a choice made by simulation (docs/search.md). No gap counts
+    for more than the `room` that the metric leaves for a gain. The result is None if there is no runner-up.
     """
     if not (closest := [gaps[0] for gaps in searches if gaps]):
         return None
