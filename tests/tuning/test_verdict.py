@@ -109,7 +109,7 @@ class World:
         self.weights = random.multinomial(positives, np.full(positives, 1 / positives), 200).T / positives
 
     def rival(self, trials, advantage=0.0):
-        """Searches, and returns the values of its complete and pruned trials, and a function that tests the winner, or a rerun of it."""
+        """Search. Return the complete and pruned values, and a function that tests the winner or a rerun of it."""
         random, noise = self.random, self.noise / 2**0.5
         configs = advantage - 2 * self.noise * self.shortfall(random, trials)
         skills = configs + noise * (random.normal() + random.normal(size=trials))

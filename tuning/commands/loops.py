@@ -39,7 +39,7 @@ def export_loop(
     trial: int | None = None,
     overrides: Iterable[str] = (),
 ) -> str:
-    """For the best trial whose method a loop can run. This reads the data, on which the number of steps depends."""
+    """Write the loop of the best trial that a loop can run. This reads the data, which decides the number of steps."""
     refuse_function(location, "there is no loop to write")
     overrides = list(overrides)
     for place, found in enumerate(ranked_configs(location, ended_trials(location), method, objective, trial)):
@@ -58,7 +58,7 @@ def export_loop(
 
 
 def as_loop(config: dict[str, Any], run: RunConfig) -> str:
-    """Every value is written with `repr`, so a user's text stays text."""
+    """Write the loop of a config. Every value is written with `repr`, so a user's text stays text."""
     own_parts.load_for_run(run)
     inputs = Inputs(run)
     assert inputs.dataset
@@ -92,13 +92,13 @@ def as_loop(config: dict[str, Any], run: RunConfig) -> str:
 
 
 def _after_warm_start(schedule: Schedule) -> Settings:
-    """With the samples of each change counted from there."""
+    """Return the settings for the part after the warm start, with the samples of each change counted from there."""
     changes = [each | {"samples": each["samples"] - schedule.warm_samples} for each in schedule.settings.changes or ()]
     return replace(schedule.settings, changes=changes or None)
 
 
 def _phase(settings: Settings, samples: int | None, seed: int) -> dict[str, Any]:
-    """A run config for `MSVR.from_config`, with the settings that are not at their defaults."""
+    """Return a run config for `MSVR.from_config`, with the settings that are not at their defaults."""
     usual = asdict(Settings())
     shown = {"method", "update", "rule", "lr", "alpha"}
     solver = {
@@ -110,7 +110,7 @@ def _phase(settings: Settings, samples: int | None, seed: int) -> dict[str, Any]
 
 
 def _evaluations(run: RunConfig, schedule: Schedule) -> list[int]:
-    """The steps after which the run looks for its best model."""
+    """Return the steps after which the run looks for its best model."""
     marks = schedule.marks(
         min(run.budget.evaluations, schedule.total_steps or 1), over_steps=run.budget.spread == "steps"
     )

@@ -46,7 +46,7 @@ def predict(
     probabilities: bool = False,
     times: Sequence[float] = (),
 ) -> pd.DataFrame:
-    """The model's raw output for each row, a column a task. Higher means more likely, or more at risk.
+    """Return the model's raw output for each row, a column a task. Higher means more likely, or more at risk.
 
     With `probabilities` they are calibrated. A survival model gives the chance of survival at each of `times`, and
     a model of pairs the unit embedding of each side that the table has. `with_columns` are copied from the table.
@@ -81,6 +81,7 @@ def predict_batches(
     times: Sequence[float],
     **code: Any,
 ) -> Iterator[pd.DataFrame]:
+    """Yield the result of `predict` a batch at a time, so that a large table need not fit in memory."""
     stored = read_model(location)
     card = stored.card
     if "preprocessing" not in card:
@@ -117,7 +118,7 @@ def predict_batches(
 def _result_columns(
     card: dict[str, Any], probabilities: bool, times: list[float]
 ) -> tuple[list[str], Callable[[np.ndarray], np.ndarray]]:
-    """Their names, and the function from raw outputs to their values."""
+    """Return the names of the result's columns, and the function that turns raw outputs into their values."""
     if not (probabilities or times):
         return card["tasks"] or ["risk"], np.asarray
     if "sides" in card:
@@ -140,6 +141,8 @@ def _result_columns(
 
 
 class _Scorer:
+    """Encodes a batch of new rows as training did, and gives the network's outputs for it."""
+
     def __init__(
         self, encoding: Encoding, encoder: Published | None, network: nn.Module, call: Callable[..., Any], width: int
     ) -> None:
@@ -175,7 +178,7 @@ def _frame(
 
 
 def _aligned(streams: Sequence[Iterator[pd.DataFrame]]) -> Iterator[list[pd.DataFrame]]:
-    """Batches of the same rows from each stream. Two arrays of pairs are read in batches of different lengths."""
+    """Yield batches of the same rows from each stream. Two arrays of pairs are read in batches of different lengths."""
     rests = [pd.DataFrame()] * len(streams)
     while True:
         rests = [rest if len(rest) else next(stream, rest) for rest, stream in zip(rests, streams, strict=True)]
@@ -188,7 +191,7 @@ def _aligned(streams: Sequence[Iterator[pd.DataFrame]]) -> Iterator[list[pd.Data
 
 
 def _shown(paths: list[str], table: Table) -> list[str]:
-    """From the folder that was given, or that of the table, where they lie in it."""
+    """Write image paths relative to the given folder, or to the table's, where they lie inside it."""
     given = Path.cwd() if isinstance(table, pd.DataFrame) else Path(table).absolute()
     start = given if given.is_dir() else given.parent
     return [(path.relative_to(start) if path.is_relative_to(start) else path).as_posix() for path in map(Path, paths)]

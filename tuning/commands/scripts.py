@@ -39,26 +39,25 @@ problem.load_state_dict(kept)"""
 
 
 def as_script(config: dict[str, Any]) -> str:
-    """Every value is written with `repr`, so a user's text stays text."""
+    """Write the script of a config. Every value is written with `repr`, so a user's text stays text."""
     run = RunConfig.model_validate(config)  # which makes a whole number of 1e6
     settings = run.model_dump(exclude_none=True)["solver"]
     job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads", "format")}
+    steps = KEEPING_THE_BEST if run.budget.keep == "best" else TO_THE_END
     return TEMPLATE.format(
         settings=pformat({key: settings.get(key) for key in config["solver"]}, sort_dicts=False, width=100),
         job=pformat(job, sort_dicts=False, width=100),
         threads=f"torch.set_num_threads({run.threads})\n" if run.threads else "",
-        steps=KEEPING_THE_BEST.format(
+        steps=steps.format(
             evaluations=run.budget.evaluations, over_steps=run.budget.spread == "steps", loss=loss_of(run)
-        )
-        if run.budget.keep == "best"
-        else TO_THE_END,
+        ),
         seed=run.seed,
         samples=run.budget.samples,
     )
 
 
 def loss_of(run: RunConfig) -> str:
-    """The code for a run's value, of which less is better."""
+    """Return the code that computes a run's value, of which less is better."""
     if run.metric and run.metric.name == "objective":
         return "problem.exact_objective().item()"
     return 'score(problem, "val") * (-1 if problem.mode == "max" else 1)'

@@ -19,7 +19,7 @@ from ..training.stored_model import read_model
 
 
 def export_encoder(location: str | Path, folder: str | Path) -> Path:
-    """Writes `folder`, which must be new or empty. `location` is a study or a run on pairs of texts."""
+    """Write `folder`, which must be new or empty. `location` is a study or a run on pairs of texts."""
     stored, folder = read_model(location), Path(folder)
     sides = [encoding for encoding in map(stored_encoding, stored.feeds) if isinstance(encoding, Tokens)]
     if not (stored.card.get("shared") and sides and (files := stored.encoders[0])):
@@ -67,7 +67,7 @@ def _append_head(whole: Any, encoder: Encoder) -> None:
 
 
 def _set_prompts(whole: Any, first: Tokenizer, second: Tokenizer) -> None:
-    """The model's own stay, unless training used others. Then those become `query` and `document`."""
+    """Store the prompts that training used as `query` and `document`, unless they are the model's own."""
     if {first.prompt, second.prompt} != {whole.prompts.get(whole.default_prompt_name, "")}:
         whole.prompts |= {"query": first.prompt, "document": second.prompt}
         whole.default_prompt_name = "query"

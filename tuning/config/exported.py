@@ -20,7 +20,7 @@ def is_exported(settings: Mapping[str, Any]) -> bool:
 
 
 def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Its data, its budget, its seed and the name of its model are no settings, and are left out."""
+    """Return a run config's settings. Its data, budget, seed and model name are no settings, and are left out."""
     settings = {REFERENCE: None, **config["solver"]}
     sections = {kind: settings.pop(f"{kind}_options", None) for kind in PART_KINDS}
     sections |= {owner: config.get(owner) for owner in ("objective", "model", "problem")}

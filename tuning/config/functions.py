@@ -33,7 +33,7 @@ BUILT_IN = [*OBJECTIVES.items(), *(item for kind in PART_KINDS.values() for item
 
 
 def _mapped(function: Callable[[Any], Any], content: Any, path: tuple[str, ...]) -> Any:
-    """A copy in which the function has been applied to whatever stands at the path."""
+    """Return a copy in which the function has been applied to whatever stands at the path."""
     if isinstance(content, list | tuple):
         return type(content)(_mapped(function, item, path) for item in content)
     if isinstance(content, Mapping) and path:
@@ -42,7 +42,7 @@ def _mapped(function: Callable[[Any], Any], content: Any, path: tuple[str, ...])
 
 
 def names_in(content: Mapping[str, Any]) -> list[str]:
-    """Each "module:name" of a config."""
+    """List each "module:name" in a config, once."""
     found: list[Any] = []
     for path in PLACES:
         _mapped(found.append, content, path)
@@ -50,7 +50,7 @@ def names_in(content: Mapping[str, Any]) -> list[str]:
 
 
 def with_names(content: Mapping[str, Any]) -> dict[str, Any]:
-    """A config with plain values and names for its code. `imports`, unless set, is where that was defined."""
+    """Return the config with plain values, and names in place of code. `imports` defaults to where that was defined."""
     folders = []
 
     def named(code: Any) -> Any:
@@ -75,7 +75,7 @@ def with_names(content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(content: Any) -> Any:
-    """With Python's own numbers and lists for those of NumPy, pandas or torch. A table stays as it is."""
+    """Replace the numbers and arrays of NumPy, pandas or torch with Python's own. A table stays as it is."""
     if isinstance(content, Mapping):
         return {key: value if key == "table" else _plain(value) for key, value in content.items()}
     if isinstance(content, list | range):
@@ -86,7 +86,7 @@ def _plain(content: Any) -> Any:
 
 
 def _folder_of(module: str) -> Path | None:
-    """The folder from which a module was imported, unless that is installed."""
+    """Return the folder from which a module was imported, or None if the module is installed."""
     file = getattr(sys.modules.get(module), "__file__", None)
     installed = file is None or module.startswith("msvr.") or Path(file).is_relative_to(sysconfig.get_path("purelib"))
     if module == MAIN or installed:

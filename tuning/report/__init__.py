@@ -1,4 +1,4 @@
-"""report.html. The libraries that build it are imported when a page is wanted."""
+"""Writes report.html. The libraries that build it are imported only when a page is wanted."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What was studied, from study.yaml."""
+"""The section that lists what was studied, from study.yaml."""
 
 from pathlib import PurePath
 
@@ -33,8 +33,8 @@ def about_section(view: View) -> list[Part]:
         "trials": ", ".join(f"{states[state]:,} {state}" for state in schema.STATES if state in states),
         "versions": ", ".join(f"{name} {version}" for name, version in study["record"]["versions"].items()),
     }
-    for name in ("search", "trials") if view.single else ():
-        del facts[name]
+    if view.single:
+        del facts["search"], facts["trials"]
     if view.has_ladder:
         facts["budget"] = f"{budget['full_runs']:g} runs of the full size, with a ladder"
     if view.experiment:

@@ -53,8 +53,9 @@ def answer(view: View) -> Answer:
         notes.append(Note(f"The kept model's schedule is {schedules.sentence(winner, view.search_steps)}."))
     if reason := summary.get("no_verdict"):
         notes.append(Note(f"No verdict: {reason}."))
-    tiles = [(f"{len(view.trials):,}", "trials ended"), (duration(summary.get("seconds", 0)), "wall time")]
-    tiles = tiles[view.single :]
+    tiles = [(duration(summary.get("seconds", 0)), "wall time")]
+    if not view.single:
+        tiles.insert(0, (f"{len(view.trials):,}", "trials ended"))
     if ladder:
         tiles.append((f"{ladder['cost']:.2f}", "full runs spent"))
     if winner is None:
@@ -126,14 +127,16 @@ def _tasks(view: View) -> list[Part]:
 
 
 def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
+    """Return the headline, and the sentence below it."""
+    yet = "" if status == "finished" else " yet"
     if view.winner is None and view.has_ladder and len(view.complete):
-        return "No run of the full size is complete" + " yet" * (status != "finished"), "The stand-ins are below."
+        return f"No run of the full size is complete{yet}", "The stand-ins are below."
     if (winner := view.winner) is None:
         states = view.trials["state"].value_counts()
         fates = ", ".join(f"{states[state]:,} {state}" for state in schema.STATES if state in states)
         advice = " Lower the range of lr." if "diverged" in states else ""
         return (
-            "No trial is complete" + ("" if status == "finished" else " yet"),
+            f"No trial is complete{yet}",
             f"Of those that ended: {fates}.{advice}" if fates else "No trial has ended.",
         )
     model, rival = view.described(winner), "method" if view.has_solver else "choice"

@@ -28,10 +28,13 @@ _SOLVERS_COSTS = (
 
 @dataclass
 class Curve:
+    """A line with its band."""
+
     name: str
     colour: str
     #: A row an evaluation, with the value scaled. These are one trial's reruns, or a group's top trials, best first.
     runs: list[pd.DataFrame]
+    #: The runs are reruns on fresh seeds.
     fresh: bool
     #: It is a warm start alone, and not a method's run.
     warm: bool = False
@@ -40,12 +43,12 @@ class Curve:
 
     @property
     def judged(self) -> list[pd.DataFrame]:
-        """The runs that the line stands for."""
+        """Return the runs that the line stands for: all reruns, or the best trial alone."""
         return self.runs if self.fresh else self.runs[:1]
 
     @property
     def earned(self) -> list[pd.DataFrame]:
-        """Those of their evaluations that count under its name."""
+        """Return the judged runs without their warm starts, unless this is the curve of a warm start."""
         return [run if self.warm else run[run["stage"] != WARM_STAGE] for run in self.judged]
 
     @property
@@ -54,13 +57,13 @@ class Curve:
 
     @property
     def places(self) -> np.ndarray:
-        """Of the evaluations that are drawn, which include the marked ones."""
+        """Return the positions of the evaluations that are drawn. Those with a star or a diamond are among them."""
         length = min(map(len, self.judged))
         marked = [evaluation - 1 for evaluation in (self.kept, self.warm_evaluations) if evaluation]
         return np.union1d(plots.spread(length, MOST_POINTS), marked).astype(int)
 
     def line_and_band(self, cost: str, column: str) -> tuple[np.ndarray, ...]:
-        """x, y, and the band's two edges."""
+        """Return x, y, and the band's lower and upper edge."""
         places = self.places
         x = np.mean([run[cost].to_numpy()[places] for run in self.judged], axis=0)
         if self.fresh:
@@ -74,7 +77,7 @@ class Curve:
 
 
 def runs_of(view: View, keys: pd.DataFrame) -> dict[tuple[int, int], pd.DataFrame]:
-    """By trial and seed. Across shapes, costs add up and values are averaged, as for the trial's own value."""
+    """Return the evaluations of each trial and seed in `keys`. Across shapes, costs add up and values are averaged."""
     rows = view.steps.merge(keys, on=["trial", "seed"])
     how = dict.fromkeys(view.costs, "sum") | dict.fromkeys(["value", "train_objective"], "mean") | {"stage": "first"}
     merged = rows.assign(value=view.scaled(rows["value"])).groupby(["trial", "seed", "evaluation"]).agg(how)
@@ -82,10 +85,9 @@ def runs_of(view: View, keys: pd.DataFrame) -> dict[tuple[int, int], pd.DataFram
 
 
 def find_curves(view: View) -> list[Curve]:
-    """A curve for each trial that was rerun, and one for each group that has no such trial."""
+    """Make a curve for each trial that was rerun, and one for each group that has no such trial."""
     top = view.complete.groupby("group").head(TOP)
     reruns = view.seeds[view.seeds["state"] == "complete"]
-    # An extended study still holds the reruns of earlier leaders.
     leaders = view.complete.groupby("arm").head((view.study["search"]["confirm"] or {}).get("top", 1))
     rerun = leaders[leaders["trial"].isin(reruns["trial"])]
     runs = runs_of(view, pd.concat([top[["trial"]].assign(seed=view.study["seed"]), reruns[["trial", "seed"]]]))
@@ -98,28 +100,32 @@ def find_curves(view: View) -> list[Curve]:
         if group not in set(rerun["group"]):
             best = top[top["group"] == group]
             own = [runs[key] for trial in best["trial"] if (key := (trial, view.study["seed"])) in runs]
-            kept = _kept(view, own[0]) if own and not best["kept_warm_start"].iloc[0] else None
+            kept = _kept_evaluation(view, own[0]) if own and not best["kept_warm_start"].iloc[0] else None
             curves.append(Curve(group, view.colours[group], own, fresh=False, kept=kept))
     return [curve for curve in (*_warm_curve(view), *curves) if curve.runs][: len(plots.COLOURS)]
 
 
-def _kept(view: View, run: pd.DataFrame) -> int:
+def _kept_evaluation(view: View, run: pd.DataFrame) -> int:
     return int(np.argmin(view.sign * run["value"])) + 1 if view.keeps_best else len(run)
 
 
 def _warm_curve(view: View) -> list[Curve]:
-    """The best warm start that a trial kept."""
+    """Make the curve of the best warm start that a trial kept, if there is one."""
     curves = []
-    for row in (row for row in view.standings if row.warm):
+    for row in view.standings:
+        if not row.warm:
+            continue
         keys = pd.DataFrame({"trial": [row.trial["trial"]], "seed": [view.study["seed"]]})
         for run in runs_of(view, keys).values():
             warm = run[run["stage"] == WARM_STAGE]
-            curves.append(Curve(row.name, plots.MUTED, [warm], fresh=False, warm=True, kept=_kept(view, warm)))
+            curves.append(
+                Curve(row.name, plots.MUTED, [warm], fresh=False, warm=True, kept=_kept_evaluation(view, warm))
+            )
     return curves
 
 
 def default_target(view: View, curves: list[Curve]) -> float:
-    """The best value that at least half of the curves reach in all their judged runs, rounded towards the worse."""
+    """Return the best value that half of the curves reach in all their judged runs, rounded towards the worse."""
     losses = sorted(max((view.sign * run["value"]).min() for run in curve.earned) for curve in curves)
     value = float(view.unscaled(view.sign * losses[len(losses) // 2]))
     step = 10.0 ** (math.floor(math.log10(abs(value) or 1)) - (1 if view.log else 2))
@@ -129,14 +135,14 @@ def default_target(view: View, curves: list[Curve]) -> float:
 def cost_to_reach(
     runs: list[pd.DataFrame], target: float, sign: int, columns: Sequence[str] = View.costs
 ) -> tuple[int, np.ndarray]:
-    """How many runs reach the target, and the median costs at which they first do. A miss costs infinity."""
+    """Return how many runs reach the target, and the median costs at which they first do. A miss costs infinity."""
     hits = [run[list(columns)][sign * run["value"] <= sign * target].to_numpy(float) for run in runs]
     costs = [hit[0] if len(hit) else np.full(len(columns), np.inf) for hit in hits]
     return sum(len(hit) > 0 for hit in hits), np.median(costs, axis=0)
 
 
 def _lines(curve: Curve, x: np.ndarray, y: np.ndarray, own: np.ndarray, dash: str) -> list[Json]:
-    """The curve's `own` points; and before them its warm start, faint and dotted, which ends in a diamond."""
+    """Draw the points that `own` selects. A warm start before them is faint and dotted, and ends in a diamond."""
     mode, first = "lines+markers" if len(x) < 17 else "lines", int(own.argmax())
     line = plots.line(curve.name, x[own], y[own], curve.colour, dash=dash, mode=mode)
     if not first:
@@ -163,9 +169,9 @@ def _plot(view: View, curves: list[Curve], cost: str, column: str, target: float
     log = view.log if is_value else plots.spans_decades(heights)
     marks = [target] if is_value and (target > 0 or not log) else []
     # The axis follows the lines, since one wide band would flatten them all.
-    ends = (
-        np.log10([min(heights + marks), max(heights + marks)]) if log else [min(heights + marks), max(heights + marks)]
-    )
+    ends = np.array([min(heights + marks), max(heights + marks)])
+    if log:
+        ends = np.log10(ends)
     room = 0.15 * (ends[1] - ends[0]) or 0.01
     y_axis = plots.axis("", log=log, range=plots.numbers([ends[0] - room, ends[1] + room]))
     rules = [plots.rule(y=mark, label="target") for mark in marks]
@@ -173,12 +179,12 @@ def _plot(view: View, curves: list[Curve], cost: str, column: str, target: float
 
 
 def _caption(view: View, curves: list[Curve]) -> str:
-    kinds, sentences = {curve.fresh for curve in curves}, []
-    if True in kinds:
+    has_reruns, sentences = any(curve.fresh for curve in curves), []
+    if has_reruns:
         sentences.append(f"Solid lines are means over fresh seeds, and their bands {LEVEL:.0%} intervals.")
-    if False in kinds:
+    if not all(curve.fresh for curve in curves):
         sentences.append(
-            f"A {'dashed ' if True in kinds else ''}line is the best trial of its {view.kind}, and its band spans the "
+            f"A {'dashed ' if has_reruns else ''}line is the best trial of its {view.kind}, and its band spans the "
             f"top {TOP} complete trials: that shows other settings, not noise between seeds."
         )
     if any(curve.kept for curve in curves):

@@ -1,4 +1,4 @@
-"""Where trials diverge, and why others failed."""
+"""Shows where trials diverged, and why others failed."""
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,11 @@ from . import plots
 from .parts import Figure, Table, count, number
 from .view import View
 
-#: For each state.
+#: So many points are drawn for each state.
 MOST_POINTS = 400
 MOST_ERRORS = 5
+#: A gain in the distance between the mean ranks of diverged and other trials, where ranks run from 0 to 1.
+CLEARLY_BETTER = 0.15
 #: Each fate's colour and symbol.
 MARKS = {
     "complete": (plots.ACCENT, "circle"),
@@ -24,19 +26,19 @@ MARKS = {
 
 
 def fates(view: View) -> pd.Series:
-    """Each trial's state, unless it collapsed."""
+    """Return each trial's state, or "near chance" if it collapsed."""
     return view.trials["state"].mask(view.trials["collapsed"].eq(True), "near chance")
 
 
-def telling_setting(view: View) -> str:
-    """The main one, unless the ranks of another part the diverged trials from the rest clearly better."""
+def setting_to_draw(view: View) -> str:
+    """Choose the setting to draw: the main one, unless another separates the diverged trials clearly better."""
     diverged = view.trials["state"] == "diverged"
     apart = {view.main_setting: 0.0}
     for key in view.settings:
         if view.trials[key].dtype.kind in "if" and view.trials[key].nunique() > 1:
             ranks = view.trials[key].rank(pct=True)
             apart[key] = np.nan_to_num(abs(ranks[diverged].mean() - ranks[~diverged].mean()))
-    apart[view.main_setting] += 0.15
+    apart[view.main_setting] += CLEARLY_BETTER
     return max(apart, key=apart.__getitem__)
 
 
@@ -59,6 +61,7 @@ def fates_figure(view: View, key: str, height: int) -> Figure:
 
 
 def divergence(view: View, key: str) -> str:
+    """Say how many trials diverged or collapsed, and at which values of the setting `key`."""
     if not view.has_solver:
         return f"{(view.trials['state'] == 'failed').sum():,} of {count(len(view.trials), 'trial')} failed."
     values = view.trials[key][view.trials["state"] == "diverged"]

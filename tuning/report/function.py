@@ -17,12 +17,14 @@ from .parts import Figure, Json, Note, Panel, Part, Table, number, score
 from .view import View
 
 TOP, MOST_SETTINGS, MOST_FIGURES = 8, 12, 12
+#: A headline names so many settings of a trial.
+NAMING_SETTINGS = 3
 #: Columns of a view's trials that the record does not have. A setting of the same name makes way.
 OURS = ("method", "rule", "objective", "group", "fate", "loss", "row")
 
 
 class FunctionView(View):
-    """It looks like a study of one method with no warm start."""
+    """A function's record, arranged as a study of one method with no warm start, so that all sections can draw it."""
 
     costs = ("evaluations", "seconds")
     has_solver = False
@@ -42,7 +44,7 @@ class FunctionView(View):
 
     @cached_property
     def yardstick(self) -> str:
-        """Its data is unknown, so only studies of one function are set side by side."""
+        """Return what the values measure. The data is unknown, so only studies of one function are set side by side."""
         return repr([self.study["function"], self.metric, self.mode])
 
     @cached_property
@@ -58,13 +60,17 @@ class FunctionView(View):
         return self.trained_by(trial)
 
     def trained_by(self, trial: Json) -> str:
-        config, keys = json.loads(trial["config"]), [key.removeprefix("config/") for key in self.searched[:3]]
-        shown = (
-            f"{key} {number(x, 3) if isinstance(x := config[key], float) else as_text(x)}"
-            for key in keys
-            if key in config
-        )
-        return (self.study["compare"] and trial["arm"]) or ", ".join(shown) + ", …" * (len(self.searched) > 3)
+        """Name a trial by its rival, or by its first few settings."""
+        if self.study["compare"] and trial["arm"]:
+            return str(trial["arm"])
+        config, shown = json.loads(trial["config"]), []
+        for column in self.searched[:NAMING_SETTINGS]:
+            if (key := column.removeprefix("config/")) in config:
+                value = config[key]
+                shown.append(f"{key} {number(value, 3) if isinstance(value, float) else as_text(value)}")
+        if len(self.searched) > NAMING_SETTINGS:
+            shown.append("…")
+        return ", ".join(shown)
 
 
 def _cell(value: object) -> str:
@@ -83,12 +89,15 @@ def best_trials(view: FunctionView) -> list[Part]:
 
 
 def yielded_section(view: FunctionView) -> list[Part]:
+    """Draw each number that the function yielded, for the best trials."""
     best = view.complete["trial"][:TOP]
     rows = view.yielded[view.yielded["seed"] == view.study["seed"]]
     runs = {f"trial {trial}": rows[rows["trial"] == trial] for trial in best}
+    if not runs or not view.numbers:
+        return [Note("No trial is complete.", "aside")]
     colours, figures = dict(zip(runs, plots.COLOURS, strict=False)), []
-    for column in view.numbers[:MOST_FIGURES] if runs else ():
-        drawn = {name: run.iloc[plots.spread(len(run), MOST_POINTS)] for name, run in runs.items()}
+    drawn = {name: run.iloc[plots.spread(len(run), MOST_POINTS)] for name, run in runs.items()}
+    for column in view.numbers[:MOST_FIGURES]:
         traces = [
             plots.line(name, run["evaluation"], run[column], colours[name], mode="lines+markers")
             for name, run in drawn.items()
@@ -98,6 +107,4 @@ def yielded_section(view: FunctionView) -> list[Part]:
             Figure(column.removeprefix("yielded/"), plots.plot(traces, plots.axis("evaluations"), y, height=260))
         )
     more = f" steps.parquet has all {len(view.numbers)} numbers." if len(view.numbers) > MOST_FIGURES else ""
-    if not figures:
-        return [Note("No trial is complete.", "aside")]
     return [Panel({"": figures}, colours, f"The best complete trials.{more}", "small")]

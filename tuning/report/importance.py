@@ -1,4 +1,4 @@
-"""Which settings matter, by Optuna's PED-ANOVA."""
+"""Estimates which settings matter, with Optuna's PED-ANOVA."""
 
 import warnings
 
@@ -29,7 +29,7 @@ def _distribution(view: View, key: str, values: pd.Series) -> BaseDistribution:
 
 
 def _judged(view: View) -> pd.DataFrame:
-    """Best first. A trial that was pruned in its warm start has only the settings that acted there."""
+    """Return the trials to judge, best first. One that was pruned in its warm start has only the settings of that."""
     trials = view.trials[view.trials["state"] != "failed"]
     began = trials["own_value"].notna() | trials["value"].isna()
     idle = [key for key in ("method", "rule", *view.settings) if not acts_in_warm_start(key)]
@@ -39,7 +39,7 @@ def _judged(view: View) -> pd.DataFrame:
 
 
 def importances(view: View) -> dict[str, float]:
-    """Shares that add up to 1, largest first; or none, if there are too few trials.
+    """Return each setting's share of importance, largest first. With too few trials the result is empty.
 
     PED-ANOVA asks only which trials are the top ones. So it is given ranks, and pruned and diverged trials count too.
     """

@@ -13,11 +13,10 @@ from .view import View
 
 
 def _by_step_size(view: View, rate: str, rung: Json, trials: pd.DataFrame, colour: str) -> Figure:
-    """Draw a rung's values against a rate. Bad outliers would flatten all else, so they stand at Tukey's fence."""
+    """Draw a rung's values against a rate. Bad outliers would flatten all else, so they stand at a fence."""
     trials = trials[trials["value"].notna()]
     loss = pd.Series(view.sign * view.scaled(trials["value"]), trials.index)
-    first, third = loss.quantile([0.25, 0.75])
-    fence = third + 1.5 * (third - first)
+    fence = plots.upper_fence(loss)
     marks = np.where(loss > fence, "x", np.where(trials["state"] == "complete", "circle", "circle-open"))
     texts = [
         f"trial {t['trial']}, {t['method']}, {t['state']}: {number(t['value'])} at {rate} {number(t[rate], 3)}"

@@ -24,7 +24,7 @@ from .view import View
 
 
 def _views(records: Sequence[Record]) -> list[View]:
-    """With one palette, so that a method has one colour; and numbered, where studies share a name."""
+    """Make a view of each record. They share a palette, and studies with the same name get a number."""
     palette, names = Palette(), Counter(source.name for source in records)
     views = [(View if source.has_solver else FunctionView)(source, palette) for source in records]
     data_of = {view: view.study["record"]["fingerprint"] for view in views}
@@ -36,7 +36,7 @@ def _views(records: Sequence[Record]) -> list[View]:
 
 
 def _curves(views: list[View], target: float | None) -> list[list[Part]]:
-    """Studies with one yardstick get one target by default: the easiest of theirs."""
+    """Draw each study's curves. Studies with one yardstick share a default target, the easiest of theirs."""
     curves = {view: find_curves(view) for view in views}
     own = {view: default_target(view, found) for view, found in curves.items() if found}
 
@@ -48,15 +48,14 @@ def _curves(views: list[View], target: float | None) -> list[list[Part]]:
 
 
 def _sections(views: list[View], target: float | None) -> dict[str, list[list[Part]]]:
-    """For each title, the parts of each study. A section that no study has is left out."""
+    """Return the parts of each study, by the title of their section. A section that no study has is left out."""
 
     def of_search(section: Callable[[View], list[Part]], view: View) -> list[Part]:
         if view.single or view.experiment:
             return []
-        parts = section(view.broad_search)
-        return (
-            [Note("These are the trials of the ladder's smallest rung.", "aside"), *parts] if view.has_ladder else parts
-        )
+        if view.has_ladder:
+            return [Note("These are the trials of the ladder's smallest rung.", "aside"), *section(view.broad_search)]
+        return section(view)
 
     sections = {
         "The ladder": [*map(ladder_section, views)] if any(view.has_ladder for view in views) else [],

@@ -1,4 +1,4 @@
-"""plotly figures as plain dicts. Text goes through `literal`, because plotly reads its labels as HTML."""
+"""Builds plotly figures as plain dicts. Text goes through `literal`, because plotly reads its labels as HTML."""
 
 import html
 import math
@@ -33,14 +33,20 @@ def numbers(values: Iterable[float]) -> list[float | None]:
 
 
 def spread(length: int, most: int) -> np.ndarray:
-    """At most so many places in a sequence, evenly spaced, with the first and the last."""
+    """Return at most `most` evenly spaced positions in a sequence, with the first and the last."""
     return np.linspace(0, length - 1, min(length, most)).round().astype(int)
 
 
 def spans_decades(values: Iterable[float]) -> bool:
-    """Whether these values are better read on a log axis."""
+    """Tell whether these values are better read on a log axis."""
     finite = [value for value in values if math.isfinite(value)]
     return bool(finite) and 0 < 20 * min(finite) <= max(finite)
+
+
+def upper_fence(values: Any) -> float:
+    """Return Tukey's fence, above which a value is an outlier."""
+    first, third = np.nanquantile(values, [0.25, 0.75])
+    return float(third + 1.5 * (third - first))
 
 
 def axis(title: str, *, log: bool = False, **more: Any) -> Json:
@@ -48,7 +54,7 @@ def axis(title: str, *, log: bool = False, **more: Any) -> Json:
 
 
 def rows_axis(names: Sequence[str]) -> Json:
-    """Names from top to bottom, at y = 0, 1, and so on."""
+    """Make an axis with the names from top to bottom, at y = 0, 1, and so on."""
     labels = [literal(name if len(name) <= 24 else f"{name[:23]}…") for name in names]
     ticks = {"tickvals": list(range(len(names))), "ticktext": labels}
     return {"type": "linear", "range": [len(names) - 0.5, -0.5], "showgrid": False, "fixedrange": True, **ticks}
@@ -73,7 +79,7 @@ def line(name: str, x: Iterable[float], y: Iterable[float], colour: str, *, dash
 
 
 def dots(name: str, x: Iterable[float], y: Iterable[float], colour: str, texts: Iterable[str], **marker: Any) -> Json:
-    """Points that show their `texts` under the pointer."""
+    """Make points that show their `texts` under the pointer."""
     style = {"color": colour, "size": 7, **marker}
     return line(name, x, y, colour, mode="markers", marker=style, text=list(map(literal, texts)), hoverinfo="text")
 
@@ -85,7 +91,7 @@ def band(name: str, x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: st
 
 
 def rule(*, x: float | None = None, y: float | None = None, label: str = "") -> Json:
-    """A dotted line across the whole figure, upright at `x` or level at `y`."""
+    """Make a dotted line across the whole figure, upright at `x` or level at `y`."""
     along, across, at = ("y", "x", x) if y is None else ("x", "y", y)
     return {
         "type": "line",

@@ -22,7 +22,7 @@ _TITLES = {
 
 
 def stairs(rows: pd.DataFrame, column: str, ends: list[int]) -> tuple[list[float], list[float]]:
-    """A rate that is constant within a stage, from start to end of each. Stages without an evaluation are gaps."""
+    """Return the corners of a line that is level within each stage. A stage without an evaluation is a gap."""
     levels = rows.groupby("stage")[column].first()
     x = [float(edge) for stage in zip([0, *ends], ends, strict=False) for edge in stage]
     return x, [levels.get(stage, math.nan) for stage in range(len(ends)) for _ in range(2)]
@@ -45,12 +45,12 @@ def _plot(runs: dict[str, pd.DataFrame], column: str, ends: list[int], colours: 
     return plots.plot(traces, plots.axis("samples", rangemode="tozero", nticks=4), y, height=210, rules=rules)
 
 
-def _fared(view: View) -> list[Part]:
+def _schedules_table(view: View) -> list[Part]:
     if not (fared := schedules.how_each_fared(view.broad_search.rows, view.mode)):
         return []
     title = "The best trial of each schedule" + (" on the smallest rung" if view.has_ladder else "")
     table = Table(title, *schedules.table(fared, view.label))
-    return [table, *([] if view.study["compare"] else [Note(schedules.CAVEAT, "aside")])]
+    return [table] if view.study["compare"] else [table, Note(schedules.CAVEAT, "aside")]
 
 
 def rates_section(view: View) -> list[Part]:
@@ -79,4 +79,4 @@ def rates_section(view: View) -> list[Part]:
         "β and the tracker's error are drawn only where there is a tracker, which a warm start lacks. "
         "The tracker's error is the mean of ‖u − g(w)‖² over blocks."
     )
-    return [*_fared(view), Panel(tabs, colours, caption, "tiny")]
+    return [*_schedules_table(view), Panel(tabs, colours, caption, "tiny")]

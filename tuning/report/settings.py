@@ -11,7 +11,7 @@ MOST_BARS = 10
 def settings_section(view: View) -> list[Part]:
     if view.trials.empty:
         return [Note("No trial has ended.", "aside")]
-    shares, key = dict(list(importances(view).items())[:MOST_BARS]), fates.telling_setting(view)
+    shares, key = dict(list(importances(view).items())[:MOST_BARS]), fates.setting_to_draw(view)
     height = plots.rows_height(max(len(shares), len(view.groups) + 2))
     figures = [importance_figure(view, shares, height)] if shares else []
     caption = (

@@ -1,4 +1,4 @@
-"""The value against lr for each batch shape: does a rule hold the best lr still?"""
+"""Draws the value against lr for each batch shape, which shows whether a rule holds the best lr still."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from . import plots
 from .parts import Figure, Json, Note, Panel, Part, count, number
 from .view import View
 
-#: For one tab, over all its figures.
+#: So many points are drawn in one tab, over all its figures.
 MOST_POINTS = 600
 BINS = 8
 #: A shape with fewer complete trials shows no optimum.
@@ -16,7 +16,7 @@ FEWEST_TRIALS = 3
 
 
 def kept_values(view: View) -> pd.DataFrame:
-    """A row for each shape of each complete or pruned trial, best first. Its lr is the trial's reference value.
+    """Return a row for each shape of each complete or pruned trial, best first, with the trial's reference lr.
 
     A warm start does not count, since it runs under a rule of its own.
     """
@@ -31,14 +31,13 @@ def kept_values(view: View) -> pd.DataFrame:
 
 
 def _pinned(view: View, rows: pd.DataFrame) -> pd.DataFrame:
-    """Outliers on the bad side would flatten all else, so they are drawn at Tukey's fence."""
-    first, third = rows["loss"].quantile([0.25, 0.75])
-    loss = rows["loss"].clip(upper=third + 1.5 * (third - first))
+    """Add the height at which each row is drawn. Bad outliers would flatten all else, so they stand at a fence."""
+    loss = rows["loss"].clip(upper=plots.upper_fence(rows["loss"]))
     return rows.assign(beyond=loss < rows["loss"], loss=loss, height=view.unscaled(view.sign * loss))
 
 
 def _axes(view: View, rows: pd.DataFrame) -> tuple[Json, Json]:
-    """The same for every rule."""
+    """Return the x and y axes, which all rules share."""
     best, worst = rows["loss"].min(), rows["loss"].max()
     room = 0.07 * (worst - best) or 0.01
     y = view.value_axis(range=plots.numbers(sorted([view.sign * (best - room), view.sign * (worst + room)])))
@@ -84,9 +83,9 @@ def shapes_section(view: View) -> list[Part]:
             traces[rule] += _traces(view, shape, own, colours[shape], max(2, MOST_POINTS * len(own) // len(chosen)))
         tabs[name] = [Figure(f"{rule} rule", plots.plot(each, *axes, height=280)) for rule, each in traces.items()]
     caption = (
-        f"A colour is a batch shape, B1 x B2. Where it has {FEWEST_TRIALS} complete trials, a line follows the best "
-        "ones along lr and a star marks the optimum. A rule holds the optimum still if its stars stand above one lr. "
-        "Hollow points were pruned early."
+        f"A colour is a batch shape, blocks x rows. Where it has {FEWEST_TRIALS} complete trials, a line follows the "
+        "best ones along lr and a star marks the optimum. A rule holds the optimum still if its stars stand above one "
+        "lr. Hollow points were pruned early."
     )
     if beyond := rows["trial"][rows["beyond"]].nunique():
         caption += f" Triangles are pinned to the edge: {count(beyond, 'trial')} far worse than the rest."

@@ -9,7 +9,7 @@ from .view import View
 
 
 def unfinished(view: View) -> list[int]:
-    """Those with an evaluation, the best first."""
+    """Return the numbers of the unfinished trials that have an evaluation, the best first."""
     steps = view.search_steps[~view.search_steps["trial"].isin(view.trials["trial"])]
     return list((view.sign * steps["value"]).groupby(steps["trial"]).min().sort_values().index)
 

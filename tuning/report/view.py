@@ -20,6 +20,8 @@ SMALLEST_GAP = 1e-16
 
 
 class View:
+    """One study or run, as the sections of the page read it."""
+
     #: The columns of `steps` that say what a trial has cost.
     costs: tuple[str, ...] = ("samples", "passes", "seconds")
     #: The study trained with our solver, so it has methods, rates, batches and models.
@@ -46,8 +48,8 @@ class View:
         #: arm in a comparison, its rung in a ladder, or else its method.
         self.trials = self._ranked(source.trials)
         self.complete = self.trials[self.trials["state"] == "complete"]
-        self.kind = " and ".join(self.study["compare"]["by"]) if self.study["compare"] else "method"
-        self.kind = "rung" if self.has_ladder else self.kind
+        #: The word for what a group is.
+        self.kind = "rung" if self.has_ladder else " and ".join((self.study["compare"] or {}).get("by", ["method"]))
         #: The best groups, as many as there are colours.
         self.groups: list[str] = list(self.trials["group"].unique()[: len(plots.COLOURS)])
         self.colours = {group: palette[group] for group in sorted(self.groups)}
@@ -62,12 +64,12 @@ class View:
 
     @property
     def contenders(self) -> pd.DataFrame:
-        """The trials that could win. In a ladder, those are of the full size."""
+        """Return the trials that could win. In a ladder, those are of the full size."""
         return self.trials[self.trials["rung"] == self.study["record"]["full_rung"]] if self.has_ladder else self.trials
 
     @cached_property
     def broad_search(self) -> "View":
-        """Of a ladder its smallest rung, which is an ordinary study. Any other study is its own."""
+        """Return the view of a ladder's smallest rung, which is an ordinary study. Any other study returns itself."""
         if not self.has_ladder:
             return self
         trials, steps = self._source.trials[self._source.trials["rung"] == 0], self._source.steps
@@ -78,7 +80,7 @@ class View:
 
     @cached_property
     def yardstick(self) -> str:
-        """Equal for studies whose values measure the same thing, so that they can share a figure and a target."""
+        """Return a key for what the values measure. Studies with the same key share a figure and a target."""
         study, data = self.study, self.study["data"] or {}
         made = [data.get(key) for key in ("split_seed", "blocks", "items", "dim")]
         objective = study["objective"] if self.metric == "objective" else None
@@ -97,7 +99,7 @@ class View:
 
     @cached_property
     def standings(self) -> list[credit.Standing]:
-        """The best trial of each group that is shown, and the best warm start."""
+        """Return the best trial of each group that is shown, and the best warm start."""
         every = credit.standings(self.rows, lambda trial: str(trial["group"]), self.mode)
         return [row for row in every if row.warm or row.name in self.groups]
 
@@ -106,39 +108,39 @@ class View:
         return self.study["search"].get("keep") == "best"
 
     def earner(self, trial: Json) -> str:
-        """The name under which the model that a trial keeps stands."""
+        """Name what trained a trial's kept model, which may be its warm start."""
         return credit.warm_name(trial["earned_by"]) if trial["kept_warm_start"] else self.trained_by(trial)
 
     def trained_by(self, trial: Json) -> str:
-        """Its group; but a rung says nothing of how a trial was trained."""
+        """Name a trial's group or, since a rung says nothing of the training, its objective and method."""
         names = (trial.get("objective"), trial["method"]) if self.has_ladder else (trial["group"],)
         return ", ".join(filter(None, names))
 
     def described(self, trial: Json) -> str:
-        """The model that a trial keeps, in a few words."""
+        """Describe the model that a trial keeps, in a few words."""
         if trial["kept_warm_start"]:
             return f"the {trial['earned_by']} model of its warm start"
         return f"{self.trained_by(trial)} under the {trial['rule']} rule"
 
     @property
     def main_setting(self) -> str:
-        """The one that figures show, unless another tells more."""
+        """Name the setting that figures show, unless another tells more."""
         return "lr"
 
     @cached_property
     def search_steps(self) -> pd.DataFrame:
-        """The rows of the search itself, without the reruns on fresh seeds."""
+        """Return the evaluations of the search itself, without the reruns on fresh seeds."""
         return self.steps[self.steps["seed"] == self.study["seed"]]
 
     @cached_property
     def shape_colours(self) -> dict[str, str]:
-        """For the commonest batch shapes, from small to large."""
+        """Give a colour to each of the commonest batch shapes, from small to large."""
         common = self.search_steps["shape"].value_counts().index[: len(plots.COLOURS)]
         ordered = sorted(common, key=lambda shape: [int(size) for size in re.findall(r"\d+", shape)])
         return dict(zip(ordered, plots.COLOURS, strict=False))
 
     def scaled(self, values: Any) -> np.ndarray:
-        """Values on the scale on which they are averaged: gaps as their logarithms."""
+        """Put values on the scale on which they are averaged. Gaps become their logarithms."""
         plain = np.asarray(values, dtype=float)
         return np.log10(np.maximum(plain, SMALLEST_GAP)) if self.log else plain.clip(-LARGEST, LARGEST)
 
@@ -147,7 +149,7 @@ class View:
         return 10 ** np.minimum(plain, 300) if self.log else plain
 
     def drawn(self, values: Any) -> np.ndarray:
-        """Values as the value axis can show them."""
+        """Limit values to those that the value axis can show."""
         return self.unscaled(self.scaled(values))
 
     def value_axis(self, **more: Any) -> Json:
