@@ -8,7 +8,7 @@ import numpy as np
 
 from msvr.datasets.dataset import Dataset, LazyRows, Split
 from msvr.datasets.pixels import channel_statistics
-from msvr.datasets.splitting import Outcomes
+from msvr.datasets.splitting import Partition
 
 
 def narrowed(fingerprint: str, rows: np.ndarray) -> str:
@@ -18,15 +18,13 @@ def narrowed(fingerprint: str, rows: np.ndarray) -> str:
 
 def assemble(
     features: Sequence[np.ndarray | LazyRows],
-    outcomes: Outcomes,
-    splits: list[np.ndarray],
+    partition: Partition,
     preprocessing: dict[str, Any],
     notes: list[str],
 ) -> Dataset:
     """Features whose `preprocessing` names no kind are arrays of images."""
-    digest = hashlib.sha256()
-    parts = []
-    for x, rows in zip(features, splits, strict=True):
+    outcomes, digest, parts = partition.outcomes, hashlib.sha256(), []
+    for x, rows in zip(features, partition.splits, strict=True):
         arrays = {"x": np.ascontiguousarray(x)} if isinstance(x, np.ndarray) else {}
         if not isinstance(x, np.ndarray):
             digest.update(x.fingerprint.encode())
@@ -58,5 +56,6 @@ def assemble(
         mean=mean,
         std=std,
         preprocessing=preprocessing,
-        notes=[*outcomes.notes, *notes],
+        notes=[*outcomes.notes, *partition.weak_splits, *partition.notes, *notes],
+        seen=partition.seen,
     )

@@ -31,9 +31,17 @@ class Split:
     event: np.ndarray | None = None  # (rows,) bool
     group: np.ndarray | None = None  # (rows,) int64, an index into Dataset.groups
     sides: np.ndarray | None = None  # (rows, 2) int64: for pairs, a number for each side, equal for equal ones
-    subject: np.ndarray | None = None  # (rows,) int64: equal where the column `split_by` is
+    subject: np.ndarray | None = None  # (rows,) int64: equal for the rows of one `split_by` value, and for copies
     row: np.ndarray | None = None  # (rows,) int64: the place among the data rows of its file, from 0
     labelled: np.ndarray | None = None  # (rows, tasks) bool: false where a label is masked, and `y` then is too
+
+
+@dataclass(frozen=True)
+class SeenRows:
+    """The rows that a model was trained or chosen on, as digests. They must not judge a model that starts from it."""
+
+    keys: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.uint64))  # see leaks/seen.py
+    trained: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # (rows,): false for a validation row
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,8 @@ class Dataset:
     std: list[float] | None = None
     preprocessing: dict[str, Any] = field(default_factory=dict)  # plain JSON
     notes: list[str] = field(default_factory=list)  # what the user should hear before training
+    #: What a model has seen once it is trained here, which includes what its starting weights had seen.
+    seen: SeenRows = field(default_factory=SeenRows)
     #: For pairs: the inputs of each side, with the same rows in each split. The `x` here then has no columns.
     parts: tuple["Dataset", ...] = ()
 

@@ -11,26 +11,29 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from msvr.datasets.dataset import Dataset
+from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.spec import DataConfig, DataError, Dialect
 
 if TYPE_CHECKING:
     from msvr.datasets.tabular.new_rows import NewRows
 
 
-def load_dataset(config: DataConfig) -> Dataset:
-    """Read, check, split and encode the data. Bad input raises a one-line DataError."""
+def load_dataset(config: DataConfig, seen: SeenRows | None = None) -> Dataset:
+    """Read, check, split and encode the data. Bad input raises a one-line DataError.
+
+    `seen` is the record of an earlier Dataset, whose model is the start for this one. Its rows are not held out.
+    """
     if config.table is not None:
         from msvr.datasets.frames import as_file, image_columns
 
         with as_file(config.table, "data.table", image_columns(config)) as path:
-            return load_dataset(config.model_copy(update={"table": None, "path": path}))
+            return load_dataset(config.model_copy(update={"table": None, "path": path}), seen)
     if config.path is not None:
         from msvr.datasets.tabular.pairs import load_pairs
         from msvr.datasets.tabular.training_rows import load_files
 
         try:
-            return load_pairs(config.path, config) if config.pairs else load_files(config.path, config)
+            return load_pairs(config.path, config, seen) if config.pairs else load_files(config.path, config, seen)
         except MemoryError:
             raise DataError(f"{config.path} does not fit in memory; save fewer rows, or use data.drop") from None
     if config.dataset is not None:
@@ -39,7 +42,7 @@ def load_dataset(config: DataConfig) -> Dataset:
         raise DataError("planted data has no rows to load: it is a Problem of its own")
     from msvr.datasets.images.named_sets import load_digits, load_image_set
 
-    return load_digits(config) if config.name == "digits" else load_image_set(config.name, config)
+    return load_digits(config, seen) if config.name == "digits" else load_image_set(config.name, config, seen)
 
 
 def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> Any:

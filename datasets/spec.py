@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +14,12 @@ Format = Literal["csv", "parquet", "arff", "libsvm", "npz", "jsonl"]
 PATH_KEYS = ("root", "path", "val_path", "test_path", "labels_path")
 #: The keys that name a column which steers the split.
 SPLIT_KEYS = ("split_by", "split_after")
+#: Names of columns that identify something, and of those that may also stand for whoever gave several rows.
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|idx|row|no|nr|#)$)|[a-z]I[Dd]$")
+SUBJECT_NAME = re.compile(
+    rf"{ID_NAME.pattern}|(?i:^(patient|subject|person|participant|user|customer|client|speaker|author|writer|session"
+    r"|household|mrn)([\W_]?(id|n[or]|num|number|name|code))?$)"
+)
 IMAGE_SETS = ("mnist", "fashion-mnist", "kmnist", "usps", "cifar-10", "cifar-100", "svhn", "stl-10")
 NAMES = ("digits", "planted", *IMAGE_SETS)
 LIMITS = {
@@ -189,13 +196,16 @@ class DataConfig(Dialect):
         default=None, description="How a table's numbers become features. raw keeps an array's dtype and shape."
     )
     drop: Columns = Field(default=[], description="Columns that are not features.")
-    keep: Columns = Field(default=[], description="Columns that are features though they look like ids or labels.")
+    keep: Columns = Field(default=[], description="Columns that no check leaves out or refuses.")
     keep_unused: bool = Field(default=False, description="libsvm: every skipped feature number is a column.")
     categorical: Columns = Field(default=[], description="Columns of categories, even if they look like numbers.")
     case_sensitive: bool = Field(default=False, description="Whether values that differ only in case are distinct.")
 
     split_by: Column | None = Field(default=None, description="Rows with one value here stay in one split.")
     split_after: Column | None = Field(default=None, description="A date or number: the latest rows are held out.")
+    checks: Literal["enforce", "note"] = Field(
+        default="enforce", description="note: leaks and doubts are neither mended nor refused, but only reported."
+    )
     split_seed: int = Field(default=0, ge=0, lt=2**32, description="The only seed that the split depends on.")
     val_fraction: float | None = Field(default=None, gt=0, lt=1, description="Default: 0.15; 0.1 for image sets.")
     test_fraction: float | None = Field(default=None, gt=0, lt=1, description="Default: 0.15.")
@@ -224,7 +234,7 @@ class DataConfig(Dialect):
         fields = {key: field for key, field in type(self).model_fields.items() if key != "table"}
         given = {key for key, field in fields.items() if getattr(self, key) != field.default}
         source, allowed = self._source()
-        if stray := sorted(given - allowed - {"name", "split_seed", "keep_unused"}):
+        if stray := sorted(given - allowed - {"name", "split_seed", "checks", "keep_unused"}):
             raise ValueError(f"{', '.join(stray)} cannot be used with {source}")
         for one, other in [
             ("image", "text"),
@@ -255,6 +265,12 @@ class DataConfig(Dialect):
             raise ValueError("planted data is limited to 500,000,000 for blocks × items × dim, and 100,000 for dim")
         return self
 
+    def refuse_or_note(self, findings: list[str]) -> list[str]:
+        """Refuse the data for these findings. Under `checks: note`, return them as notes."""
+        if findings and self.checks == "enforce":
+            raise DataError(". Also, ".join(findings))
+        return findings
+
     @property
     def has_columns(self) -> bool:
         """Whether the inputs may be a table's columns. An .npz file can still turn out to hold images."""
@@ -283,6 +299,7 @@ class DataConfig(Dialect):
                 "image",
                 "text",
                 "size",
+                "keep",
                 "split_by",
                 "split_after",
                 *_SHARE_KEYS,

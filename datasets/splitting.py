@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from msvr.datasets.dataset import SeenRows
 from msvr.datasets.spec import DataConfig, DataError, listing
 
 SPLITS = ("train", "val", "test")
-_WORDS = ("training", "validation", "test")
+SPLIT_WORDS = ("training", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,31 @@ class Outcomes:
         return [*sorted(filter(len, sets), key=len), np.arange(len(rows))]
 
 
+@dataclass(frozen=True)
+class Partition:
+    """The rows of the three splits, as places among the rows of all files."""
+
+    outcomes: Outcomes
+    splits: list[np.ndarray]
+    #: The splits that came with the data, by their names in SPLITS.
+    given: tuple[str, ...] = ()
+    #: Notes on splits that lack a class or a group, and all other notes.
+    weak_splits: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seen: SeenRows = field(default_factory=SeenRows)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The training, the validation and the test rows, in that order."""
+        return np.concatenate(self.splits)
+
+
+def partition_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, val_default: float) -> Partition:
+    """Split the rows and check the splits. `leaks.separation` then looks at what the rows hold."""
+    splits = split_rows(outcomes, sizes, config, val_default)
+    return Partition(outcomes, splits, tuple(sizes), check_splits(outcomes, splits, config))
+
+
 def split_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, val_default: float) -> list[np.ndarray]:
     """The rows of the three splits. `sizes` has the rows of each given split, in the order in which they lie."""
     generator = np.random.default_rng(config.split_seed)
@@ -67,7 +93,7 @@ def split_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, va
     if outcomes.subject is not None:
         _check_apart([np.unique(outcomes.subject[rows]) for rows in splits])
     if config.max_rows:
-        splits = [_cap(generator.permutation(rows), outcomes, config.max_rows) for rows in splits]
+        splits = [cap(generator.permutation(rows), outcomes, config.max_rows) for rows in splits]
     splits[0] = generator.permutation(splits[0])
     return splits
 
@@ -75,7 +101,7 @@ def split_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, va
 def _places(outcomes: Outcomes, pool: np.ndarray, shares: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """A split for each of these shuffled rows. The rows of a subject go together."""
     if outcomes.subject is None and outcomes.moment is None:
-        return _deal(outcomes.strata(pool), shares)
+        return deal(outcomes.strata(pool), shares)
     unit = (
         np.arange(len(pool)) if outcomes.subject is None else np.unique(outcomes.subject[pool], return_inverse=True)[1]
     )
@@ -84,7 +110,7 @@ def _places(outcomes: Outcomes, pool: np.ndarray, shares: np.ndarray, generator:
         np.maximum.at(latest, unit, outcomes.moment[pool])
         return _by_time(latest[unit], shares)
     turn = generator.permutation(unit.max() + 1)[unit]
-    return _deal([np.unique(turn[stratum]) for stratum in outcomes.strata(pool)], shares)[turn]
+    return deal([np.unique(turn[stratum]) for stratum in outcomes.strata(pool)], shares)[turn]
 
 
 def _by_time(moments: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -101,9 +127,12 @@ def _check_apart(subjects: list[np.ndarray]) -> None:
         )
 
 
-def _deal(strata: list[np.ndarray], shares: np.ndarray) -> np.ndarray:
-    """A split for each row. Rare strata choose first, as in iterative stratification (Sechidis et al., 2011)."""
-    place = np.full(len(strata[-1]), -1)
+def deal(strata: list[np.ndarray], shares: np.ndarray, fixed: np.ndarray | None = None) -> np.ndarray:
+    """Return a split for each row. Rare strata choose first, as in iterative stratification (Sechidis et al., 2011).
+
+    `fixed` has the split of each row that may not move, and −1 for the others.
+    """
+    place = np.full(len(strata[-1]), -1) if fixed is None else fixed.copy()
     for stratum in strata:
         free = stratum[place[stratum] < 0]
         held = np.bincount(place[stratum] + 1, minlength=4)[1:]
@@ -117,7 +146,7 @@ def _deal(strata: list[np.ndarray], shares: np.ndarray) -> np.ndarray:
     return place
 
 
-def _cap(rows: np.ndarray, outcomes: Outcomes, most: int) -> np.ndarray:
+def cap(rows: np.ndarray, outcomes: Outcomes, most: int) -> np.ndarray:
     """At most `most` of these shuffled rows: one of every stratum first, then each in proportion."""
     strata = outcomes.strata(rows)
     turn = np.full(len(rows), np.nan)
@@ -134,7 +163,7 @@ def check_splits(outcomes: Outcomes, splits: list[np.ndarray], config: DataConfi
     for key in ("split_by", "split_after"):
         if getattr(config, key) is not None:
             more += f", or choose a finer column for data.{key}"
-    for word, rows in zip(_WORDS, splits, strict=True):
+    for word, rows in zip(SPLIT_WORDS, splits, strict=True):
         if not len(rows):
             raise DataError(f"too few rows: none is left for the {word} split; {more}")
         if outcomes.y is not None:

@@ -48,7 +48,7 @@ LAYERS = {
     "datasets": [
         ("spec", "dataset"),
         ("files", "splitting", "pixels", "raw"),
-        ("formats", "assembly"),
+        ("formats", "assembly", "leaks"),
         ("images", "text", "frames"),
         ("tabular",),
         ("load",),

@@ -105,6 +105,11 @@ class DelimitedTable(TableFile):
             raise DataError(f"{self.path} has no rows")
         if _usual_width(rows) == 1 and re.match(r"\S+\s+\d+:\S+", rows[-1].cells[0]):
             raise DataError(f"{self.path} looks like a libsvm file; set data.format: libsvm")
+        if _are_aligned(lines[:100], rows, delimiter):
+            raise DataError(
+                f"{self.path}: its columns are lined up with spaces, which no data.delimiter reads; save it with one "
+                "character between cells, as pandas.read_fwf(path).to_csv(new_path, index=False) does"
+            )
         return delimiter, rows
 
     def _title_rows(self, rows: list[_Row], width: int) -> int:
@@ -185,6 +190,23 @@ def _rows(lines: Iterable[str], delimiter: str, skipped: int, enough: int) -> _S
     except csv.Error:
         return _Sample(rows, overflows=True)
     return _Sample(rows, overflows=False)
+
+
+def _are_aligned(lines: list[str], rows: list[_Row], delimiter: str) -> bool:
+    """Judge whether the lines are a table padded with runs of spaces or tabs, which the delimiter cannot part."""
+    lines = [line.strip() for line in lines if line.strip()]
+    layouts = {tuple(map(bool, row.cells)) for row in rows}
+    if delimiter not in " \t" and len(rows[0].cells) == _usual_width(rows) > 1:
+        return False
+    if _usual_width(rows) > 1 and len(layouts if delimiter == " " else set(map(len, layouts))) == 1:
+        return False
+    if 2 * sum(bool(re.search(r"\s\s", line)) for line in lines) < len(lines) / 5 or len(lines) < 3:
+        return False
+    for gap in (r"\s+", r"\s\s+"):  # the second lets a cell hold a space
+        ((width, count),) = Counter(len(re.split(gap, line)) for line in lines).most_common(1)
+        if width > 1 and count >= 0.9 * len(lines):
+            return True
+    return False
 
 
 def _usual_width(rows: list[_Row]) -> int:

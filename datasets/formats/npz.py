@@ -1,9 +1,11 @@
 """NumPy .npz files: `x` with its outcomes, as one block of rows or with `_train`, `_val` and `_test` endings."""
 
 import math
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,16 @@ import pyarrow as pa
 from msvr.datasets.files import reading
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.pixels import channels_first
-from msvr.datasets.spec import SPLIT_KEYS, AbsentInput, DataConfig, DataError, Dialect, check_limit, listing
+from msvr.datasets.spec import (
+    SPLIT_KEYS,
+    SUBJECT_NAME,
+    AbsentInput,
+    DataConfig,
+    DataError,
+    Dialect,
+    check_limit,
+    listing,
+)
 
 #: A larger array of new rows is unpacked to a temporary file, and mapped.
 MOST_BYTES = 1 << 26
@@ -55,6 +66,9 @@ class ArrayTable(TableFile):
             self.columns |= zip(names, columns, strict=True)
             if key == "y":
                 self.outcomes = names
+        stems = [key.removesuffix(ending) for key in arrays if key.endswith(ending) and arrays[key].shape == (len(x),)]
+        self.no_features = [stem for stem in stems if SUBJECT_NAME.search(stem) and stem not in (name, *self.columns)]
+        self.columns |= {stem: arrays[stem + ending] for stem in self.no_features}
         self.names, self.cells = list(self.columns), list(self.columns.values())
 
     def batches(self, positions: list[int]) -> Iterator[list[pa.Array]]:
@@ -87,6 +101,16 @@ def _array(file: Any, key: str, path: Path, dialect: Dialect) -> np.ndarray:
     return np.asarray(file[key])
 
 
+def _subject_arrays(file: Any, path: Path, dialect: Dialect) -> dict[str, np.ndarray]:
+    """Return the arrays with names such as `patient_id`, so that a split which parts a patient's rows is noticed."""
+    arrays = {}
+    for key in file:
+        if SUBJECT_NAME.search(re.sub("_(train|val|valid|test)$", "", key.lower())):
+            with suppress(ValueError):  # it holds pickled objects
+                arrays[key.lower()] = _array(file, key, path, dialect)
+    return arrays
+
+
 def read_npz(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "x") -> dict[str, ArrayTable]:
     """The splits that the file holds, by name. `inputs` names the array that stands for x."""
     with reading(path, "an .npz file without pickled objects", NotImplementedError), path.open("rb") as stream:
@@ -94,6 +118,7 @@ def read_npz(path: Path, dialect: Dialect, *, raw: bool = False, inputs: str = "
         stems = (name, "y", "time", "event", "group", "classes", *_splitting(dialect))
         wanted = {stem + end for stem in stems for ends in _ENDINGS.values() for end in ends}
         arrays = {key.lower(): _array(file, key, path, dialect) for key in file if key.lower() in wanted}
+        arrays |= _subject_arrays(file, path, dialect) if isinstance(dialect, DataConfig) else {}
         endings = [(split, end) for split, ends in _ENDINGS.items() for end in ends if name + end in arrays]
         if not endings or len(endings) != len(dict(endings)):
             way_out = "either x and y, or x_train, y_train, x_test and y_test" if name == "x" else f"one array {inputs}"

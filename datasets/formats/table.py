@@ -50,6 +50,7 @@ class TableFile(ABC):
     first_row = 0
     columnar = False  # whether some columns can be read without the others
     outcomes: Sequence[str] = ()  # the label columns, in formats that say which they are
+    no_features: Collection[str] = ()  # columns that are read only to check the split, in formats that say so
 
     def __init__(self, path: Path, dialect: Dialect) -> None:
         self.path = path

@@ -11,7 +11,7 @@ import pyarrow as pa
 from msvr.datasets.files import is_image
 from msvr.datasets.formats.in_memory import ArrowTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import DataError, Dialect, is_image_folder, listing
+from msvr.datasets.spec import DataConfig, DataError, Dialect, is_image_folder, listing
 
 #: The columns of the table that a folder of classes stands for.
 FILE, LABEL = "file", "label"
@@ -44,7 +44,8 @@ def class_tables(folder: Path, dialect: Dialect) -> dict[str, TableFile]:
     inner = _folders_in(folder)
     if not (splits := _split_folders(inner)):
         table = _class_table(folder, dialect)
-        table.notes += _doubts(folder, inner)
+        if isinstance(dialect, DataConfig) and not dialect.labels:
+            table.notes += dialect.refuse_or_note(_doubts(folder, inner))
         return {"train": table}
     tables = {split: _class_table(_unwrapped(entry), dialect) for split, entry in splits.items()}
     if unused := [entry.name for entry in inner if entry not in splits.values()]:
@@ -97,7 +98,7 @@ def _split_folders(folders: list[Path]) -> dict[str, Path]:
 
 
 def _doubts(folder: Path, classes: list[Path]) -> list[str]:
-    """A note if the folders that are taken for classes look like splits."""
+    """Say so if the folders that are taken for classes look like splits."""
     if len(classes) < 2:
         return []
     shared = set.intersection(*map(_classes_in, classes))
@@ -109,7 +110,8 @@ def _doubts(folder: Path, classes: list[Path]) -> list[str]:
         return []
     return [
         f"{folder}: {listing((entry.name for entry in classes), 3)} are taken for the classes, but {sign}; "
-        "splits go in folders named train, val and test, with the class folders inside"
+        "splits go in folders named train, val and test, with the class folders inside. If these are the classes, "
+        f"set data.labels to {LABEL}"
     ]
 
 

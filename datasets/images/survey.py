@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from msvr.datasets.images.decoding import decoded
 from msvr.datasets.images.levels import WHITE, Levels, assumed_white
 from msvr.datasets.images.pictures import Item
 from msvr.datasets.images.source import Images
+from msvr.datasets.leaks import digests
 from msvr.datasets.spec import DataError
 
 #: The greys that may lie under transparent parts, in the order of preference.
 GROUNDS = (WHITE, 0, 128)
 #: So many images are looked at of a user's dataset, and of new rows.
 SAMPLE = 256
+#: A large JPEG is decoded smaller, but to no less than this side, which still tells it from any other image.
+SIDE = 256
 #: A deep image gets a note if fewer than so many of the 256 greys are left for it.
 FEW_GREYS = 20
 
@@ -40,22 +42,37 @@ class Finding(NamedTuple):
     name: str
     #: Of a file's content.
     digest: bytes
+    #: Of its pixels, which an equal image has in any file and format.
+    pixel_digest: int
     spread: Spread | None
     #: The grounds on which it cannot be seen.
     vanishes_on: tuple[int, ...]
 
 
-def surveyed(splits: list[Images], recipe: dict[str, Any]) -> tuple[list[Images], dict[str, Any], list[str]]:
-    """The splits and their preprocessing, with the levels that the training images call for, and notes.
+def look_at(images: Images, rows: np.ndarray) -> dict[int, Finding]:
+    """Decode the images of these rows, and return what each shows by its row. Broken files are refused."""
+    return dict(zip(rows.tolist(), _findings(images.take(rows)), strict=True))
 
-    Every file is read, and the fingerprints are of their contents. A user's dataset is sampled, and keeps its own.
+
+def contents_of(found: dict[int, Finding]) -> digests.Contents:
+    """Return the contents of the rows that `look_at` was given."""
+    return digests.Contents(np.array([finding.pixel_digest for finding in found.values()], np.uint64))
+
+
+def surveyed(
+    splits: list[Images], found_by_row: dict[int, Finding], recipe: dict[str, Any]
+) -> tuple[list[Images], dict[str, Any], list[str]]:
+    """Return the splits and their preprocessing, with the levels that the training images call for, and notes.
+
+    The fingerprints of files are of their contents. A user's dataset keeps its own, and a sample sets its levels.
     """
-    findings = [_findings(images if images.paths else _sample(images)) for images in splits]
+    chosen = [images if images.paths else _sample(images) for images in splits]
+    findings = [[found_by_row[row] for row in images.rows.tolist()] for images in chosen]
     spreads = [each.spread for each in findings[0] if each.spread]
     ground = min(GROUNDS, key=lambda grey: sum(grey in each.vanishes_on for each in findings[0]))
     levels = Levels(*_range(spreads), ground) if spreads else Levels(ground=ground)
     everything = [each for found in findings for each in found]
-    # Levels that change no image stay out of the fingerprint, so that a study from before there were any resumes.
+    # Levels that change no image stay out of the fingerprint.
     changes = ground != WHITE or (
         spreads and any(each.spread and (0, each.spread.assumed_white) != levels[:2] for each in everything)
     )
@@ -94,16 +111,18 @@ def _findings(images: Images) -> list[Finding]:
 
 def _look_at(item: Item) -> Finding | DataError:
     try:
-        image, values = decoded(item.content, 8)
+        image, values = decoded(item.content, SIDE)
     except DataError as error:
         return error
     name, digest = "one of the dataset", b""
     if isinstance(item.content, str):
         with Path(item.content).open("rb") as file:
             name, digest = item.content, hashlib.file_digest(file, "sha256").digest()
+    pixels = np.asarray(image.convert("RGBA")) if values is None else values
+    pixel_digest = int(digests.of_bytes([pixels.tobytes()])[0])
     if values is not None:
-        return Finding(name, digest, _spread(values), ())
-    return Finding(name, digest, None, _vanishes_on(image) if image.has_transparency_data else ())
+        return Finding(name, digest, pixel_digest, _spread(values), ())
+    return Finding(name, digest, pixel_digest, None, _vanishes_on(pixels) if image.has_transparency_data else ())
 
 
 def _spread(values: np.ndarray) -> Spread | None:
@@ -117,9 +136,8 @@ def _spread(values: np.ndarray) -> Spread | None:
     return Spread(float(least), float(low), float(high), float(most), assumed_white(values))
 
 
-def _vanishes_on(image: Image.Image) -> tuple[int, ...]:
-    """The grounds on which next to nothing stands out, compared with the drawn or the transparent area."""
-    pixels = np.asarray(image.convert("RGBA"))
+def _vanishes_on(pixels: np.ndarray) -> tuple[int, ...]:
+    """Return the grounds on which next to nothing of an RGBA image stands out."""
     if pixels[..., 3].min() == 255:
         return ()
     some = pixels.reshape(-1, 4)[:: 1 + 6 * (pixels.size >> 18)].astype(int)

@@ -44,6 +44,10 @@ class Categories:
     def among(self, keys: Collection[str]) -> np.ndarray:
         return np.array([key in keys for key in self.keys])[self.codes]
 
+    def numbered(self) -> np.ndarray:
+        """Return the codes as floats, with NaN for a missing cell."""
+        return np.where(self.among({""}), np.nan, self.codes)
+
     def holds_dates(self) -> bool:
         keys = [key for key in self.keys[:200] if key]
         return 2 * sum(bool(_DATE.fullmatch(key.lower())) for key in keys) > len(keys)

@@ -20,7 +20,7 @@ def read_labels(columns: ColumnReader, names: list[str], config: DataConfig) -> 
         # Among labels in one cell, an empty cell lists none.
         blanks = config.blank_labels or ("negative" if config.label_separator else "drop")
         absent = column.among({""})
-        _check_blanks(name, column, absent, blanks, columns, outcomes.notes)
+        _check_blanks(name, column, absent, blanks, columns, config, outcomes.notes)
         values = (
             _listed(name, column, config, outcomes.notes)
             if listed
@@ -49,7 +49,13 @@ def _flags(column: Categories, positives: list[set[str]]) -> np.ndarray:
 
 
 def _check_blanks(
-    name: str, column: Categories, absent: np.ndarray, blanks: str, columns: ColumnReader, notes: list[str]
+    name: str,
+    column: Categories,
+    absent: np.ndarray,
+    blanks: str,
+    columns: ColumnReader,
+    config: DataConfig,
+    notes: list[str],
 ) -> None:
     if absent.all():
         raise DataError(f"the outcome column {name!r} is empty; name another, or fill it")
@@ -59,8 +65,14 @@ def _check_blanks(
             "to negative"
         )
     words = [key for key in column.keys if key and not re.fullmatch(r"[-\d.]+", key) and key.lower() not in YES | NO]
-    if words and (found := columns.blanks[name]):
-        notes.append(f"label {name!r}: {found[0]!r} counts as missing; if it is a class, list it in data.not_missing")
+    declared = {str(value).casefold() for value in config.missing}
+    found = [word for word in columns.blanks[name] if word.casefold() not in declared]
+    if words and found:
+        doubt = f"label {name!r}: {found[0]!r} counts as missing; if it is a class, list it in data.not_missing"
+        if found[0] == "NA" and any(re.fullmatch("[A-Z]{2,4}", text) for text in column.shown):  # as beside EU
+            notes += config.refuse_or_note([f"{doubt}, and if not, in data.missing"])
+        else:
+            notes.append(doubt)
 
 
 def _items(cell: str) -> list[str]:
@@ -143,7 +155,12 @@ def _task_values(
         notes.append(f"label {name!r}: the rarer value, {column.shown[rarer]!r}, is positive; data.positive changes it")
         return {name: {column.keys[rarer]}}
     if mark := _separator_in(column):
-        notes.append(f"label {name!r} seems to list several labels in a cell; set data.label_separator to {mark!r}")
+        doubt = (
+            f"label {name!r} seems to list several labels in a cell; set data.label_separator to {mark!r}, or list "
+            "the column in data.keep if each cell is one class"
+        )
+        if name not in columns.tables[0].select("keep", config.keep):
+            notes += config.refuse_or_note([doubt])
     lone = [code for code in present if counts[code] == 1]
     fractions = sum(bool(re.fullmatch(r"-?\d*[.,]\d+", text)) for text in shown)
     if fractions > 20 or (len(lone) > 2 and 2 * len(lone) > len(present)):

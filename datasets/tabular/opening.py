@@ -43,18 +43,20 @@ def open_splits(path: Path, config: DataConfig, inputs: str = "x") -> dict[str, 
                 raise DataError(f"data.{split}_path must be the only source of {split} rows, and hold no other split")
             (tables[split],) = found.values()
     for split, table in tables.items():
-        if (
-            first.used
-            and table.used
-            and (first.used[0] == "0") != (table.used[0] == "0")
-            and first.used[-1] != table.used[-1]
-        ):
-            table.notes.append(
-                f"only one of {first.path.name} and {table.path.name} has a feature 0; do both count alike?"
-            )
+        table.notes += _check_numbering(first, table, config)
         if not first.named and len(table.names) != len(first.names):
             raise DataError(
                 f"{table.path}: the {split} rows have {len(table.names)} columns, features and outcomes together, "
                 f"but the training rows have {len(first.names)}"
             )
     return tables
+
+
+def _check_numbering(first: TableFile, other: TableFile, config: DataConfig) -> list[str]:
+    """Find two sparse files of which one counts its features from 0, and the other from 1."""
+    ours, theirs = [*map(int, first.used)], [*map(int, other.used)]
+    if not ours or not theirs or (ours[0] == 0) == (theirs[0] == 0) or ours[-1] == theirs[-1]:
+        return []
+    doubt = f"only one of {first.path.name} and {other.path.name} has a feature 0; number the features of both alike"
+    shifted = ours[0] - theirs[0] == ours[-1] - theirs[-1] in (-1, 1)
+    return config.refuse_or_note([doubt]) if shifted else [doubt]

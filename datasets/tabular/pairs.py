@@ -1,6 +1,7 @@
 """`data.pairs`: two columns or two arrays whose values belong together."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,22 +12,21 @@ import pandas as pd
 
 from msvr.datasets import raw
 from msvr.datasets.assembly import assemble
-from msvr.datasets.dataset import Dataset
+from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.files import are_image_paths
 from msvr.datasets.formats.cells import tidy
 from msvr.datasets.formats.table import TableFile
+from msvr.datasets.leaks.digests import Contents, combined, of_array
+from msvr.datasets.leaks.separation import separated
 from msvr.datasets.pixels import channels_first
 from msvr.datasets.spec import DataConfig, DataError, format_of
-from msvr.datasets.splitting import Outcomes, check_splits, split_rows
+from msvr.datasets.splitting import Outcomes, Partition, partition_rows
 from msvr.datasets.tabular.columns import ColumnReader
 from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles
 from msvr.datasets.tabular.split_columns import with_split_columns
 from msvr.datasets.tabular.training_rows import dialect_of
-from msvr.datasets.tabular.whole_inputs import column_inputs, joined_arrays, raw_arrays
-
-#: A side gets a note if more than this share of the held-out pairs have a value of it that also trains.
-SEEN = 0.02
+from msvr.datasets.tabular.whole_inputs import WholeInputs, column_inputs, joined_arrays, raw_arrays
 
 
 def _digest(content: bytes) -> bytes:
@@ -42,7 +42,8 @@ class _Side:
             self.name, whole = str(name), joined_arrays(list(tables.values()))
             self.sizes = [table.most_rows for table in tables.values()]
             self.keys += (_digest(row.tobytes()) for row in whole)
-            self.inputs = partial(_array_inputs, whole, self.name, tables["train"].path, config)
+            split = partial(_array_inputs, whole, self.name, tables["train"].path, config)
+            self.inputs: Callable[[np.ndarray], WholeInputs] = lambda rows: WholeInputs(of_array(whole, rows), split)
             return
         self.name = tables["train"].select_one("pairs", name)
         columns = [table.strings(self.name) for table in tables.values()]
@@ -59,7 +60,7 @@ def _array_inputs(
     whole: np.ndarray, name: str, path: Path, config: DataConfig, splits: list[np.ndarray]
 ) -> tuple[list[Any], dict[str, Any], list[str]]:
     if config.numbers == "raw":
-        parts, recipe, notes = raw_arrays(whole, splits, path)
+        parts, recipe, notes = raw_arrays(whole, path, splits)
     elif whole.ndim in (3, 4):
         images = channels_first(whole, path, config.channels)
         parts, recipe, notes = [images[rows] for rows in splits], {}, []
@@ -94,7 +95,7 @@ def _outcomes(sides: list[_Side], config: DataConfig) -> Outcomes:
     return with_split_columns(outcomes, columns, roles.split_by, roles.split_after)
 
 
-def load_pairs(path: Path, config: DataConfig) -> Dataset:
+def load_pairs(path: Path, config: DataConfig, seen: SeenRows | None) -> Dataset:
     if (config.format or format_of(path)) == "npz":
         sides = [_Side(open_splits(path, config, str(name)), name, config, is_array=True) for name in config.pairs]
     else:
@@ -103,37 +104,28 @@ def load_pairs(path: Path, config: DataConfig) -> Dataset:
     outcomes, tables = _outcomes(sides, config), sides[0].tables
     if not outcomes.known[: sides[0].sizes[0]].any():
         raise DataError(f"{path} has no row in which both {sides[0].name!r} and {sides[1].name!r} are filled")
-    splits = split_rows(outcomes, dict(zip(tables, sides[0].sizes, strict=True)), config, 0.15)
-    notes = [note for table in tables.values() for note in table.notes] + check_splits(outcomes, splits, config)
+    partition = partition_rows(outcomes, dict(zip(tables, sides[0].sizes, strict=True)), config, 0.15)
+    _check_negatives(partition)
+    inputs = [side.inputs(partition.rows) for side in sides]
+    both = np.stack([each.contents.digests for each in inputs], axis=1)
+    either_way_round = combined(both.min(axis=1), both.max(axis=1))
+    partition = separated(partition, Contents(either_way_round, sides=both), config, seen)
+    _check_negatives(partition)
+    notes = [note for table in tables.values() for note in table.notes]
     dialect, parts = {"dialect": dialect_of(tables["train"], config)}, []
-    for side in sides:
-        inputs, recipe, more = side.inputs(splits)
-        parts.append(
-            assemble(
-                inputs,
-                Outcomes(outcomes.known, sizes=outcomes.sizes),
-                splits,
-                dialect | recipe | {"name": side.name},
-                [],
-            )
-        )
+    rows_alone = Partition(Outcomes(outcomes.known, sizes=outcomes.sizes), partition.splits)
+    for side, own in zip(sides, inputs, strict=True):
+        features, recipe, more = own.split(partition.splits)
+        parts.append(assemble(features, rows_alone, dialect | recipe | {"name": side.name}, []))
         notes += more
     preprocessing = {"kind": "pairs", "parts": [part.preprocessing for part in parts]}
-    whole = assemble([np.empty((len(rows), 0), np.float32) for rows in splits], outcomes, splits, preprocessing, notes)
-    whole.notes.extend(_doubts(whole, config))
+    no_features = [np.empty((len(rows), 0), np.float32) for rows in partition.splits]
+    whole = assemble(no_features, partition, preprocessing, notes)
     fingerprint = _digest("".join(each.fingerprint for each in (whole, *parts)).encode()).hex()
     return replace(whole, parts=tuple(parts), fingerprint=fingerprint)
 
 
-def _doubts(pairs: Dataset, config: DataConfig) -> list[str]:
-    train, val, test = (np.asarray(split.sides) for split in (pairs.train, pairs.val, pairs.test))
-    if min(len(np.unique(column)) for split in (train, val, test) for column in split.T) < 2:
+def _check_negatives(partition: Partition) -> None:
+    sides = np.asarray(partition.outcomes.sides)
+    if min(len(np.unique(column)) for rows in partition.splits for column in sides[rows].T) < 2:
         raise DataError("each split needs pairs that differ in both sides, to be each other's negatives; add rows")
-    held_out = np.concatenate([val, test])
-    seen = np.isin(held_out, train).any(1)
-    if seen.mean() <= SEEN or config.split_by is not None:
-        return []
-    return [
-        f"{seen.sum():,} of {len(held_out):,} held-out pairs share a side with a training pair, which can flatter the "
-        "scores; data.split_by keeps related pairs in one split"
-    ]

@@ -8,10 +8,9 @@ from functools import cache
 import numpy as np
 
 from msvr.datasets.files import are_image_paths
-from msvr.datasets.spec import DataConfig, DataError, listing
+from msvr.datasets.spec import ID_NAME, DataConfig, DataError, listing
 from msvr.datasets.splitting import Outcomes
 from msvr.datasets.tabular.columns import Categories, ColumnReader, Values
-from msvr.datasets.tabular.leaks import ID_NAME, column_notes
 from msvr.datasets.tabular.outcomes import Roles
 
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__")
@@ -24,28 +23,47 @@ _WAY_IN = {
 
 
 def screen(
-    values: dict[str, Values], columns: ColumnReader, roles: Roles, outcomes: Outcomes, config: DataConfig
-) -> list[str]:
-    """Take the useless columns out of `values`, refuse copies of an outcome, and return notes on doubtful ones."""
+    candidates: dict[str, Values], columns: ColumnReader, roles: Roles, outcomes: Outcomes, config: DataConfig
+) -> tuple[dict[str, Values], list[str]]:
+    """Return the columns that are of use as features, and notes. One that gives the outcome away is refused."""
     first, rows = columns.tables[0], np.flatnonzero(outcomes.known[: columns.sizes[0]])
     keep, categorical = (set(first.select(key, getattr(config, key))) for key in ("keep", "categorical"))
-    useless, notes = useless_columns(values, rows, keep | categorical)
-    for name in useless:
-        del values[name]
+    useless, notes = useless_columns(candidates, rows, keep | categorical)
+    values = {name: column for name, column in candidates.items() if name not in useless}
     if not values:
         raise DataError(
             f"{first.path} has no feature columns left; check data.labels, data.drop, data.keep and data.delimiter"
             + "".join(f". {note.capitalize()[0]}{note[1:]}" for note in notes)
         )
     targets = {name: columns.values[name] for name in roles.labels or [str(roles.time), str(roles.event)]}
-    notes = check_copies(values, targets, outcomes, rows, keep) + notes + sibling_notes(values, roles, keep)
-    groups = {roles.group: columns.values[roles.group]} if roles.group else {}
-    suspects = {name: column for name, column in (values | groups).items() if name not in keep}
+    notes = check_copies(values, targets, outcomes, rows, keep) + notes
+    suspects = {name: column for name, column in values.items() if name not in keep}
+    notes += _check_siblings(suspects, values.keys(), roles, config)
+    if outcomes.time is not None:
+        notes += config.refuse_or_note(_start_times(suspects, outcomes.time, rows))
     if padded := [name for name in columns.padded if isinstance(suspects.get(name), np.ndarray)]:
         notes.append(
             f"leading zeros look like codes, but are read as numbers, in {listing(padded)}; see data.categorical"
         )
-    return notes + column_notes(suspects, outcomes, rows, config)
+    return values, notes
+
+
+def _start_times(features: dict[str, Values], time: np.ndarray, rows: np.ndarray) -> list[str]:
+    """Name the features that a survival time never falls below, although their ranges overlap."""
+    findings, time = [], time[rows]
+    ordered = np.sort(time)
+    for name, column in features.items():
+        if isinstance(column, Categories):
+            continue
+        values = column[rows]
+        above_if_unrelated = np.searchsorted(ordered, values[~np.isnan(values)]).sum() / len(rows)
+        if above_if_unrelated >= 8 and (values > time).sum() <= above_if_unrelated / 20:
+            findings.append(
+                f"column {name!r} hardly ever exceeds data.time, like the start of a row's time at risk, and so gives "
+                "the outcome away; if it is that, save the time from start to end as data.time and list this column "
+                "in data.drop, and if not, list it in data.keep"
+            )
+    return findings
 
 
 def useless_columns(
@@ -145,21 +163,29 @@ def _partition(values: np.ndarray, most: int) -> bytes | None:
     return hashlib.sha256(codes.astype(np.int32)).digest()
 
 
-def sibling_notes(features: dict[str, Values], roles: Roles, keep: Collection[str]) -> list[str]:
-    """Name two-valued features that are named like the labels, as Class3 is like Class1 and Class2."""
+def _check_siblings(
+    suspects: dict[str, Values], feature_names: Collection[str], roles: Roles, config: DataConfig
+) -> list[str]:
+    """Find two-valued features that are named like the labels, as Class3 is like Class1 and Class2.
+
+    They are refused if the name sets the labels apart from the other features, and otherwise get a note.
+    """
     stems = {_stem(label) for label in roles.labels} - {""}
-    siblings = [
-        name
-        for name, column in features.items()
-        if _stem(name) in stems
-        and name not in keep
-        and len(column.present() if isinstance(column, Categories) else np.unique(column[~np.isnan(column)])) <= 2
-    ]
+    namesakes = [name for name in suspects if _stem(name) in stems]
+    siblings = [name for name in namesakes if _is_two_valued(suspects[name])]
     if not siblings:
         return []
-    return [
-        f"features named like the labels: {listing(siblings)}; if they are labels, add them to data.labels or data.drop"
-    ]
+    finding = (
+        f"features named like the labels: {listing(siblings)}; if they are labels, add them to data.labels or "
+        "data.drop, and if not, to data.keep"
+    )
+    series = len(stems) == 1 and (len(roles.labels) > 1 or roles.labels[0][-1].isdigit())
+    set_apart = len(siblings) == len(namesakes) < len(feature_names)
+    return config.refuse_or_note([finding]) if series and set_apart else [finding]
+
+
+def _is_two_valued(column: Values) -> bool:
+    return len(column.present() if isinstance(column, Categories) else np.unique(column[~np.isnan(column)])) <= 2
 
 
 def _stem(name: str) -> str:

@@ -37,12 +37,12 @@ def with_split_columns(outcomes: Outcomes, columns: ColumnReader, by: str | None
             raise DataError(f"data.split_after: {columns.where(int(blank.argmax()))} has no value in {after!r}")
         numbers = columns.tables[0].notation.numbers(pa.array(column.shown))
         if numbers is None or any(re.fullmatch(r"0\d(\d{4}|\d{6}|\.\d{4})", text) for text in column.shown):  # 01.2020
-            numbers = _dates(column.shown, after)
+            numbers = date_ranks(column.shown, after)
         outcomes = replace(outcomes, moment=numbers[column.codes])
     return outcomes
 
 
-def _dates(texts: list[str], name: str) -> np.ndarray:
+def date_ranks(texts: list[str], name: str) -> np.ndarray:
     """The rank of each date. Whether days or months come first must show, unless the order is the same."""
     cells = pd.Series([text or None for text in texts], dtype="string")
     plain = cells.str.replace(r"[-/., ]+", " ", regex=True)

@@ -1,5 +1,6 @@
 """A user's own files, from their paths to a Dataset."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from msvr.datasets.assembly import assemble
-from msvr.datasets.dataset import Dataset
+from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
+from msvr.datasets.leaks import digests
+from msvr.datasets.leaks.separation import separated
 from msvr.datasets.spec import SPLIT_KEYS, DataConfig, DataError, Dialect, listing
-from msvr.datasets.splitting import Outcomes, check_splits, split_rows
-from msvr.datasets.tabular import features, leaks, numbers, screening
-from msvr.datasets.tabular.columns import Categories, ColumnReader
+from msvr.datasets.splitting import Outcomes, Partition, partition_rows
+from msvr.datasets.tabular import features, numbers, related_rows, screening
+from msvr.datasets.tabular.columns import Categories, ColumnReader, Values
 from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles, read_outcomes
 from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
@@ -22,61 +25,49 @@ from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
 MOST_UNUSED = 2000
 
 
-def load_files(path: Path, config: DataConfig) -> Dataset:
+def load_files(path: Path, config: DataConfig, seen: SeenRows | None) -> Dataset:
+    """Load the file at `path`, and any files of validation and test rows."""
     tables = open_splits(path, config)
-    first = tables["train"]
+    first, files = tables["train"], list(tables.values())
     preprocessing: dict[str, Any] = {"dialect": dialect_of(first, config)}
-    reused = path in (config.val_path, config.test_path)
-    reuse_notes = [f"{path.name} is used for training and for scoring, so the scores will be too good"] * reused
     if has_whole_inputs(first, config):
-        outcomes, splits, notes = split_outcomes(tables, config)
-        inputs, recipe, more = whole_inputs(list(tables.values()), config, splits)
-        notes += reuse_notes or ([] if config.numbers == "raw" else leaks.repeat_notes(inputs))
-        return assemble(inputs, outcomes, splits, preprocessing | recipe, notes + more)
-
-    roles = _roles(tables, config)
-    dropped = {*first.select("drop", config.drop), *roles.names}
-    if not config.keep_unused and len(unused := first.unused) > max(MOST_UNUSED, len(first.names) / 2):
-        dropped.update(unused)
-        first.notes.append(f"{len(unused):,} feature numbers never occur in {path.name}, and are left out")
-    categorical = set(first.select("categorical", config.categorical))
-    text = {*categorical, *first.categorical, *roles.names} - {roles.time}
-    names = [name for name in first.names if name not in dropped]
-    for table in tables.values():
-        # Files of one set may differ in a row index, or in a delimiter at the end of each line.
-        names = [name for name in names if not name.startswith(("Unnamed: ", "__index_")) or name in table.names]
-    columns = ColumnReader(
-        list(tables.values()),
-        list(dict.fromkeys([*roles.names, *names])),
-        text=text,
-        numeric=[roles.time] if roles.time else [],
-        case_sensitive=config.case_sensitive,
-        separators=dict.fromkeys(roles.labels, config.label_separator),
-    )
-    outcomes = _read_named_outcomes(first, columns, roles, config)
-    images = _images(list(tables.values()))
-    sizes = dict(zip(tables, columns.sizes, strict=True))
-    splits = split_rows(outcomes, sizes, config, 0.1 if images is not None and "test" in tables else 0.15)
-    notes = [note for table in tables.values() for note in table.notes] + columns.notes
-    notes += check_splits(outcomes, splits, config)
-    notes += reuse_notes
-    if images is not None:
-        inputs = [images[rows] for rows in splits]
-        return assemble(inputs, outcomes, splits, preprocessing, notes + ([] if reused else leaks.repeat_notes(inputs)))
-
-    values = {name: columns.values.pop(name) for name in names}
-    notes += leaks.unused_id_notes(columns.tables, {*names, *roles.names}, outcomes, config)
-    notes += screening.screen(values, columns, roles, outcomes, config)
-    usual_repeats = 1.0 if reused else leaks.usual_repeats(values.values(), len(splits[0]))
-    numeric = {name: column for name, column in values.items() if isinstance(column, np.ndarray)}
-    scaling = numbers.resolve(config.numbers, numeric.values(), sum(map(len, splits)))
-    recipes = [features.fit(name, column[splits[0]], scaling) for name, column in values.items()]
-    if scaling == "standard" and (swamped := [name for name in numeric if numbers.is_swamped(numeric[name])]):
-        notes.append(
-            f"a few extreme values drown all others in {listing(swamped)}; set data.numbers to robust, or list them "
-            "in data.missing"
+        partition = partition_outcomes(tables, config)
+        whole = whole_inputs(files, config, partition.rows)
+        partition = separated(partition, whole.contents, config, seen)
+        inputs, recipe, notes = whole.split(partition.splits)
+        input_names = [recipe["column"]] if "column" in recipe else []
+        return assemble(
+            inputs,
+            partition,
+            preprocessing | recipe,
+            notes + check_other_columns(tables, input_names, partition, config),
         )
-    numeric.clear()  # encoding frees each column as it goes
+    if (images := _images(files)) is not None:
+        partition = partition_outcomes(tables, config, 0.1 if "test" in tables else 0.15)
+        partition = separated(partition, digests.of_array(images, partition.rows), config, seen)
+        notes = check_other_columns(tables, [], partition, config)
+        return assemble([images[rows] for rows in partition.splits], partition, preprocessing, notes)
+    return _load_columns(tables, config, seen, preprocessing)
+
+
+def _load_columns(
+    tables: dict[str, TableFile], config: DataConfig, seen: SeenRows | None, preprocessing: dict[str, Any]
+) -> Dataset:
+    """Load tables whose columns become the features."""
+    first, roles = tables["train"], _roles(tables, config)
+    names = _feature_names(tables, roles, config)
+    categorical = {*first.select("categorical", config.categorical), *first.categorical}
+    columns, partition = _read(tables, roles, config, names, categorical)
+    candidates = {name: columns.values.pop(name) for name in names}
+    values, notes = screening.screen(candidates, columns, roles, partition.outcomes, config)
+    compared = [(each.codes, each.keys) if isinstance(each, Categories) else (each, None) for each in values.values()]
+    partition = separated(partition, digests.of_table(compared, partition.rows), config, seen)
+    notes += check_other_columns(tables, [], partition, config, candidates, values)
+    del candidates, compared  # encoding frees each column as it goes
+
+    splits = partition.splits
+    scaling, scaling_notes = _choose_scaling(values, len(partition.rows), config)
+    recipes = [features.fit(name, column[splits[0]], scaling) for name, column in values.items()]
     for recipe in recipes:
         notes += _unseen_notes(values[recipe["name"]], recipe, splits)
     preprocessing |= {
@@ -88,8 +79,53 @@ def load_files(path: Path, config: DataConfig) -> Dataset:
         "numbers": scaling,
         "features": recipes,
     }
-    inputs = features.encode(values, recipes, splits)
-    return assemble(inputs, outcomes, splits, preprocessing, notes + leaks.repeat_notes(inputs, usual_repeats))
+    return assemble(features.encode(values, recipes, splits), partition, preprocessing, notes + scaling_notes)
+
+
+def _feature_names(tables: dict[str, TableFile], roles: Roles, config: DataConfig) -> list[str]:
+    first = tables["train"]
+    dropped = {*first.select("drop", config.drop), *roles.names, *first.no_features}
+    if not config.keep_unused and len(unused := first.unused) > max(MOST_UNUSED, len(first.names) / 2):
+        dropped.update(unused)
+        first.notes.append(f"{len(unused):,} feature numbers never occur in {first.path.name}, and are left out")
+    names = [name for name in first.names if name not in dropped]
+    for table in tables.values():
+        # Files of one set may differ in a row index, or in a delimiter at the end of each line.
+        names = [name for name in names if not name.startswith(("Unnamed: ", "__index_")) or name in table.names]
+    return names
+
+
+def _choose_scaling(values: dict[str, Values], rows: int, config: DataConfig) -> tuple[str, list[str]]:
+    """Return how the numbers become features, and a note if standardising would erase some."""
+    numeric = {name: column for name, column in values.items() if isinstance(column, np.ndarray)}
+    scaling = numbers.resolve(config.numbers, numeric.values(), rows)
+    swamped = [name for name, column in numeric.items() if scaling == "standard" and numbers.is_swamped(column)]
+    if not swamped:
+        return scaling, []
+    problem = f"a few extreme values drown all others in {listing(swamped)}"
+    if config.numbers is None:
+        return "robust", [f"{problem}, so they are clipped; if they mean that a value is missing, see data.missing"]
+    return scaling, [f"{problem}; set data.numbers to robust, or list them in data.missing"]
+
+
+def check_other_columns(
+    tables: dict[str, TableFile],
+    inputs: Collection[str],
+    partition: Partition,
+    config: DataConfig,
+    read: Mapping[str, Values] | None = None,
+    feature_columns: Mapping[str, Values] | None = None,
+) -> list[str]:
+    """Refuse a column that relates the held-out rows to the training rows, whether it is a feature or not.
+
+    `inputs` is the column of texts or images, if there is one. `read` has the columns that are in memory already.
+    """
+    first, roles, read = tables["train"], _roles(tables, config), read or {}
+    exempt = {*first.select("keep", config.keep), *inputs, *roles.labels}
+    exempt |= {name for name in (roles.time, roles.event, roles.split_by, roles.split_after) if name is not None}
+    columns = {**read, **related_rows.unused_columns(list(tables.values()), {*exempt, *read})}
+    suspects = {name: column for name, column in columns.items() if name not in exempt}
+    return related_rows.check_related_rows(suspects, feature_columns or {}, partition, config)
 
 
 def dialect_of(table: TableFile, config: DataConfig) -> dict[str, Any]:
@@ -97,22 +133,32 @@ def dialect_of(table: TableFile, config: DataConfig) -> dict[str, Any]:
     return dialect | {"decimal": ","} if table.notation.decimal == "," else dialect
 
 
-def split_outcomes(tables: dict[str, TableFile], config: DataConfig) -> tuple[Outcomes, list[np.ndarray], list[str]]:
-    """For tables whose other columns are not features: the outcomes, the rows of each split, and notes."""
-    first, roles = tables["train"], _roles(tables, config)
+def partition_outcomes(tables: dict[str, TableFile], config: DataConfig, val_default: float = 0.15) -> Partition:
+    """Read the outcomes of tables whose other columns are no features, and split their rows."""
+    return _read(tables, _roles(tables, config), config, val_default=val_default)[1]
+
+
+def _read(
+    tables: dict[str, TableFile],
+    roles: Roles,
+    config: DataConfig,
+    feature_names: Sequence[str] = (),
+    categorical: Collection[str] = (),
+    val_default: float = 0.15,
+) -> tuple[ColumnReader, Partition]:
+    """Read the outcomes and these features in one pass, and split the rows."""
     columns = ColumnReader(
         list(tables.values()),
-        roles.names,
-        text=set(roles.names) - {roles.time},
+        [*roles.names, *feature_names],
+        text={*categorical, *roles.names} - {roles.time},
         numeric=[roles.time] if roles.time else [],
         case_sensitive=config.case_sensitive,
         separators=dict.fromkeys(roles.labels, config.label_separator),
     )
-    outcomes = _read_named_outcomes(first, columns, roles, config)
-    splits = split_rows(outcomes, dict(zip(tables, columns.sizes, strict=True)), config, 0.15)
+    outcomes = _read_named_outcomes(tables["train"], columns, roles, config)
+    partition = partition_rows(outcomes, dict(zip(tables, columns.sizes, strict=True)), config, val_default)
     notes = [note for table in tables.values() for note in table.notes] + columns.notes
-    notes += leaks.unused_id_notes(columns.tables, roles.names, outcomes, config)
-    return outcomes, splits, notes + check_splits(outcomes, splits, config)
+    return columns, replace(partition, notes=notes)
 
 
 def _roles(tables: dict[str, TableFile], config: DataConfig) -> Roles:

@@ -1,7 +1,9 @@
 """Tables whose input is one whole thing a row, and not columns of features: an image, a text or a raw array."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +12,9 @@ from msvr.datasets import raw
 from msvr.datasets.files import is_image
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.images import folders
+from msvr.datasets.images import folders, survey
 from msvr.datasets.images.source import Images, image_files
-from msvr.datasets.images.survey import surveyed
+from msvr.datasets.leaks import digests
 from msvr.datasets.spec import DataConfig, DataError, is_image_folder
 from msvr.datasets.text.texts import Texts
 
@@ -25,33 +27,55 @@ def has_whole_inputs(first: TableFile, config: DataConfig) -> bool:
     )
 
 
-def whole_inputs(
-    tables: list[TableFile], config: DataConfig, splits: list[np.ndarray]
-) -> tuple[list[Any], dict[str, Any], list[str]]:
-    """The inputs of each split, their preprocessing, and notes."""
-    first = tables[0]
-    if config.numbers == "raw":
-        return raw_arrays(joined_arrays(tables), splits, first.path)
+class WholeInputs(NamedTuple):
+    """The inputs of the rows in use, which have been looked at but not yet split."""
+
+    contents: digests.Contents
+    #: Takes the rows of each split, and returns the inputs of each, their preprocessing, and notes.
+    split: Callable[[list[np.ndarray]], tuple[list[Any], dict[str, Any], list[str]]]
+
+
+def input_column(first: TableFile, config: DataConfig) -> str:
+    """Return the name of the column that holds the texts, or the paths of the images."""
     if config.text is not None:
-        return column_inputs(tables, first.select_one("text", config.text), "text", splits)
-    name = folders.FILE if config.image is None else first.select_one("image", config.image)
-    return column_inputs(tables, name, "image files", splits)
+        return first.select_one("text", config.text)
+    return folders.FILE if config.image is None else first.select_one("image", config.image)
 
 
-def column_inputs(
-    tables: list[TableFile], name: str, kind: str, splits: list[np.ndarray]
-) -> tuple[list[Any], dict[str, Any], list[str]]:
-    """The same for one column, whose `kind` is "text" or "image files"."""
+def whole_inputs(tables: list[TableFile], config: DataConfig, rows: np.ndarray) -> WholeInputs:
+    """Read the inputs of these rows, of the kind that the config names."""
+    if config.numbers == "raw":
+        whole = joined_arrays(tables)
+        return WholeInputs(digests.of_array(whole, rows), partial(raw_arrays, whole, tables[0].path))
+    kind = "image files" if config.text is None else "text"
+    return column_inputs(tables, input_column(tables[0], config), kind, rows)
+
+
+def column_inputs(tables: list[TableFile], name: str, kind: str, rows: np.ndarray) -> WholeInputs:
+    """Read these rows of one column, whose `kind` is "text" or "image files"."""
     recipe = {"kind": kind, "column": name, "named": tables[0].named, "columns": tables[0].names}
     if kind == "image files":
-        images = image_files([path for table in tables for path in folders.paths_in(table, name)])
-        return surveyed([images.take(rows) for rows in splits], recipe)
+        return image_inputs(image_files([path for t in tables for path in folders.paths_in(t, name)]), recipe, rows)
     texts = Texts(pa.concat_arrays([table.strings(name) for table in tables]))
-    parts = [texts.take(rows) for rows in splits]
-    empty = sum(not text.strip() for part in parts for batch in part.batches() for text in batch)
-    if empty == sum(map(len, parts)):
-        raise DataError(f"data.text: column {name!r} of {tables[0].path} is empty")
-    return parts, recipe, [f"{empty:,} rows have no text in column {name!r}"] if empty else []
+    return text_inputs(texts, recipe, rows, tables[0].path)
+
+
+def image_inputs(images: Images, recipe: dict[str, Any], rows: np.ndarray) -> WholeInputs:
+    """Decode the images of these rows once, to compare them and to choose their levels."""
+    found = survey.look_at(images, rows)
+    return WholeInputs(
+        survey.contents_of(found), lambda splits: survey.surveyed([images.take(each) for each in splits], found, recipe)
+    )
+
+
+def text_inputs(texts: Texts, recipe: dict[str, Any], rows: np.ndarray, owner: object) -> WholeInputs:
+    """Look at the texts of these rows, of which some must not be empty."""
+    found = digests.of_texts(text for batch in texts.take(rows).batches() for text in batch)
+    empty = int((found == digests.of_texts([""])).sum())
+    if empty == len(rows):
+        raise DataError(f"data.text: column {recipe['column']!r} of {owner} is empty")
+    notes = [f"{empty:,} rows have no text in column {recipe['column']!r}"] if empty else []
+    return WholeInputs(digests.Contents(found), lambda splits: ([texts.take(each) for each in splits], recipe, notes))
 
 
 def joined_arrays(tables: list[TableFile]) -> np.ndarray:
@@ -61,7 +85,7 @@ def joined_arrays(tables: list[TableFile]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def raw_arrays(whole: np.ndarray, splits: list[np.ndarray], path: Path) -> tuple[list[Any], dict[str, Any], list[str]]:
+def raw_arrays(whole: np.ndarray, path: Path, splits: list[np.ndarray]) -> tuple[list[Any], dict[str, Any], list[str]]:
     recipe, notes = raw.fit(whole[splits[0]])
     return [raw.encode(whole[rows], recipe, path) for rows in splits], recipe, notes
 

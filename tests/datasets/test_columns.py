@@ -90,15 +90,17 @@ def test_ids_and_dates_are_left_out_with_a_note(name, cell, rows, save, load):
     assert load(path, labels="left", keep=4).train.x.shape[1] > 5
 
 
-def test_patterns_siblings_and_mulan_lists(rows, save, load, tmp_path):
+def test_patterns_siblings_and_mulan_lists(rows, save, load, refusal, tmp_path):
     for period in (2, 3, 5):
         rows = added(rows, f"TAG_{period}", lambda i, _, period=period: int(i % period == 0))
     data = load(save(rows), labels="tag_*")
     assert (data.tasks, data.notes) == (["TAG_2", "TAG_3", "TAG_5"], [])
     (tmp_path / "a.xml").write_text('<labels xmlns="x"><label name="TAG_3"/><label name="TAG_2"/></labels>')
-    data = load(save(rows), labels_path=tmp_path / "a.xml")
-    assert data.tasks == ["TAG_2", "TAG_3"]
-    assert "'TAG_5'" in data.notes[0]
+    assert "named like the labels: 'TAG_5'" in refusal(save(rows), labels_path=tmp_path / "a.xml")
+    data = load(save(rows), labels_path=tmp_path / "a.xml", keep="TAG_5")
+    assert (data.tasks, data.notes) == (["TAG_2", "TAG_3"], [])
+    flags = added(added(rows, "is_new", lambda i, _: int(i % 9 < 4)), "is_fraud", lambda i, _: int(i % 7 < 2))
+    assert "'is_new'" in load(save(flags), labels="is_fraud").notes[0]
 
 
 def test_rows_without_a_label_are_left_out(rows, save, load):
@@ -117,7 +119,7 @@ def test_encoding_by_hand_from_the_training_rows_alone(save, load):
     header = ["n", "c", "flag", "same", "y"]
     train = save([header, [1, "a", 0, 5, 0], [3, "b", 1, 5, 1], [-999, "", 0, 5, 1]], "train.csv")
     held = save([header, [102, "new", 1, 9, 0], ["?", "B", "", 5, 1]], "held.csv")
-    data = load(train, val_path=held, test_path=held, labels="y", missing=-999)
+    data = load(train, val_path=held, test_path=held, labels="y", missing=-999, checks="note")
     #           n, n missing, c: missing, a, b, flag, same
     expected = [[100, 0, 0, 0, 0, 1, 0], [0, 1, 0, 0, 1, 1 / 3, 0]]
     np.testing.assert_allclose(data.test.x, expected)

@@ -2,6 +2,7 @@ import csv
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from msvr.datasets.load import load_features
@@ -114,3 +115,21 @@ def test_a_row_of_totals_is_not_scored(rows, save, load):
     data = load(save(rows), labels="left", drop="age")
     with pytest.raises(DataError, match="totals"):
         load_features(save([*rows, ["Total", "9.5", "", ""]]), data.preprocessing)
+
+
+@pytest.mark.parametrize("delimiter", [None, " "])
+@pytest.mark.parametrize("line", ["{:>8}{:>10}{:>12}{:>6}", "{:<8}{:<10}{:<12}{:<6}"])
+@pytest.mark.parametrize("decimal", ".,")
+def test_columns_lined_up_with_spaces_get_advice_that_works(
+    rows, tmp_path, load, refusal, save, line, delimiter, decimal
+):
+    (path := tmp_path / "t.dat").write_text("\n".join(line.format(*row) for row in rows).replace(".", decimal), "utf-8")
+    assert "lined up with spaces" in refusal(path, labels="left", delimiter=delimiter)
+    pd.read_fwf(path).to_csv(tmp_path / "new.csv", index=False)
+    assert load(tmp_path / "new.csv", labels="left").fingerprint == load(save(rows), labels="left").fingerprint
+
+
+def test_one_space_between_cells_is_a_delimiter_even_if_some_cells_are_empty(rows, save, load):
+    rows = [row if i % 2 == 0 else [row[0], "", *row[2:]] for i, row in enumerate(rows)]
+    spaced = load(save(rows, delimiter=" "), labels="left", delimiter=" ")
+    assert spaced.fingerprint == load(save(rows), labels="left").fingerprint

@@ -163,3 +163,9 @@ def test_float_images_on_another_scale_are_refused(load, tmp_path, trained, othe
 def test_bad_npz_files(arrays, message, refusal, tmp_path):
     np.savez(tmp_path / "a.npz", **arrays)
     assert message in refusal(tmp_path / "a.npz")
+
+
+def test_libsvm_files_that_count_their_features_differently_are_refused(tmp_path, refusal):
+    for name, first in (("train.svm", 1), ("test.svm", 0)):
+        (tmp_path / name).write_text("".join(f"{i % 2} {first}:{i} {first + 1}:{i % 7}\n" for i in range(40)))
+    assert "number the features of both alike" in refusal(tmp_path / "train.svm", test_path=tmp_path / "test.svm")

@@ -84,10 +84,11 @@ def test_classes_that_are_named_like_splits_stay_classes(load, tmp_path):
     assert (data.tasks, data.notes) == (["car", "freight_train", "test_tube"], [])
 
 
-def test_doubtful_folders_get_a_note_or_an_error(load, refusal, tmp_path):
+def test_doubtful_folders_are_refused(load, refusal, tmp_path):
     for seed, name in enumerate(("Lernen", "Prüfen")):
         write_classes(tmp_path / name, 4, seed)
-    assert "are taken for the classes, but each holds the folders 'blue'" in load(tmp_path).notes[-1]
+    assert "are taken for the classes, but each holds the folders 'blue'" in refusal(tmp_path)
+    assert load(tmp_path, labels="label").train.y.mean() == 0.5
     (tmp_path / "Lernen").rename(tmp_path / "train_a")
     (tmp_path / "Prüfen").rename(tmp_path / "Testing")
     write_classes(tmp_path / "train_b", 4)

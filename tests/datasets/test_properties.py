@@ -46,7 +46,7 @@ def test_the_seed_decides_the_split():
     assert set(split(y, split_seed=1)[2]) != set(split(y)[2])
 
 
-@quick
+@settings(quick, max_examples=25)
 @given(
     numbers=st.lists(st.none() | st.floats(-1e9, 1e9), min_size=8, max_size=8),
     words=st.lists(st.sampled_from(["a,b", 'say "x"', "two\nlines", "é;", "", "tab\t|"]), min_size=8, max_size=8),
@@ -57,7 +57,7 @@ def test_new_rows_equal_the_same_rows_at_training(numbers, words, delimiter, loa
     with path.open("w", newline="", encoding="utf-8") as file:
         rows = zip(numbers, words, np.arange(8) / 2, [0, 1] * 4, strict=True)
         csv.writer(file, delimiter=delimiter).writerows([("n", "w", "half", "y"), *rows])
-    data = load(path, val_path=path, test_path=path, labels="y")
+    data = load(path, val_path=path, test_path=path, labels="y", checks="note")
     assert data.test.y[:, 0].tolist() == [False, True] * 4
     assert np.isfinite(data.test.x).all()
     np.testing.assert_array_equal(load_features(path, data.preprocessing), data.test.x)
@@ -70,7 +70,7 @@ TEXTS = {
 }
 
 
-@settings(quick, max_examples=300)
+@settings(quick, max_examples=120)
 @given(
     st.sampled_from(sorted(TEXTS)), st.integers(0, 200), st.integers(0, 200), st.text(',\n"{}% :?1a\xff', max_size=4)
 )

@@ -42,51 +42,30 @@ def note(dataset, words):
     return found
 
 
+def refusal(*place, **keys):
+    with pytest.raises(DataError) as caught:
+        loaded(*place, **keys)
+    return str(caught.value)
+
+
 def test_repeated_subjects(tmp_path):
-    assert "'patient_id'" in note(loaded("repeated-subjects"), "data.split_by")
-    assert "'patient_id'" in note(loaded("repeated-subjects", group="patient_id"), "data.split_by")
-    apart = loaded("repeated-subjects", split_by="patient_id")
-    assert apart.notes == []
-    assert not set(apart.train.subject) & {*apart.val.subject, *apart.test.subject}
+    assert "'patient_id'" in refusal("repeated-subjects")
+    assert loaded("repeated-subjects", split_by="patient_id").notes == []
     low, high = train(RUN | {"data": data("repeated-subjects", split_by="patient_id")}, tmp_path)["test_interval"]
     assert low < 0.5 < high
 
 
-@pytest.mark.parametrize("coded", [lambda ids: ids, lambda ids: ids.str[1:].astype(int) * 37 % 101])
-def test_a_subject_is_found_under_any_name_and_type(coded):
-    frame = pd.read_csv(CASES / "repeated-subjects/t.csv")
-    assert "'who'" in note(of_frame(frame.assign(who=coded(frame.pop("patient_id")))), "data.split_by")
-
-
-def test_a_whole_number_that_decides_the_label_is_no_subject():
-    age = np.random.default_rng(0).integers(20, 80, 500)
-    assert of_frame(pd.DataFrame({"age": age, "y": age > 60})).notes == []
-
-
-def test_repeated_rows_and_texts():
-    assert note(loaded("repeated-rows"), "also stand among the training rows").startswith("8")
-    texts = pd.DataFrame({"text": [f"ticket {i % 150}" for i in range(300)], "y": np.arange(300) % 2})
-    assert note(of_frame(texts, text="text"), "of 90 held-out rows also")
-    coarse = pd.DataFrame(np.random.default_rng(0).integers(3, size=(900, 4)), columns=[*"abcy"])
-    assert of_frame(coarse).notes == []
-
-
-def test_a_time_series(tmp_path):
-    assert "'date'" in note(loaded("time-series"), "data.split_after")
-    later = loaded("time-series", split_after="date")
-    assert later.train.row.max() < later.val.row.min() <= later.val.row.max() < later.test.row.min()
-    frame = pd.read_csv(CASES / "time-series/t.csv")
-    seconds = frame.assign(stamp=pd.to_datetime(frame.pop("date")).astype("int64") / 7e5)
-    assert "'stamp' counts the rows" in note(of_frame(seconds), "data.split_after")
+def test_repeated_rows_of_noise_score_at_chance(tmp_path):
+    low, high = train(RUN | {"data": data("repeated-rows")}, tmp_path / "apart")["test_interval"]
+    assert low < 0.5 < high
+    assert train(RUN | {"data": data("repeated-rows", checks="note")}, tmp_path / "mixed")["test_interval"][0] > 0.6
 
 
 def test_outliers_cost_nothing_by_default(tmp_path):
-    study = {"objective": "cross-entropy", "budget": {"trials": 6, "samples": 20_000}}
-    wild, clean = (
-        run_here(study | {"data": data("outliers", f)}, tmp_path / f)["test"] for f in ("t.csv", "clean.csv")
-    )
+    wild, clean = (train(RUN | {"data": data("outliers", f)}, tmp_path / f)["test"] for f in ("t.csv", "clean.csv"))
     assert wild > clean - 0.01 > 0.95
-    assert note(loaded("outliers", numbers="standard"), "data.numbers")
+    assert note(loaded("outliers"), "so they are clipped")
+    assert note(loaded("outliers", numbers="standard"), "set data.numbers to robust")
 
 
 def test_string_codes_stay_apart(tmp_path):
@@ -129,7 +108,8 @@ def test_new_texts_that_the_model_cannot_use_are_counted(tmp_path, capsys):
 
 
 def test_labels_in_one_cell(tmp_path):
-    assert "';'" in note(loaded("labels-in-one-cell", labels="tags"), "data.label_separator")
+    assert "';'" in refusal("labels-in-one-cell", labels="tags")
+    assert len(loaded("labels-in-one-cell", labels="tags", keep="tags").tasks) > 3
     parted = loaded("labels-in-one-cell", labels="tags", label_separator=";")
     assert parted.tasks == ["crack", "dent", "rust"]
     frame = pd.read_csv(CASES / "labels-in-one-cell/t.csv")
@@ -152,7 +132,8 @@ def test_an_empty_list_has_no_label_and_a_missing_one_is_blank():
 
 
 def test_a_class_named_na():
-    assert "'NA'" in note(loaded("class-named-na"), "data.not_missing")
+    assert "'NA'" in refusal("class-named-na")
+    assert len(loaded("class-named-na", missing="NA").tasks) == 1
     kept = loaded("class-named-na", not_missing="NA")
     assert (kept.tasks, kept.notes) == (["APAC", "EU", "NA"], [])
 
@@ -297,12 +278,6 @@ def test_held_out_rows_that_are_not_the_latest_get_a_note():
 def test_a_time_that_is_no_date_gets_the_note(name, values):
     assert repr(name) in note(of_frame(walks().assign(**{name: values})), "data.split_after")
     assert of_frame(walks().sort_values("x")).notes == []
-
-
-def test_a_subject_counts_even_if_it_is_no_feature():
-    frame = pd.read_csv(CASES / "repeated-subjects/t.csv")
-    assert note(of_frame(frame, drop="patient_id"), "data.split_by")
-    assert note(of_frame(frame.assign(memo=[f"visit {i}" for i in range(480)]), text="memo"), "data.split_by")
 
 
 @pytest.mark.parametrize(

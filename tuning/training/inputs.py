@@ -98,7 +98,7 @@ def _load(job: Job) -> Dataset | None:
         return load_dataset(job.data)
     from .own_dataset import load_own_dataset  # it imports the readers of tables
 
-    return load_own_dataset(job.data, job.imports)
+    return load_own_dataset(job.data, job.imports, None)
 
 
 def count_outputs(dataset: Dataset) -> int:

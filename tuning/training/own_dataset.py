@@ -2,9 +2,10 @@
 
 import hashlib
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,22 @@ from PIL import Image
 from tqdm import tqdm
 
 from msvr.datasets.assembly import assemble
-from msvr.datasets.dataset import Dataset
+from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.formats.in_memory import ArrowTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images.source import Images
-from msvr.datasets.images.survey import surveyed
+from msvr.datasets.leaks import digests
+from msvr.datasets.leaks.separation import separated
 from msvr.datasets.spec import DataConfig, DataError, listing
-from msvr.datasets.tabular.training_rows import split_outcomes
+from msvr.datasets.tabular.training_rows import check_other_columns, partition_outcomes
+from msvr.datasets.tabular.whole_inputs import WholeInputs, image_inputs, text_inputs
 from msvr.datasets.text.texts import Texts
 
 from ..errors import InputError, describe
 from .dataset_items import Items, Tensors, seeded, spread, stacked
+
+#: Rows of at most so many numbers may be those of a table, and equal by chance.
+MOST_COLUMNS = 256
 
 
 def _digest(x: Any) -> bytes:
@@ -91,45 +97,93 @@ def _table(items: Items, split: str) -> TableFile:
     return table
 
 
-def load_own_dataset(config: DataConfig, imports: Path | None) -> Dataset:
-    items = Items(config, imports)
-    try:
+def _row_digests(items: Items, rows: Sequence[int], *, draws: bool) -> np.ndarray:
+    """Return a digest of each row's input. Random transforms get the same seed for each, so that copies stay equal."""
+
+    def content(row: int) -> bytes:
+        with seeded(0) if draws else nullcontext():
+            return _digest(items[row])
+
+    return digests.of_bytes(map(content, rows))
+
+
+def _tensor_contents(source: Tensors, example: Any, rows: np.ndarray) -> digests.Contents:
+    """Load every row once, to find its copies."""
+    items = source.items
+    pieces = items.in_pieces(partial(_row_digests, draws=source.random), rows.tolist())
+    found = chain.from_iterable(pieces)
+    bar = tqdm(found, "looking for copies", len(rows), delay=3, leave=False, disable=None)
+
+    @cache
+    def matrix() -> np.ndarray:
         with seeded(0):
-            tables = {split: _table(items, split) for split in items.splits}
-        everything = np.arange(len(items))
-        sample, draws = _look(items, everything)
-        fingerprint = hashlib.sha256(b"".join(map(_digest, sample))).hexdigest()
-        if [*map(_digest, sample)] != [*map(_digest, _look(items, everything)[0])]:
-            raise DataError(
-                f"{items.name} gives other inputs each time, whatever the seed; let its transforms draw from the "
-                "global streams of torch, NumPy or random"
-            )
-        source: Any
-        if isinstance(sample[0], str):
-            source = Texts(pa.array([items[row] or "" for row in range(len(items))], pa.large_string()))
-            recipe: dict[str, Any] = {"kind": "text", "column": config.text or "text"}
-        elif isinstance(sample[0], Image.Image):
-            if draws:
-                raise DataError(f"{items.name} transforms its images at random; return tensors, or use model.augment")
-            source, recipe = Images(items, everything, fingerprint), {"kind": "image files", "column": "file"}
-        else:
-            source, batch = Tensors(items, everything, fingerprint, draws), stacked(sample)
-            shape, dtype = ((), None) if isinstance(batch, dict) else (batch.shape[1:], str(batch.dtype))
-            recipe = {"kind": "arrays", "shape": list(shape), "dtype": dtype and dtype.removeprefix("torch.")}
+            return np.asarray(source.fetch(rows.tolist()).float().reshape(len(rows), -1))
+
+    is_table = isinstance(example, torch.Tensor) and example[0].numel() <= MOST_COLUMNS and not source.random
+    return digests.Contents(np.fromiter(bar, np.uint64), (lambda: iter(matrix().T)) if is_table else None)
+
+
+def _tensor_inputs(source: Tensors, sample: list[Any], rows: np.ndarray) -> WholeInputs:
+    batch = stacked(sample)
+    recipe: dict[str, Any] = {"kind": "arrays", "shape": [], "dtype": None}
+    if not isinstance(batch, dict):
+        recipe |= {"shape": list(batch.shape[1:]), "dtype": str(batch.dtype).removeprefix("torch.")}
+
+    def split(splits: list[np.ndarray]) -> tuple[list[Any], dict[str, Any], list[str]]:
+        parts = [source.take(each) for each in splits]
+        if source.random:  # often only the training rows are transformed
+            parts = [replace(part, transformed=_look(source.items, part.rows)[1]) for part in parts]
+        return parts, recipe, []
+
+    return WholeInputs(_tensor_contents(source, batch, rows), split)
+
+
+def _inputs(items: Items, rows: np.ndarray) -> WholeInputs:
+    """Look at the inputs of these rows, which may be texts, Pillow images or tensors."""
+    everything = np.arange(len(items))
+    sample, draws = _look(items, everything)
+    sample_digests = [_digest(x) for x in sample]
+    if sample_digests != [_digest(x) for x in _look(items, everything)[0]]:
+        raise DataError(
+            f"{items.name} gives other inputs each time, whatever the seed; let its transforms draw from the "
+            "global streams of torch, NumPy or random"
+        )
+    fingerprint = hashlib.sha256(b"".join(sample_digests)).hexdigest()
+    if isinstance(sample[0], str):
+        texts = Texts(pa.array([items[row] or "" for row in range(len(items))], pa.large_string()))
+        return text_inputs(texts, {"kind": "text", "column": items.config.text or "text"}, rows, items.name)
+    if isinstance(sample[0], Image.Image):
+        if draws:
+            raise DataError(f"{items.name} transforms its images at random; return tensors, or use model.augment")
+        return image_inputs(Images(items, everything, fingerprint), {"kind": "image files", "column": "file"}, rows)
+    return _tensor_inputs(Tensors(items, everything, fingerprint, draws), sample, rows)
+
+
+@contextmanager
+def _reading(items: Items) -> Iterator[None]:
+    """Turn an error in the user's code into one line."""
+    try:
+        yield
     except (DataError, InputError):
         raise
     except Exception as error:
         raise DataError(
             f"cannot read the items of {items.name}: {describe(error)}. Each needs an input of one shape, and a label"
         ) from error
-    outcomes, splits, notes = split_outcomes(tables, config.model_copy(update={"labels": []}))
+
+
+def load_own_dataset(config: DataConfig, imports: Path | None, seen: SeenRows | None) -> Dataset:
+    """Read the labels of the user's dataset, and split it. Its inputs stay in it, and are loaded as they are needed."""
+    items = Items(config, imports)
+    with _reading(items), seeded(0):
+        tables = {split: _table(items, split) for split in items.splits}
+    of_tables = config.model_copy(update={"labels": []})  # the tables say which of their columns are labels
+    partition = partition_outcomes(tables, of_tables)
+    with _reading(items):
+        inputs = _inputs(items, partition.rows)
+    partition = separated(partition, inputs.contents, config, seen)
+    parts, recipe, notes = inputs.split(partition.splits)
+    notes += check_other_columns(tables, [], partition, of_tables)
     if items.unused:
         notes.append(f"{items.name}: only train, val and test are read, not {listing(items.unused)}")
-    recipe |= {"named": True, "columns": [], "dialect": {}}
-    parts: list[Any] = [source.take(rows) for rows in splits]
-    if isinstance(source, Tensors) and draws:
-        parts = [replace(part, transformed=len(part) > 0 and _look(items, part.rows)[1]) for part in parts]
-    if isinstance(source, Images):
-        parts, recipe, more = surveyed(parts, recipe)
-        notes += more
-    return assemble(parts, outcomes, splits, recipe, notes)
+    return assemble(parts, partition, recipe | {"named": True, "columns": [], "dialect": {}}, notes)
