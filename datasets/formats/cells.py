@@ -75,7 +75,7 @@ class Notation:
     thousands: str | None = None
     missing: Sequence[str] = ()
     not_missing: Sequence[str] = ()
-    #: A duration is read as seconds. A model of format 1 took its ticks.
+    #: Whether a duration is read as seconds, or as a count of the unit in which the file stores it.
     seconds: bool = True
 
     def texts(self, cells: pa.Array) -> pa.Array:

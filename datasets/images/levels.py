@@ -21,7 +21,7 @@ class Levels(NamedTuple):
 
 
 def assumed_white(values: np.ndarray) -> int:
-    """For a model with no range: one trained on 8-bit images alone, or stored in format 1 or 2."""
+    """For a model with no range: one that was trained on 8-bit images alone."""
     if values.dtype.kind != "f":
         return 65535
     return 1 if np.nan_to_num(values).max() <= 1 else 255

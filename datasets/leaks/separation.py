@@ -186,6 +186,6 @@ def _shared_side_notes(contents: Contents, split: np.ndarray, config: DataConfig
     if known.mean() <= 0.02:
         return []
     return [
-        f"{known.sum():,} of {len(known):,} held-out pairs share a side with a training pair, so the scores are for "
+        f"{known.sum():,} of {known.size:,} held-out pairs share a side with a training pair, so the scores are for "
         "known sides; data.split_by holds out new ones"
     ]

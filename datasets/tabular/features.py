@@ -86,8 +86,7 @@ def troubles(column: Values, recipe: Recipe) -> dict[str, int]:
     if isinstance(column, Categories):
         empty, strange = column.among({""}), category_places(column, recipe) < 0
         return {EMPTY: int(empty.sum()), "a value that training never saw": int((strange & ~empty).sum())}
-    spread = 3 * (recipe.get("scale") or 0)
-    low, high = recipe.get("range") or (recipe["mean"] - spread, recipe["mean"] + spread)  # format 1 has no range
+    low, high = recipe["range"]
     far = np.abs(column - (low + high) / 2) > FAR * (high - low) if low < high else False
     counts = {
         "a value far outside the training range": far,
@@ -102,5 +101,5 @@ def usual_count(recipe: Recipe, reason: str, rows: int) -> float:
         return max(4, 0.4 * rows)
     if reason != EMPTY or not ("" in recipe["categories"] if "categories" in recipe else recipe.get("marks_missing")):
         return 0
-    share = recipe.get("blank", 0.4)  # format 1 does not say
+    share = recipe["blank"]
     return float(min(rows - 1, rows * (share + 0.1) + 3 * (rows * share) ** 0.5) if rows > 4 else rows)

@@ -72,7 +72,7 @@ class NewRows:
         if len(tables) > 1:
             raise DataError(f"{path} holds the splits {listing(tables)}; save the rows to score as x")
         (table,) = tables.values()
-        table.notation = replace(table.notation, seconds="numbers" in trained)
+        table.notation = replace(table.notation, seconds=trained.get("durations") != "ticks")
         self._table, self._names, self._troubles = table, _input_names(table, trained), Counter[tuple[str, str]]()
         positions = [int(name) if name.isdigit() and not table.named else name for name in self._copied]
         self._copied_names = table.select("with", positions)

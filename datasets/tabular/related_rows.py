@@ -20,6 +20,8 @@ from msvr.datasets.tabular.columns import Categories, Values
 from msvr.datasets.tabular.split_columns import date_ranks
 
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])(date|datetime|time|timestamp|epoch|day|week|month|year|step|t|ts|at)$")
+#: Unlike `response_time`, these names are hardly those of a measurement.
+_CALENDAR_NAME = re.compile(r"(?i)date|datetime|timestamp|day|week|period|time_?step")
 #: Seconds and milliseconds since 1970, and dates written as 20241231.
 _MOMENTS = ((6e8, 2.6e9), (6e11, 2.6e12), (19900101, 20501231))
 #: Columns are judged on so many rows of each file, and on so many tasks.
@@ -177,10 +179,12 @@ def _moments(name: str, column: Values, rows: np.ndarray, *, is_feature: bool) -
             return np.asarray(date_ranks(column.shown, name)[column.codes])
         except DataError:  # dates whose order is unclear mostly stand in the order of the file
             return np.arange(len(column.codes), dtype=float)
-    values, named = column[rows], bool(_TIME_NAME.search(name))
+    values, named = column[rows], bool(_TIME_NAME.search(name) or _CALENDAR_NAME.fullmatch(name))
     if not (named or is_feature) or len(values) < 2:
         return None
     if named and any(((low <= values) & (values <= high)).mean() > 0.9 for low, high in _MOMENTS):
+        return column
+    if _CALENDAR_NAME.fullmatch(name) and len(np.unique(values)) > 60:
         return column
     steps = np.diff(values)
     moves = steps[np.abs(steps) > 0]

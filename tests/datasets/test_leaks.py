@@ -273,6 +273,7 @@ def test_columns_whose_rows_are_not_alike_or_that_are_measurements_pass():
 TIMES = {
     "date": lambda days: days.strftime("%Y-%m-%d"),
     "month": lambda days: days.strftime("%Y-%m"),
+    "day": lambda days: np.arange(len(days)),
     "stamp": lambda days: np.arange(len(days)) * 123.4,
     "timestamp": lambda days: 1.7e9 + np.arange(len(days)) * 977,
 }
