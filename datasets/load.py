@@ -11,8 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from msvr.datasets.assembly import assemble
 from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.spec import DataConfig, DataError, Dialect
+from msvr.datasets.tabular import digests
+from msvr.datasets.tabular.separation import separated
 
 if TYPE_CHECKING:
     from msvr.datasets.tabular.new_rows import NewRows
@@ -40,9 +43,15 @@ def load_dataset(config: DataConfig, seen: SeenRows | None = None) -> Dataset:
         raise DataError("data.dataset runs your code, which needs torch; load it with msvr.tuning.build_problem")
     if config.name is None or config.name == "planted":
         raise DataError("planted data has no rows to load: it is a Problem of its own")
+    return _load_named_set(config.name, config, seen)
+
+
+def _load_named_set(name: str, config: DataConfig, seen: SeenRows | None) -> Dataset:
     from msvr.datasets.images.named_sets import load_digits, load_image_set
 
-    return load_digits(config, seen) if config.name == "digits" else load_image_set(config.name, config, seen)
+    images, partition = load_digits(config) if name == "digits" else load_image_set(name, config)
+    partition = separated(partition, digests.of_array(images, partition.rows), config, seen)
+    return assemble([images[rows] for rows in partition.splits], partition, {}, [])
 
 
 def load_features(path: Any, preprocessing: dict[str, Any], options: dict[str, Any] | None = None) -> Any:

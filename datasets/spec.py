@@ -7,7 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    StrictInt,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 Column = str | StrictInt
 Format = Literal["csv", "parquet", "arff", "libsvm", "npz", "jsonl"]
@@ -264,6 +275,12 @@ class DataConfig(Dialect):
         if self.blocks * self.items * self.dim > 500_000_000 or self.dim > 100_000:
             raise ValueError("planted data is limited to 500,000,000 for blocks × items × dim, and 100,000 for dim")
         return self
+
+    @model_serializer(mode="wrap")
+    def _with_checks(self, dump: SerializerFunctionWrapHandler, how: SerializationInfo) -> dict[str, Any]:
+        """Spell `checks` out where other defaults are left out, as in an export, since the split depends on it."""
+        spelled_out = how.exclude_defaults and self.name != "planted"
+        return dict(dump(self)) | ({"checks": self.checks} if spelled_out else {})
 
     def refuse_or_note(self, findings: list[str]) -> list[str]:
         """Refuse the data for these findings. Under `checks: note`, return them as notes."""

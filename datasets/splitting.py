@@ -70,7 +70,7 @@ class Partition:
 
 
 def partition_rows(outcomes: Outcomes, sizes: dict[str, int], config: DataConfig, val_default: float) -> Partition:
-    """Split the rows and check the splits. `leaks.separation` then looks at what the rows hold."""
+    """Split the rows and check the splits. tabular/separation.py then looks at what the rows hold."""
     splits = split_rows(outcomes, sizes, config, val_default)
     return Partition(outcomes, splits, tuple(sizes), check_splits(outcomes, splits, config))
 

@@ -48,7 +48,7 @@ LAYERS = {
     "datasets": [
         ("spec", "dataset"),
         ("files", "splitting", "pixels", "raw"),
-        ("formats", "assembly", "leaks"),
+        ("formats", "assembly"),
         ("images", "text", "frames"),
         ("tabular",),
         ("load",),

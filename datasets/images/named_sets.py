@@ -1,4 +1,4 @@
-"""The built-in image sets, from their names to a Dataset."""
+"""The built-in image sets, from their names to all their images and the rows of each split."""
 
 import tempfile
 from collections.abc import Sequence
@@ -6,27 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from msvr.datasets.assembly import assemble
-from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.files import reading
 from msvr.datasets.images.catalogue import CATALOGUE, ImageSet
 from msvr.datasets.images.download import download, unpack
 from msvr.datasets.images.layouts import Part
-from msvr.datasets.leaks import digests
-from msvr.datasets.leaks.separation import separated
 from msvr.datasets.spec import DataConfig, DataError, listing
-from msvr.datasets.splitting import Outcomes, partition_rows
+from msvr.datasets.splitting import Outcomes, Partition, partition_rows
 
 
-def load_digits(config: DataConfig, seen: SeenRows | None) -> Dataset:
+def load_digits(config: DataConfig) -> tuple[np.ndarray, Partition]:
     from sklearn import datasets
 
     digits = datasets.load_digits()
     part = (digits.images[:, None].astype(np.uint8), digits.target)
-    return _dataset({"train": part}, [str(digit) for digit in range(10)], config, 0.15, seen)
+    return _split({"train": part}, [str(digit) for digit in range(10)], config, 0.15)
 
 
-def load_image_set(name: str, config: DataConfig, seen: SeenRows | None) -> Dataset:
+def load_image_set(name: str, config: DataConfig) -> tuple[np.ndarray, Partition]:
     entry = CATALOGUE[name]
     root = config.root or download(name, entry)
     if not root.is_dir():
@@ -52,7 +48,7 @@ def load_image_set(name: str, config: DataConfig, seen: SeenRows | None) -> Data
             )
         if not np.isin(y, np.arange(len(classes))).all():
             raise DataError(f"data.root: {root} has labels outside the {len(classes)} classes of {name}")
-    return _dataset(dict(zip(("train", "test"), parts, strict=True)), classes, config, 0.1, seen)
+    return _split(dict(zip(("train", "test"), parts, strict=True)), classes, config, 0.1)
 
 
 def _find(root: Path, entry: ImageSet) -> dict[str, Path]:
@@ -78,12 +74,10 @@ def _class_names(folder: Path, entry: ImageSet) -> Sequence[str]:
     return entry.classes
 
 
-def _dataset(
-    parts: dict[str, Part], classes: Sequence[str], config: DataConfig, val_default: float, seen: SeenRows | None
-) -> Dataset:
+def _split(
+    parts: dict[str, Part], classes: Sequence[str], config: DataConfig, val_default: float
+) -> tuple[np.ndarray, Partition]:
     labels = np.concatenate([y for _, y in parts.values()])
     outcomes = Outcomes(np.ones(len(labels), bool), y=labels[:, None] == np.arange(len(classes)), tasks=list(classes))
     partition = partition_rows(outcomes, {split: len(y) for split, (_, y) in parts.items()}, config, val_default)
-    images = np.concatenate([x for x, _ in parts.values()])
-    partition = separated(partition, digests.of_array(images, partition.rows), config, seen)
-    return assemble([images[rows] for rows in partition.splits], partition, {}, [])
+    return np.concatenate([x for x, _ in parts.values()]), partition

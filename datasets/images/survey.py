@@ -13,7 +13,6 @@ from msvr.datasets.images.decoding import decoded
 from msvr.datasets.images.levels import WHITE, Levels, assumed_white
 from msvr.datasets.images.pictures import Item
 from msvr.datasets.images.source import Images
-from msvr.datasets.leaks import digests
 from msvr.datasets.spec import DataError
 
 #: The greys that may lie under transparent parts, in the order of preference.
@@ -43,7 +42,7 @@ class Finding(NamedTuple):
     #: Of a file's content.
     digest: bytes
     #: Of its pixels, which an equal image has in any file and format.
-    pixel_digest: int
+    pixel_digest: bytes
     spread: Spread | None
     #: The grounds on which it cannot be seen.
     vanishes_on: tuple[int, ...]
@@ -52,11 +51,6 @@ class Finding(NamedTuple):
 def look_at(images: Images, rows: np.ndarray) -> dict[int, Finding]:
     """Decode the images of these rows, and return what each shows by its row. Broken files are refused."""
     return dict(zip(rows.tolist(), _findings(images.take(rows)), strict=True))
-
-
-def contents_of(found: dict[int, Finding]) -> digests.Contents:
-    """Return the contents of the rows that `look_at` was given."""
-    return digests.Contents(np.array([finding.pixel_digest for finding in found.values()], np.uint64))
 
 
 def surveyed(
@@ -119,7 +113,7 @@ def _look_at(item: Item) -> Finding | DataError:
         with Path(item.content).open("rb") as file:
             name, digest = item.content, hashlib.file_digest(file, "sha256").digest()
     pixels = np.asarray(image.convert("RGBA")) if values is None else values
-    pixel_digest = int(digests.of_bytes([pixels.tobytes()])[0])
+    pixel_digest = hashlib.sha256(pixels.tobytes()).digest()
     if values is not None:
         return Finding(name, digest, pixel_digest, _spread(values), ())
     return Finding(name, digest, pixel_digest, None, _vanishes_on(pixels) if image.has_transparency_data else ())

@@ -16,14 +16,14 @@ from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.files import are_image_paths
 from msvr.datasets.formats.cells import tidy
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.leaks.digests import Contents, combined, of_array
-from msvr.datasets.leaks.separation import separated
 from msvr.datasets.pixels import channels_first
 from msvr.datasets.spec import DataConfig, DataError, format_of
 from msvr.datasets.splitting import Outcomes, Partition, partition_rows
 from msvr.datasets.tabular.columns import ColumnReader
+from msvr.datasets.tabular.digests import Contents, combined, of_array
 from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles
+from msvr.datasets.tabular.separation import separated
 from msvr.datasets.tabular.split_columns import with_split_columns
 from msvr.datasets.tabular.training_rows import dialect_of
 from msvr.datasets.tabular.whole_inputs import WholeInputs, column_inputs, joined_arrays, raw_arrays

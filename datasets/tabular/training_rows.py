@@ -11,14 +11,13 @@ from msvr.datasets.assembly import assemble
 from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.leaks import digests
-from msvr.datasets.leaks.separation import separated
 from msvr.datasets.spec import SPLIT_KEYS, DataConfig, DataError, Dialect, listing
 from msvr.datasets.splitting import Outcomes, Partition, partition_rows
-from msvr.datasets.tabular import features, numbers, related_rows, screening
+from msvr.datasets.tabular import digests, features, numbers, related_rows, screening
 from msvr.datasets.tabular.columns import Categories, ColumnReader, Values
 from msvr.datasets.tabular.opening import open_splits
 from msvr.datasets.tabular.outcomes import Roles, read_outcomes
+from msvr.datasets.tabular.separation import separated
 from msvr.datasets.tabular.whole_inputs import has_whole_inputs, whole_inputs
 
 #: A sparse file may skip so many feature numbers, which are then columns of zeros.
@@ -103,7 +102,7 @@ def _choose_scaling(values: dict[str, Values], rows: int, config: DataConfig) ->
     if not swamped:
         return scaling, []
     problem = f"a few extreme values drown all others in {listing(swamped)}"
-    if config.numbers is None:
+    if config.numbers is None and config.checks == "enforce":
         return "robust", [f"{problem}, so they are clipped; if they mean that a value is missing, see data.missing"]
     return scaling, [f"{problem}; set data.numbers to robust, or list them in data.missing"]
 

@@ -14,8 +14,8 @@ from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images import folders, survey
 from msvr.datasets.images.source import Images, image_files
-from msvr.datasets.leaks import digests
 from msvr.datasets.spec import DataConfig, DataError, is_image_folder
+from msvr.datasets.tabular import digests
 from msvr.datasets.text.texts import Texts
 
 
@@ -63,9 +63,8 @@ def column_inputs(tables: list[TableFile], name: str, kind: str, rows: np.ndarra
 def image_inputs(images: Images, recipe: dict[str, Any], rows: np.ndarray) -> WholeInputs:
     """Decode the images of these rows once, to compare them and to choose their levels."""
     found = survey.look_at(images, rows)
-    return WholeInputs(
-        survey.contents_of(found), lambda splits: survey.surveyed([images.take(each) for each in splits], found, recipe)
-    )
+    contents = digests.Contents(digests.of_bytes(each.pixel_digest for each in found.values()))
+    return WholeInputs(contents, lambda splits: survey.surveyed([images.take(each) for each in splits], found, recipe))
 
 
 def text_inputs(texts: Texts, recipe: dict[str, Any], rows: np.ndarray, owner: object) -> WholeInputs:

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from msvr.datasets.leaks import digests
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig, DataError
+from msvr.datasets.tabular import digests
 
 CASES = Path(__file__).parents[1] / "cases"
 SPLITS = ("train", "val", "test")

@@ -21,9 +21,9 @@ from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.formats.in_memory import ArrowTable
 from msvr.datasets.formats.table import TableFile
 from msvr.datasets.images.source import Images
-from msvr.datasets.leaks import digests
-from msvr.datasets.leaks.separation import separated
 from msvr.datasets.spec import DataConfig, DataError, listing
+from msvr.datasets.tabular import digests
+from msvr.datasets.tabular.separation import separated
 from msvr.datasets.tabular.training_rows import check_other_columns, partition_outcomes
 from msvr.datasets.tabular.whole_inputs import WholeInputs, image_inputs, text_inputs
 from msvr.datasets.text.texts import Texts

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from msvr.datasets.leaks.digests import Contents, combined, occurrence
+from msvr.datasets.tabular.digests import Contents, combined, occurrence
 
 #: So many held-out rows that have an equal are compared with at most so many other rows.
 SAMPLE, MOST_COMPARED = 200, 100_000

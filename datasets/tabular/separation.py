@@ -11,11 +11,11 @@ from itertools import combinations
 import numpy as np
 
 from msvr.datasets.dataset import SeenRows
-from msvr.datasets.leaks import seen as seen_rows
-from msvr.datasets.leaks.copies import are_common, find_copies, lowest_in_group, straddles
-from msvr.datasets.leaks.digests import Contents, of_outcomes
 from msvr.datasets.spec import DataConfig, DataError
 from msvr.datasets.splitting import SPLIT_WORDS, SPLITS, Partition, cap, check_splits, deal
+from msvr.datasets.tabular import seen_rows
+from msvr.datasets.tabular.copies import are_common, find_copies, lowest_in_group, straddles
+from msvr.datasets.tabular.digests import Contents, of_outcomes
 
 TRAIN, VAL, TEST, LEFT_OUT = 0, 1, 2, -1
 #: A side that stands in more pairs than this is a class, such as a topic, and does not tie its pairs together.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from msvr.datasets.dataset import SeenRows
-from msvr.datasets.leaks.digests import Contents, combined, occurrence
+from msvr.datasets.tabular.digests import Contents, combined, occurrence
 
 
 def row_keys(contents: Contents, answers: np.ndarray) -> np.ndarray:
