@@ -17,6 +17,8 @@ from msvr.datasets.spec import DataConfig, format_of, is_image_folder
 from . import functions
 
 DEFAULT_MODEL = "mlp"
+#: As `model.prompt`, this stands for the encoder's default prompt, where a side of pairs would get another.
+DEFAULT_PROMPT = "<default>"
 
 
 class Section(BaseModel):
@@ -74,7 +76,7 @@ class Metric(Section):
     name: str
     max_fpr: float | None = Field(default=None, gt=0, le=1)
     k: int | None = Field(default=None, ge=1, le=10_000, description="For ndcg and recall; default: 10.")
-    mode: Literal["min", "max"] | None = Field(default=None, description="For your own metric; default: max.")
+    mode: Literal["min", "max"] | None = Field(default=None, description="Your own metric needs it: which is better.")
 
     @model_validator(mode="before")
     @classmethod

@@ -22,7 +22,17 @@ def library(name: str = "transformers") -> Any:
         return import_module(name)
     except ImportError:
         package = name.partition(".")[0].replace("_", "-")
-        raise InputError(f"the model pretrained needs {package}: pip install 'msvr-tune[pretrained]'") from None
+        raise InputError(f"the model pretrained needs {package}: pip install {package}") from None
+
+
+def refuse_own_code(model: Published) -> None:
+    """Refuse a model that names classes of its own. transformers would put its stock ones in their place."""
+    for file in ("config.json", "tokenizer_config.json", "preprocessor_config.json"):
+        if model.described(file).get("auto_map"):
+            raise InputError(
+                f"{model.name} needs code of its own, which is never run: {file} has an auto_map. Choose another "
+                "encoder. If the classes in transformers compute the same, remove that key from a copy of its folder"
+            )
 
 
 def _without_kernels(config: dict[str, Any]) -> dict[str, Any]:
@@ -45,9 +55,8 @@ def as_folder(model: Published, weights: Mapping[str, bytes]) -> Iterator[Path]:
         except Exception as error:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
-            own = "; it needs code of its own, which is never run" if "auto_map" in config else ""
             reason = describe(error).replace(folder, model.name)[:300]
-            raise InputError(f"transformers cannot load {model.name}: {reason}{own}") from None
+            raise InputError(f"transformers cannot load {model.name}: {reason}") from None
 
 
 def load_backbone(model: Published, architecture: Any, config: Any, **options: Any) -> Any:

@@ -18,9 +18,12 @@ from ..errors import InputError, cause
 from ..record.fingerprint import digest
 from ..storage.tensors import from_bytes
 
-#: What describes a model and its preprocessing, and what holds its weights, in the order of preference.
+#: The files that describe a model and its preprocessing.
 DESCRIPTIONS = ("*.json", "vocab.txt", "merges.txt", "*.model", "chat_template.jinja", "1_Pooling/config.json")
-WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "model.pt")
+#: The usual names of a model's weights, whole or in shards, in the order of preference.
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "pytorch_model.bin", "pytorch_model-*-of-*.bin", "model.pt")
+#: A folder with none of those may hold one file with a name like these.
+OTHER_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 #: The files of a module that follows an encoder's backbone, such as a Dense layer. They count as descriptions.
 MODULE_FILES = ("config.json", "model.safetensors", "pytorch_model.bin")
 #: A text encoder that lacks one of these still loads, but as another model.
@@ -91,9 +94,9 @@ def stays_inside(name: str) -> bool:
     return not (PurePosixPath(name).is_absolute() or ".." in name or "\\" in name or ":" in name)
 
 
-def read_published(name: str) -> Published:
-    """`name` is a file, a folder, or hf://OWNER/MODEL with perhaps @REVISION."""
-    path = _download(name) if name.startswith(HUB) else Path(name)
+def read_published(name: str, commit: str | None = None) -> Published:
+    """Read a file, a folder, or hf://OWNER/MODEL with perhaps @REVISION. On the hub, a `commit` overrules that."""
+    path = _download(name, commit) if name.startswith(HUB) else Path(name)
     try:
         model = _read_folder(name, path) if path.is_dir() else _read_file(name, path)
     except OSError as error:
@@ -113,13 +116,27 @@ def _read_folder(name: str, path: Path) -> Published:
     def contents(files: list[Path]) -> dict[str, bytes]:
         return {file.relative_to(path).as_posix(): file.read_bytes() for file in files if file.is_file()}
 
-    weights = next(filter(None, (sorted(path.glob(pattern)) for pattern in WEIGHTS)), None)
-    if not weights:
-        raise InputError(f"{name} holds no weights; it needs a model.safetensors")
     described = contents([file for pattern in DESCRIPTIONS for file in sorted(path.glob(pattern))])
-    model = Published(name, contents(weights), described, path.name if name.startswith(HUB) else None)
+    model = Published(name, contents(_weight_files(name, path)), described, path.name if name.startswith(HUB) else None)
     of_modules = [path / module["path"] / file for module in model.modules() if module["path"] for file in MODULE_FILES]
     return replace(model, descriptions=described | contents(of_modules))
+
+
+def _weight_files(name: str, folder: Path) -> list[Path]:
+    """Return the file with a model's weights, or its shards. A checkpoint beside them is passed over."""
+    for pattern in WEIGHTS:
+        if files := sorted(folder.glob(pattern)):
+            return files
+    for pattern in OTHER_WEIGHTS:
+        files = sorted(folder.glob(pattern))
+        if len(files) > 1:
+            raise InputError(
+                f"{name} holds several sets of weights, {files[0].name} and {files[1].name}; rename the one to use "
+                f"to {pattern.replace('*', '')}"
+            )
+        if files:
+            return files
+    raise InputError(f"{name} holds no weights; it needs a model.safetensors")
 
 
 def check_cache_is_whole(model: Published) -> None:
@@ -141,15 +158,17 @@ def check_cache_is_whole(model: Published) -> None:
                 ) from None
 
 
-def _download(name: str) -> Path:
+def _download(name: str, commit: str | None) -> Path:
     """The model's folder in the hub's cache. With no connection, what is there already is used."""
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.removeprefix(HUB).partition("@")
     wanted = [*DESCRIPTIONS, *(f"[1-9]*_*/{file}" for file in MODULE_FILES)]
     try:
-        for pattern in WEIGHTS[:2]:
-            folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=[*wanted, pattern]))
+        for pattern in OTHER_WEIGHTS:
+            folder = Path(
+                snapshot_download(repository, revision=commit or revision or None, allow_patterns=[*wanted, pattern])
+            )
             if any(fnmatch(file.name, pattern) for file in folder.iterdir()):
                 break
     except Exception as error:  # its HTTP client's errors have no common class

@@ -12,6 +12,7 @@ import torch
 
 from msvr.algorithms.models.encoder import Encoder, TextPooling
 
+from ..config.job import DEFAULT_PROMPT
 from ..errors import InputError
 from .hugging_face import LOCAL, as_folder, library, load_backbone
 from .published import Published
@@ -29,6 +30,17 @@ SETTINGS = (
 )
 #: A tokenizer changes its own settings in each call, and batches are loaded in threads.
 _tokenizing = threading.Lock()
+
+
+def side_prompts(model: Published) -> tuple[str | None, str | None]:
+    """Return the prompts that the model stores for queries and for documents, as sentence-transformers picks them.
+
+    If it has only one of the two, the other side gets none. If it has neither, both are None.
+    """
+    prompts = {} if model.pools_plainly else model.described("config_sentence_transformers.json").get("prompts") or {}
+    query = prompts.get("query")
+    document = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), None)
+    return (query or "", document or "") if query or document else (None, None)
 
 
 def _unsupported(model: Published) -> str | None:
@@ -137,7 +149,7 @@ class Tokenizer:
         self.length = length or (own if stated else min(own, LONGEST))
         #: Those that the model's files name.
         self.prompts = {name: text for name, text in whole.prompts.items() if text}
-        self.prompt = self.prompts.get(whole.default_prompt_name, "") if prompt is None else prompt
+        self.prompt = self.prompts.get(whole.default_prompt_name, "") if prompt in (None, DEFAULT_PROMPT) else prompt
 
     def _tokens(self, texts: list[str], length: int) -> dict[str, Any]:
         with _tokenizing:

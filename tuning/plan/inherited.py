@@ -7,11 +7,11 @@ get today's, which is recorded as an edit.
 from collections.abc import Mapping
 from typing import Any
 
-from ..config import Job, Named, Objective, Study
+from ..config import Job, Metric, Named, Objective, Study
 from ..config.differences import Effect, differences
 
 #: The keys of `data` that are inherited.
-DATA_KEYS = ("numbers", "keep_unused")
+DATA_KEYS = ("numbers", "keep_unused", "checks")
 
 
 def inherit(study: Study, stored: Study) -> Study:
@@ -25,7 +25,7 @@ def inherit(study: Study, stored: Study) -> Study:
         return study
     budget = study.budget.model_copy(update={"samples": study.budget.samples or stored.budget.samples})
     search = study.search.model_copy(update={"keep": study.search.keep or stored.search.keep})
-    study = study.model_copy(update={"budget": budget, "search": search, "metric": study.metric or stored.metric})
+    study = study.model_copy(update={"budget": budget, "search": search, "metric": _metric(study, stored)})
     update: dict[str, Any] = {}
     if stored.model and not study.model:
         update["model"] = _as_written(stored.model)
@@ -41,15 +41,24 @@ def inherit_for_run(config: dict[str, Any], stored: Mapping[str, Any]) -> dict[s
     """Complete a run config, as plain values, from the one that the folder of `msvr train` holds."""
 
     def completed(own: Any, earlier: Any, keys: tuple[str, ...]) -> Any:
+        if isinstance(own, str) and isinstance(earlier, dict) and own == earlier.get("name"):
+            own = {"name": own}
         if not (isinstance(own, dict) and isinstance(earlier, dict)) or own.get("name") != earlier.get("name"):
             return own
         second = {"second": completed(own["second"], earlier.get("second"), keys)} if "second" in own else {}
         return {key: earlier[key] for key in keys if key in earlier} | own | second
 
-    inherited = {"data": DATA_KEYS, "model": ("pooling",)}
+    inherited = {"data": DATA_KEYS, "model": ("pooling", "prompt"), "metric": ("mode",)}
     return {
         key: completed(own, stored.get(key), inherited[key]) if key in inherited else own for key, own in config.items()
     }
+
+
+def _metric(study: Study, stored: Study) -> Metric | None:
+    """Return the study's metric, with the stored one's `mode` if it names the same metric without one."""
+    if study.metric and stored.metric and study.metric.name == stored.metric.name and not study.metric.mode:
+        return study.metric.model_copy(update={"mode": stored.metric.mode})
+    return study.metric or stored.metric
 
 
 def _source(job: Job) -> dict[str, Any]:

@@ -4,7 +4,8 @@ An upgrade spells out, with today's keys, whatever gave a stored score its meani
 a folder gets today's format when its study or run goes on.
 
 Format 1 had no baseline, kept a trial's last evaluation, and always standardised numbers. Format 2 pooled every
-encoder plainly. Formats 1 to 3 kept all unused columns of a libsvm file unless `data.numbers` was set.
+encoder plainly. Formats 1 to 3 kept all unused columns of a libsvm file unless `data.numbers` was set. They
+did not mend or refuse leaks, maximised an own metric that had no `mode`, and gave both sides of pairs the default prompt.
 """
 
 import json
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from msvr.datasets.spec import DataConfig, format_of
 
+from ..config.job import DEFAULT_PROMPT
 from ..config.scales import Scale, scale_of
 from ..errors import InputError
 from ..storage.folder import Folder
@@ -39,11 +41,38 @@ def check_format(version: Any, name: str) -> None:
 
 
 def _data(data: Any) -> Any:
-    """Spell out what a `data` section meant by leaving `numbers` out."""
-    if not isinstance(data, dict) or data.get("numbers") or not isinstance(data.get("path"), str):
+    """Spell out how a `data` section was split, and what it meant by leaving `numbers` out."""
+    if not isinstance(data, dict) or data.get("name") == "planted":
+        return data
+    data = data | {"checks": data.get("checks", "note")}
+    if data.get("numbers") or not isinstance(data.get("path"), str):
         return data
     is_libsvm = (data.get("format") or format_of(Path(data["path"]))) == "libsvm"
     return data | {"keep_unused": True} if is_libsvm else data
+
+
+def _metric(metric: Any) -> Any:
+    """Spell out that a metric of the user's with no `mode` was maximised."""
+    spelled = {"name": metric} if isinstance(metric, str) else metric
+    if isinstance(spelled, dict) and ":" in str(spelled.get("name")) and not spelled.get("mode"):
+        return spelled | {"mode": "max"}
+    return metric
+
+
+def _lacks_prompts(model: Any) -> bool:
+    """Tell whether a `model` section names an encoder, and leaves its prompt to the default."""
+    return isinstance(model, dict) and model.get("name") == "pretrained" and model.get("prompt") is None
+
+
+def _is_on_pairs(config: Mapping[str, Any]) -> bool:
+    return isinstance(config.get("data"), dict) and bool(config["data"].get("pairs"))
+
+
+def _with_default_prompts(model: Any) -> Any:
+    """Spell out that the sides of pairs got an encoder's default prompt, and not its query and document prompts."""
+    if isinstance(model, dict) and "second" in model:
+        model = model | {"second": _with_default_prompts(model["second"])}
+    return model | {"prompt": DEFAULT_PROMPT} if _lacks_prompts(model) else model
 
 
 def _pooled_plainly(model: Any) -> Any:
@@ -62,8 +91,12 @@ def _stored_config(config: Json, *, plain_pooling: bool = False) -> Json:
     upgraded = config | {"format": FORMAT}
     if "data" in config:
         upgraded["data"] = _data(config["data"])
-    if plain_pooling and "model" in config:
+    if "metric" in config:
+        upgraded["metric"] = _metric(config["metric"])
+    if "model" in config and plain_pooling:  # that knows no prompts
         upgraded["model"] = _pooled_plainly(config["model"])
+    elif "model" in config and _is_on_pairs(config):
+        upgraded["model"] = _with_default_prompts(config["model"])
     return upgraded
 
 
@@ -71,8 +104,12 @@ def run_config(config: Json) -> Json:
     """Upgrade a run config that the user gives, if `msvr export` wrote it. One written by hand gets today's defaults.
 
     An export from before format 4 does not name its format. It is known by two keys that every export has had.
+    An exported script has no solver in its config. That spells out the model's options, but not `data.checks`.
     """
-    solver = config.get("solver")
+    solver, model, data = (config.get(key) for key in ("solver", "model", "data"))
+    if solver is None and "seed" in config and isinstance(model, dict) and isinstance(data, dict):
+        if {"freeze", "augment", "head_only"} <= model.keys() and "checks" not in data:
+            return _stored_config(config)
     is_exported = "format" in config or ("threads" in config and isinstance(solver, dict) and "reference" in solver)
     return _stored_config(config) if is_exported else config
 
@@ -93,12 +130,16 @@ def manifest(study: Json) -> Json:
         "upgraded": {"from": about["format"], "plain_pooling": plain_pooling},
     }
     study = study | {"record": about, "data": _data(study["data"])}
+    if not study.get("function"):
+        study["metric"] = _metric(study["metric"])
     study["search"] = {"learn_from": [], **study["search"], "keep": study["search"].get("keep") or "last"}
     data = study["data"]
     if study["model"] and not data.get("numbers") and DataConfig.model_construct(**_with_path(data)).has_columns:
         study["data"] = data | {"numbers": "standard"}
     if plain_pooling and (study["model"] or {}).get("name") == "pretrained":
         study["space"] = study["space"] | {"model.pooling": "plain"}  # so that new trials record its end as an edit
+    elif _is_on_pairs(study) and _lacks_prompts(study["model"]):
+        study["space"] = {"model.prompt": DEFAULT_PROMPT} | study["space"]
     return study
 
 
@@ -273,7 +314,18 @@ def model_card(card: Json) -> Json:
         card["sides"] = [side | {"model": _pooled_plainly(side["model"])} for side in card["sides"]]
     if card["format"] == 1 and "preprocessing" in card:
         card["encoding"] = {"kind": "as is", "shape": card["input_shape"], "mean": card["mean"], "std": card["std"]}
+    if card["format"] == 1 and "features" in card.get("preprocessing", ()):
+        table = card["preprocessing"]
+        card["preprocessing"] = table | {"durations": "ticks", "features": [*map(_recipe, table["features"])]}
     return card
+
+
+def _recipe(recipe: Json) -> Json:
+    """Guess what format 1 did not record of a column. This only decides which new rows get a note."""
+    if "categories" in recipe:
+        return {"blank": 0.4} | recipe
+    spread = 3 * (recipe["scale"] or 0)
+    return {"blank": 0.4, "range": [recipe["mean"] - spread, recipe["mean"] + spread]} | recipe
 
 
 def checkpoint(saved: Json) -> Json:

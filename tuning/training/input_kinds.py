@@ -11,6 +11,7 @@ from msvr.datasets.pixels import channel_statistics
 from msvr.datasets.text.texts import RESERVED, vocabulary
 
 from ..config import Model
+from ..config.job import DEFAULT_PROMPT
 from ..encoders.published import Published
 from ..errors import InputError
 from .encoding import AsIs, Encoding, Framed, Pixels, Tokens, Words, as_images, stored_encoding
@@ -114,7 +115,7 @@ class ImageArrays(InputKind):
     def _for_encoder(self, model: Model, size: int | None) -> Encoding:
         if size:
             raise InputError("a pretrained encoder brings its own size of images; leave data.size out")
-        if model.options["prompt"] or model.options["second_prompt"]:
+        if model.options["prompt"] not in (None, "", DEFAULT_PROMPT) or model.options["second_prompt"]:
             raise InputError("a prompt is for texts, and this encoder is given images; leave it out")
         return Pixels()
 

@@ -1,6 +1,6 @@
 """All that runs read from files: the data and any starting weights, and what is worked out from them once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,23 +8,26 @@ import torch
 
 from msvr.algorithms.rows import Rows
 from msvr.datasets.dataset import Dataset
-from msvr.datasets.load import load_dataset
+from msvr.datasets.spec import DataError
 
 from ..config import Job, Model
 from ..encoders.model_files import ModelFiles
+from ..errors import InputError
 from ..notes import note
 from ..record.fingerprint import Fingerprint, digest
 from .feed import SPLITS, Feed
 from .input_kinds import kind_of
 from .placement import Placement
+from .seen_rows import load_unseen
 
 
 class Inputs:
-    """It is filled by the driver and sent to workers, which therefore need neither the tables nor a hub."""
+    """A job's data and published files. The driver reads them and sends them on, so workers need no table or hub."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, revisions: Mapping[str, str] | None = None) -> None:
+        """`revisions` has the commit of each hub model with which the job was begun, if it is being resumed."""
         self.dataset, self.supervised = _load(job), job.supervised
-        self.files = ModelFiles()
+        self.files = ModelFiles(revisions or {})
         for text in self.dataset.notes if self.dataset else ():
             note(text)
         #: For each frozen backbone, what it makes of every row. features.py fills this.
@@ -91,14 +94,17 @@ class Inputs:
             source.fetch([len(source) - 1])
 
 
+class RefusedData(DataError, InputError):
+    """Data that a run or a study cannot use. A caller may catch it as either kind of error."""
+
+
 def _load(job: Job) -> Dataset | None:
     if job.data is None or job.data.name == "planted":
         return None
-    if job.data.dataset is None:
-        return load_dataset(job.data)
-    from .own_dataset import load_own_dataset  # it imports the readers of tables
-
-    return load_own_dataset(job.data, job.imports, None)
+    try:
+        return load_unseen(job, job.data)
+    except DataError as error:
+        raise RefusedData(str(error)) from error.__cause__
 
 
 def count_outputs(dataset: Dataset) -> int:

@@ -18,7 +18,7 @@ from msvr.algorithms.scoring.monitor import measure
 
 from ..config import RunConfig, Shape
 from ..config.scales import scale_of
-from ..errors import InputError
+from ..errors import InputError, StudyError
 from ..record import upgrade
 from ..record.trial import WARM_STAGE
 from ..storage.tensors import from_bytes, to_bytes
@@ -26,6 +26,7 @@ from . import own_parts
 from .best import Best
 from .devices import prime
 from .inputs import Inputs
+from .packing import quiet_vmap, why_not_packed
 from .problems import judge, kept_module, make_problem
 from .testing import assess_test
 
@@ -82,6 +83,9 @@ class Training:
             settings = [replace(run.solver, **batch) for run in runs.values()]
             if self.packs or problem is None:
                 problem = make_problem(self.run, inputs, device)
+            # The driver has tried this on its CPU, but a GPU has other kernels. A pack that fails is split.
+            if len(runs) > 1 and device.type != "cpu" and (reason := why_not_packed(problem)):
+                raise StudyError(f"this model cannot be packed on {device.type}: {reason}")
             samples = shape.samples or self.run.budget.samples
             self.packs.append(
                 Pack(problem, settings, seed=self.run.seed, samples=samples, over_processes=over_processes)
@@ -164,7 +168,8 @@ class Training:
         torch.set_num_threads(self.run.threads or threads)
         torch.set_flush_denormal(True)
         try:
-            yield
+            with quiet_vmap():
+                yield
         finally:
             torch.set_flush_denormal(False)
             torch.set_num_threads(threads)

@@ -1,5 +1,9 @@
 """Whether a problem's members can step as one computation, and how many of them should."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -18,8 +22,16 @@ CPU_WEIGHTS = 2**18
 COPIES = 20
 
 
+@contextmanager
+def quiet_vmap() -> Iterator[None]:
+    """Hide torch's warning that it runs an operation, such as attention, for one member of a pack at a time."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented")
+        yield
+
+
 def why_not_packed(problem: Problem) -> str | None:
-    """The reason why members of this problem cannot run as one batched computation, if there is one."""
+    """Try a few members as one batched computation on the problem's device. Return why that fails, if it does."""
     evaluator = Evaluator(problem)
     if any(norm.training for norm in evaluator.norms):
         return "it has BatchNorm"
@@ -29,7 +41,8 @@ def why_not_packed(problem: Problem) -> str | None:
     members = own + 0.01 * torch.randn(3, own.shape[1], generator=torch.Generator().manual_seed(0)).to(own)
     results = []
     try:
-        with evaluator.own_randomness():
+        # cuDNN rounds to TF32 by default, which would hide or fake a difference.
+        with evaluator.own_randomness(), quiet_vmap(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             draw = Draw(*one_batch(problem, 2, 4), masks=0)
             for point in (members, members[-1:]):
                 results.append([part[-1] for part in evaluator.gradient(point, evaluator.spare(draw), torch.ones_like)])

@@ -22,11 +22,10 @@ from msvr.algorithms.own.names import is_own
 from msvr.algorithms.problem import Problem, overrides
 from msvr.algorithms.rows import Rows
 from msvr.algorithms.scoring.metrics import OwnMetric
-from msvr.datasets.dataset import Dataset
+from msvr.datasets.dataset import Dataset, SeenRows
 
 from ..config import Job, Model, Objective, RunConfig, config_file, default_objective
 from ..errors import InputError, UserCodeError, describe, is_out_of_memory
-from ..notes import note
 from ..record import upgrade
 from . import towers, user_code
 from .devices import pick_device
@@ -35,11 +34,14 @@ from .features import Features, features_of, runs_once
 from .feed import SPLITS
 from .inputs import Inputs, count_outputs
 from .networks import starting_network
+from .seen_rows import with_record
 
 #: Gives the rows of a split, as a frozen backbone has turned them into features.
 FeatureRows = Callable[[Features, Inputs, str, torch.device], Rows]
 #: For a problem whose model is only a head on kept features: from the head's state dict to the whole network's.
 _with_backbone: WeakKeyDictionary[Problem, Callable[[dict[str, Tensor]], dict[str, Tensor]]] = WeakKeyDictionary()
+#: For a problem on rows of data: the rows that its model has seen once it is trained.
+_seen_rows: WeakKeyDictionary[Problem, SeenRows] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -114,9 +116,9 @@ def _supervised(
     judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
     if ":" in judged.get("name", ""):
         name = judged["name"]
-        judged = {"own_metric": OwnMetric(name, judged.get("mode", "max"), user_code.find(name, run.imports))}
-        if run.metric and not run.metric.mode:
-            note(f"a higher {name} is taken to be better; set metric.mode to min or max")
+        if "mode" not in judged:
+            raise InputError(f"say whether a lower or a higher {name} is better: set metric.mode to min or max")
+        judged = {"own_metric": OwnMetric(name, judged["mode"], user_code.find(name, run.imports))}
     if run.network.options.get("class_odds"):
         judged["class_odds"] = True
     if gives_class_odds(run, dataset) and not _asks_for_class_odds(run):
@@ -130,6 +132,7 @@ def _supervised(
         metric=judged.pop("name", None),
         **judged,
     )
+    _seen_rows[problem] = dataset.seen
     if runs_once(run, inputs):
         _with_backbone[problem] = partial(features.whole_model, inputs)
     if parts[0][0].options["head_only"] and not run.paired:
@@ -188,7 +191,9 @@ def kept_module(problem: Problem) -> nn.Module:
 def model_weights(problem: Problem) -> dict[str, Tensor]:
     """What a result's model.pt would hold for a problem of `build_problem`, a frozen backbone included."""
     weights = {name: tensor.cpu() for name, tensor in kept_module(problem).state_dict().items()}
-    return _with_backbone[problem](weights) if problem in _with_backbone else weights
+    if problem in _with_backbone:
+        weights = _with_backbone[problem](weights)
+    return with_record(weights, _seen_rows[problem]) if problem in _seen_rows else weights
 
 
 def judge(job: Job, problem: Problem) -> tuple[str, str]:

@@ -26,6 +26,7 @@ from .feed import Feed
 from .inputs import Inputs, count_outputs
 from .networks import make_network, with_stem_of
 from .problems import gives_class_odds, kept_module, make_problem
+from .seen_rows import with_record
 from .stored_model import WEIGHTS, StoredModel, publish, read_model
 from .testing import assess_test
 
@@ -50,8 +51,11 @@ def keep_model(
         card |= _feed_card(run.network, inputs.feed, "encoder", files)
         card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks}
         card["class_odds"] = gives_class_odds(run, dataset)
+    if run.supervised and inputs.dataset:
+        state = from_bytes(weights, "the winner's weights")
         if runs_once(run, inputs):
-            weights = to_bytes(features_of(run, inputs).whole_model(inputs, from_bytes(weights, "the head's weights")))
+            state = features_of(run, inputs).whole_model(inputs, state)
+        weights = to_bytes(with_record(state, inputs.dataset.seen))
     files[WEIGHTS] = weights
     if held_out:
         card["calibration"], files[outputs.NAME] = held_out.calibration, table_bytes(held_out.table)

@@ -11,6 +11,7 @@ from msvr.algorithms.models.towers import Towers
 from msvr.algorithms.rows import Pairs
 
 from ..config import Job, Model
+from ..encoders.text_encoder import side_prompts
 from ..errors import InputError
 from .feed import Feed
 from .inputs import Inputs
@@ -48,6 +49,14 @@ def _with_own_prompts(model: Model) -> list[Model]:
     return [first, first.model_copy(update={"prompt": second})]
 
 
+def _with_stored_prompt(model: Model, side: Feed, place: int) -> Model:
+    """Give a text encoder that has no `prompt` its own for queries at `place` 0, or for documents at `place` 1."""
+    encoder = side.files.encoder(model)
+    if encoder is None or model.options["prompt"] is not None:
+        return model
+    return model.model_copy(update={"prompt": side_prompts(encoder)[place]})
+
+
 def plan(job: Job, inputs: Inputs) -> TowerPlan:
     """A side that `model` cannot take, and that `model.second` does not cover, gets the default for its kind."""
     given, (a, b) = first_model(job, inputs), inputs.sides
@@ -55,6 +64,7 @@ def plan(job: Job, inputs: Inputs) -> TowerPlan:
     models = [model, job.second_model] if job.second_model else _with_own_prompts(model)
     if not job.second_model and _takes(model, a) != _takes(model, b):
         models = [own if _takes(own, side) else _default(side) for own, side in zip(models, (a, b), strict=True)]
+    models = [_with_stored_prompt(models[0], a, 0), _with_stored_prompt(models[1], b, 1)]
     alike = a.kind == b.kind and not job.second_model
     if given.options.get("shared") and not alike:
         raise InputError("model.shared needs two sides of one kind and shape")
