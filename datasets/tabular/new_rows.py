@@ -1,5 +1,6 @@
 """New rows, treated as the training rows were, a batch at a time."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -44,6 +45,9 @@ class NewRows:
     def __init__(
         self, path: Path, preprocessing: dict[str, Any], options: dict[str, Any], copied: Sequence[str] = ()
     ) -> None:
+        if "assumed" in preprocessing:  # for each column, figures that stand in for those which were not measured
+            recipes = map(operator.or_, preprocessing["assumed"], preprocessing["features"])
+            preprocessing = preprocessing | {"features": list(recipes)}
         self.path, self._trained, self._copied = path, preprocessing, copied
         self.notes: list[str] = []
         self._table: TableFile | None = None

@@ -5,6 +5,7 @@ folder named /project. Never write those files again.
 """
 
 import json
+import re
 import runpy
 import shutil
 import sys
@@ -19,13 +20,15 @@ from faults import open_every_file
 from loops import make_loop
 
 from msvr.algorithms import Solver
-from msvr.tuning import Study, build_problem, export, load, load_model, predict, status, train
+from msvr.tuning import InputError, Study, build_problem, export, load, load_model, predict, status, train
 from msvr.tuning.commands.resize import resize
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.config.differences import flattened
 from msvr.tuning.report import report
+from msvr.tuning.training.inputs import Inputs
 
+LEAKING = Path(__file__).parents[1] / "cases/repeated-subjects/t.csv"
 FORMATS = ["format-1", "format-2", "format-3"]
 since_format_2 = pytest.mark.parametrize("project", ["format-2", "format-3"], indirect=True)
 since_format_3 = pytest.mark.parametrize("project", ["format-3"], indirect=True)
@@ -309,3 +312,71 @@ def test_a_launcher_runs_its_study(project, monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         runpy.run_path("launcher.py")
     assert len(load(project / "runs/half-finished").trials) == 2
+
+
+def fine_tuned(name, path="churn.csv", **keys):
+    """The data of a study that starts from a stored model."""
+    config = json.loads(Path(name, "model.json").read_text())["config"]
+    model = config["model"] | {"weights": f"{name}/model.pt"}
+    return Inputs(read_study({"data": config["data"] | {"path": path, **keys}, "model": model})).dataset
+
+
+@pytest.mark.parametrize("name", ["study", "train"])
+def test_the_rows_that_a_released_model_has_seen_are_worked_out_or_it_is_refused(project, name):
+    trained = set(fine_tuned(name).train.row)
+    assert not trained & set(fine_tuned(name, split_seed=1).test.row)
+    pd.read_csv("churn.csv")[1:].to_csv("edited.csv", index=False)
+    with pytest.raises(InputError, match=r"does not say which rows it was trained on.* data\.checks"):
+        fine_tuned(name, "edited.csv")
+    assert "does not say which rows" in fine_tuned(name, "edited.csv", checks="note").notes[-1]
+    card = Path(name, "model.json")
+    card.write_text(card.read_text().replace("/project", str(project)))  # now its own table is found
+    assert not trained & set(fine_tuned(name, "edited.csv").test.row + 1)
+
+
+def test_a_finished_run_stands(project):
+    stored = json.loads(Path("train/summary.json").read_text())
+    config = yaml.safe_load(Path("train/run.yaml").read_text().replace("/project", str(project)))
+    assert train(config, "train", device="cpu")["seconds"] == stored["seconds"]
+
+
+def as_format_3(folder):
+    """Take out of a folder's files what that release would not have written."""
+    for name in ("study.yaml", "run.yaml", "summary.json", "optuna.journal"):
+        if (file := folder / name).exists():
+            text = re.sub(r'\n +checks: note|, "checks": "note"|, "format": 4(?=\}|,)', "", file.read_text())
+            text = re.sub(r'(name: \S+:higher\n(?: .*\n)*?  mode:) max', r"\1 null", text).replace('"mode": "max"}', '"mode": null}')
+            file.write_text(re.sub(r'"crc": [^,}]+, |, "crc": [^,}]+', "", re.sub(r'(format"?): 4', r"\1: 3", text)))
+
+
+def higher(outputs, outcomes):
+    return float(outputs.mean())
+
+
+@pytest.mark.parametrize("command", [run_here, train])
+def test_an_old_folder_keeps_a_split_that_leaks_and_a_metric_with_no_mode_and_says_what_was_found(tmp_path, command):
+    job = {"data": {"path": str(LEAKING), "labels": "y"}, "model": "linear", "objective": "auc", "metric": higher}
+    job |= {"methods": "sox", "budget": {"trials": 1, "samples": 1000}} if command is run_here else {"budget": {"samples": 1000}}
+    with pytest.raises(InputError, match="'patient_id'"):
+        command(job, tmp_path / "new")
+    noted = job | {"data": job["data"] | {"checks": "note"}}
+    with pytest.raises(InputError, match=r"set metric\.mode to min or max"):
+        command(noted, tmp_path / "new")
+    before = command(noted | {"metric": {"name": higher, "mode": "max"}}, tmp_path / "old")
+    as_format_3(tmp_path / "old")
+    assert "checks" not in next((tmp_path / "old").glob("[sr][tu]*.yaml")).read_text()
+    after = command(job, tmp_path / "old")
+    assert (after["test"], after["mode"]) == (before["test"], "max")
+    assert any("'patient_id'" in note for note in after["notes"])
+
+
+@since_format_3
+def test_old_exports_and_scripts_keep_their_split_and_new_ones_spell_it_out(project):
+    config = yaml.safe_load(Path("exported.yaml").read_text()) | {"data": {"path": str(LEAKING), "labels": ["y"]}}
+    config |= {"objective": "auc", "metric": {"name": higher}}
+    in_a_script = {key: config[key] for key in ("data", "model", "metric", "objective", "seed")}
+    assert build_problem(config, "cpu").mode == build_problem(in_a_script, "cpu").mode == "max"
+    with pytest.raises(InputError, match="'patient_id'"):
+        build_problem(config | {"format": 4}, "cpu")
+    run_here(read_study("study.yaml", ["budget.trials=1"]), "new")
+    assert [export(name)[0]["data"]["checks"] for name in ("study", "new")] == ["note", "enforce"]

@@ -17,6 +17,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from msvr.tuning import InputError, build_problem, export_encoder, load, predict, train
 from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.encoders.image_encoder import ImageProcessor, make_image_encoder
 from msvr.tuning.encoders.published import read_published
 
@@ -138,15 +140,50 @@ def test_our_export_keeps_its_head_and_prompts_and_is_read_back_whole(tmp_path):
     same(first, trained(exported, tmp_path / "again")[0])
 
 
-def test_prompts_are_set_for_each_side_and_unused_ones_are_named(tmp_path, capsys):
+def test_each_side_gets_its_stored_prompt_unless_another_is_set(tmp_path):
     encoder = save_encoder(tmp_path / "encoder", include_prompt=False, **DEFAULT_PROMPT)
     edit(encoder / "sentence_bert_config.json", do_lower_case=True)
-    same(trained(encoder, tmp_path / "default")[1], theirs(encoder, "a"))
-    assert "document 'passage: a '" in capsys.readouterr().err
+    first, second = trained(encoder, tmp_path / "stored")
+    same(first, theirs(encoder, prompt_name="query"))
+    same(second, theirs(encoder, "a", prompt_name="document"))
     first, second = trained(encoder, tmp_path / "set", prompt="", second_prompt="passage: ")
-    assert "has prompts" not in capsys.readouterr().err
     same(first, theirs(encoder, prompt=""))
     same(second, theirs(encoder, "a", prompt="passage: "))
+
+
+def test_an_export_of_an_earlier_release_keeps_the_default_prompt_on_both_sides(tmp_path):
+    encoder = save_encoder(tmp_path / "encoder", **DEFAULT_PROMPT)
+    solver = {"method": "sox", "lr": 1e-12, "blocks_per_step": 4, "samples_per_block": 4, "reference": {"samples": 8}}
+    config = on_pairs(encoder) | {"solver": solver, "budget": {"samples": 8, "evaluations": 1}, "threads": 1}
+    train(config, tmp_path / "run")
+    same(predict(tmp_path / "run", PAIRS).filter(regex="^a_"), theirs(encoder, "a"))
+
+
+def test_a_checkpoint_beside_the_weights_is_passed_over(tmp_path):
+    weights = (save_backbone(tmp_path) / "model.safetensors").read_bytes()
+    for name in ("model_epoch1.safetensors", "model_epoch2.safetensors"):
+        (tmp_path / name).write_bytes(b"other")
+    assert read_published(str(tmp_path)).weights == {"model.safetensors": weights}
+    shards = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
+    shutil.copy((tmp_path / "model.safetensors").rename(tmp_path / shards[0]), tmp_path / shards[1])
+    assert list(read_published(str(tmp_path)).weights) == shards
+    for name in shards:
+        (tmp_path / name).unlink()
+    with pytest.raises(InputError, match=r"several sets of weights, model_epoch1\.safetensors and model_epoch2"):
+        read_published(str(tmp_path))
+
+
+def test_a_hub_model_is_read_at_the_commit_with_which_the_work_began(tmp_path, monkeypatch):
+    repository, began, latest = tmp_path / "models--owner--tiny", "0" * 40, "1" * 40
+    for commit in (began, latest):
+        save_backbone(repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(latest)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    job = read_study(on_pairs("owner/tiny", pooling="plain"))
+    assert Inputs(job).files.encoder(job.model).revision == latest
+    assert Inputs(job, {"hf://owner/tiny": began}).files.encoder(job.model).revision == began
 
 
 def test_empty_texts_get_one_score_from_a_model_without_special_tokens(tmp_path):
@@ -164,7 +201,10 @@ def rename_module(folder, place, **keys):
     (folder / "modules.json").write_text(json.dumps(listed))
 
 
+OWN_CLASS = {"AutoModel": "own.Model"}
 SPOILT = {
+    "code of its own, .*config.json has an auto_map": lambda folder: edit(folder / "config.json", auto_map=OWN_CLASS),
+    "tokenizer_config.json has an auto_map": lambda folder: edit(folder / "tokenizer_config.json", auto_map=OWN_CLASS),
     "has no tokenizer": lambda folder: [file.unlink() for file in folder.glob("tokenizer*")],
     "the module own.Pooling": lambda folder: rename_module(folder, 1, type="own.Pooling"),
     "the module .*LSTM": lambda folder: rename_module(folder, 1, type="sentence_transformers.models.LSTM"),

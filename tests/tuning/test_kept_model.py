@@ -208,3 +208,50 @@ def test_predict_names_a_full_disk_in_one_line(tmp_path, monkeypatch, rows):
     code, said = predict_in_a_fork(tmp_path, monkeypatch, stdout="/dev/full")
     assert (code, said.count("\n")) == (1, 1)
     assert os.strerror(errno.ENOSPC) in said
+
+
+def noise_table(rows=400, seed=0):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(random.normal(size=(rows, 12))).add_prefix("c").assign(y=random.integers(2, size=rows))
+
+
+def on_noise(path, weights=None, samples=128, **keys):
+    return {
+        "data": {"path": str(path), "labels": "y", **keys},
+        "model": {"name": "mlp", "hidden": [64], "weights": weights and str(weights)},
+        "objective": "cross-entropy",
+        "solver": {"method": "bsgd", "update": "adamw", "lr": 0.02 if samples > 128 else 1e-6, "samples_per_block": 128},
+        "budget": {"samples": samples, "evaluations": 1},
+    }
+
+
+def test_fine_tuning_on_an_edited_table_of_noise_scores_at_chance(tmp_path):
+    table = tmp_path / "t.csv"
+    noise_table().to_csv(table, index=False)
+    train(on_noise(table, samples=30_000), tmp_path / "first")
+    pd.read_csv(table).sample(frac=0.99, random_state=0).to_csv(table, index=False)
+    assert train(on_noise(table, tmp_path / "first", checks="note"), tmp_path / "leaky")["test"] > 0.75
+
+    # The record travels in the file, and through a run on other rows.
+    noise_table(seed=1).to_csv(tmp_path / "other.csv", index=False)
+    train(on_noise(tmp_path / "other.csv", shutil.copy(tmp_path / "first/model.pt", tmp_path / "w.pt")), tmp_path / "next")
+    summary = train(on_noise(table, tmp_path / "next/model.pt"), tmp_path / "last")
+    assert summary["test"] < 0.65
+    assert "rows that model.weights were trained or chosen on are kept out" in summary["notes"][0]
+
+
+@pytest.mark.parametrize("source", ["a trial's weights", "a searched option", "a script's weights"])
+def test_weights_from_anywhere_keep_their_rows_out_of_the_scores(tmp_path, source):
+    noise_table().to_csv(table := tmp_path / "t.csv", index=False)
+    job = {"data": {"path": table, "labels": "y"}, "model": {"name": "linear"}}
+    if source == "a script's weights":
+        torch.save(model_weights(build_problem(job, "cpu")), weights := tmp_path / "trained.pt")
+    else:
+        run_here(job | {"methods": "sox", "objective": "auc", "budget": {"trials": 1, "samples": 1000}}, tmp_path / "out")
+        weights = next((tmp_path / "out/weights").iterdir())
+    later = job | {"data": job["data"] | {"split_seed": 1}}
+    if source == "a searched option":
+        later["space"] = {"model.weights": [str(weights)]}
+    else:
+        later["model"] = {"name": "linear", "weights": str(weights)}
+    assert not set(Inputs(read_study(job)).dataset.train.row) & set(Inputs(read_study(later)).dataset.test.row)

@@ -181,7 +181,7 @@ def test_what_cannot_be_loaded_is_one_line_and_no_code_is_run(published, tmp_pat
     assert not (tmp_path / "ran").exists()
     refusal("nobody/nothing", "cannot get nobody/nothing from the Hugging Face hub")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    refusal(MINILM, r"needs transformers: pip install 'msvr-tune\[pretrained\]'")
+    refusal(MINILM, r"needs transformers: pip install transformers$")
 
 
 def test_damaged_features_are_made_again_and_an_export_repeats_its_trial(tmp_path, backbone_rows):

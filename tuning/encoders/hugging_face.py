@@ -1,4 +1,4 @@
-"""The model `pretrained`: what its two readers, text_encoder.py and image_encoder.py, have in common."""
+"""Calls Hugging Face's libraries for the model `pretrained`, on local files and with no code of the model's."""
 
 import json
 import tempfile
@@ -17,7 +17,7 @@ LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 def library(name: str = "transformers") -> Any:
-    """A module that the extra `pretrained` installs."""
+    """Import a module of the optional libraries, or say what to install."""
     try:
         return import_module(name)
     except ImportError:
@@ -36,13 +36,16 @@ def refuse_own_code(model: Published) -> None:
 
 
 def _without_kernels(config: dict[str, Any]) -> dict[str, Any]:
-    """A config may name a kernel on the hub as its implementation of attention, which is code."""
+    """Remove the keys by which a config could name an attention kernel on the hub, which is code."""
     return {key: value for key, value in config.items() if "implementation" not in key}
 
 
 @contextmanager
 def as_folder(model: Published, weights: Mapping[str, bytes]) -> Iterator[Path]:
-    """The model's descriptions and these weights, as the libraries read them. Their errors become one line."""
+    """Write the model's descriptions and these weights to a temporary folder, for the libraries to read.
+
+    An error of theirs becomes one line.
+    """
     library().logging.set_verbosity_error()
     library().logging.disable_progress_bar()
     config = json.loads(json.dumps(model.described("config.json")), object_hook=_without_kernels)
@@ -60,7 +63,7 @@ def as_folder(model: Published, weights: Mapping[str, bytes]) -> Iterator[Path]:
 
 
 def load_backbone(model: Published, architecture: Any, config: Any, **options: Any) -> Any:
-    """With the published weights. A stored model has none, since model.pt holds its own."""
+    """Build the backbone with its published weights. A stored model has none, since model.pt holds its own."""
     if not model.weights:
         return architecture(config, **options).float()
     with as_folder(model, model.weights) as folder:

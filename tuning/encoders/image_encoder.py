@@ -27,6 +27,7 @@ class ImageProcessor:
 
 
 def make_image_encoder(model: Published, outputs: int) -> Encoder:
+    """Build the encoder, with a head of so many outputs."""
     with as_folder(model, {}) as folder:
         config = library().AutoConfig.from_pretrained(folder, **LOCAL)
         with torch.device("meta"):
@@ -39,6 +40,7 @@ def make_image_encoder(model: Published, outputs: int) -> Encoder:
 
 
 def _as_published(model: Published, architecture: Any, config: Any) -> tuple[Any, ImagePooling]:
+    """Return the backbone, and the pooling that it was trained with."""
     if "modules.json" in model.descriptions:
         raise InputError(f"{model.name} has a modules.json, which is followed only for texts; give it without that")
     options = {"add_pooling_layer": True} if getattr(config, "use_mean_pooling", False) else {}
@@ -52,6 +54,7 @@ def _as_published(model: Published, architecture: Any, config: Any) -> tuple[Any
 
 
 def _with_plain_pooling(model: Published, architecture: Any, config: Any) -> tuple[Any, ImagePooling]:
+    """Return the backbone, and the pooling of `model.pooling: plain`."""
     backbone = load_backbone(model, architecture, config)
     first_token = any("pooler" in name for name, _ in backbone.named_parameters())
     unit_length = any(step["type"].endswith("Normalize") for step in model.modules())
@@ -63,14 +66,14 @@ def _without_decoder(backbone: Any) -> Any:
 
 
 def _patches_in_order(backbone: Any, arguments: Any, inputs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """A masked autoencoder sorts its patches by `noise`, which it draws unless it is given some."""
+    """Keep a masked autoencoder from shuffling its patches. It sorts them by `noise`, which it would draw."""
     x = inputs["pixel_values"]
     noise = torch.arange(backbone.embeddings.patch_embeddings.num_patches, device=x.device).expand(len(x), -1)
     return arguments, inputs | {"noise": noise}
 
 
 def _width(model: Published, encoder: Encoder) -> int:
-    """By trying it on an image, since configs have no one name for it."""
+    """Find the length of the encoder's vectors by trying it on an image, since configs have no one key for it."""
     image = ImageProcessor(model)([Image.linear_gradient("L").convert("RGB")])
     with as_folder(model, {}), torch.random.fork_rng(devices=[]), torch.no_grad():
         return int(encoder.eval()(image).shape[1])

@@ -1,4 +1,4 @@
-"""The files of pretrained models: from a path, or from the Hugging Face hub. None of them is code."""
+"""Reads the files of pretrained models, from a path or from the Hugging Face hub. None of them is code."""
 
 import json
 from dataclasses import dataclass, replace
@@ -48,7 +48,10 @@ class Published:
 
     @cached_property
     def descriptions_digest(self) -> str:
-        """Of those that a result depends on: all of an encoder's, and for other weights how their inputs were made."""
+        """A digest of the descriptions that a result depends on.
+
+        Those are all of an encoder's. Of other weights, only how their inputs were prepared counts.
+        """
         config = self.described("config.json")
         if "model_type" in config:
             return digest(part for name, text in sorted(self.descriptions.items()) for part in (name.encode(), text))
@@ -56,14 +59,14 @@ class Published:
         return digest([json.dumps(preparation, sort_keys=True).encode()])
 
     def described(self, name: str) -> dict[str, Any]:
-        """The content of a JSON file, or an empty dict."""
+        """Return the content of a JSON file, or an empty dict if there is none."""
         try:
             return dict(json.loads(self.descriptions.get(name, b"{}")))
         except (ValueError, TypeError):
             raise InputError(f"{name} of {self.name} is damaged") from None
 
     def modules(self) -> list[dict[str, str]]:
-        """The `type` and `path` of each part of a sentence-transformers model."""
+        """Return the `type` and `path` of each part of a sentence-transformers model."""
         try:
             listed = json.loads(self.descriptions.get("modules.json", b"[]"))
             modules = [{key: str(module[key]) for key in ("type", "path")} for module in listed]
@@ -90,7 +93,7 @@ class Published:
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a path, which a model's files have given, lies in the folder that it starts from."""
+    """Tell whether a path that a model's files give lies in the folder that it starts from."""
     return not (PurePosixPath(name).is_absolute() or ".." in name or "\\" in name or ":" in name)
 
 
@@ -140,7 +143,7 @@ def _weight_files(name: str, folder: Path) -> list[Path]:
 
 
 def check_cache_is_whole(model: Published) -> None:
-    """Offline, the hub's cache may hold only the part of a text encoder that some other program has needed."""
+    """Refuse a text encoder of which the hub's cache may hold only a part, as it can while there is no connection."""
     if model.revision is None or model.takes_images:
         return
     from huggingface_hub import get_cached_repo_tree, try_to_load_from_cache
@@ -159,7 +162,7 @@ def check_cache_is_whole(model: Published) -> None:
 
 
 def _download(name: str, commit: str | None) -> Path:
-    """The model's folder in the hub's cache. With no connection, what is there already is used."""
+    """Fetch a model into the hub's cache, and return its folder. With no connection, what is there is used."""
     from huggingface_hub import snapshot_download
 
     repository, _, revision = name.removeprefix(HUB).partition("@")

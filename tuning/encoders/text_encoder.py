@@ -1,4 +1,4 @@
-"""Reads an encoder of texts. sentence-transformers does the reading, so its vectors are ours."""
+"""Reads an encoder of texts through sentence-transformers, so that our vectors are the same as that library's."""
 
 import json
 import logging
@@ -18,11 +18,11 @@ from .hugging_face import LOCAL, as_folder, library, load_backbone
 from .published import Published
 
 #: Texts are cut at so many tokens, unless the model has a limit of its own or `max_length` is set.
-LONGEST = 512
+DEFAULT_MAX_TOKENS = 512
 #: A tokenizer that has no limit gives a number above this.
 NO_LIMIT = 10**9
 #: The modules of sentence-transformers that may follow the backbone.
-STEPS = ("Pooling", "Dense", "Normalize", "LayerNorm", "Dropout")
+POOLING_MODULES = ("Pooling", "Dense", "Normalize", "LayerNorm", "Dropout")
 #: What sentence_bert_config.json may set. Its other keys go to transformers' loaders, and could fetch code.
 SETTINGS = (
     *("max_seq_length", "do_lower_case", "processing_kwargs", "unpad_inputs"),
@@ -44,11 +44,12 @@ def side_prompts(model: Published) -> tuple[str | None, str | None]:
 
 
 def _unsupported(model: Published) -> str | None:
-    """The first thing in the model's files that cannot be followed."""
+    """Name the first thing in the model's files that we cannot follow, if there is one."""
     modules = model.modules()
     for place, module in enumerate(modules):
         package, _, name = module["type"].rpartition(".")
-        known = name in STEPS if place else name == "Transformer" and not module["path"]
+        is_backbone = name == "Transformer" and not module["path"]
+        known = is_backbone if place == 0 else name in POOLING_MODULES
         if not known or package.partition(".")[0] != "sentence_transformers":
             return f"the module {module['type']}"
         activation = model.described(f"{module['path']}/config.json").get("activation_function", "torch.nn.")
@@ -69,7 +70,7 @@ def _with_plain_pooling(model: Published) -> Published:
     unit_length = any(module["type"].endswith("Normalize") for module in model.modules())
     steps = {"Transformer": "", "Pooling": "1_Pooling"} | ({"Normalize": "2_Normalize"} if unit_length else {})
     width = config.get("hidden_size") or config.get("d_model") or config.get("n_embd") or config.get("dim")
-    length = model.described("sentence_bert_config.json").get("max_seq_length") or LONGEST
+    length = model.described("sentence_bert_config.json").get("max_seq_length") or DEFAULT_MAX_TOKENS
     written = {
         "modules.json": [
             {"name": name, "path": path, "type": f"sentence_transformers.models.{name}"} for name, path in steps.items()
@@ -86,13 +87,14 @@ def _with_plain_pooling(model: Published) -> Published:
 
 
 def _most_tokens(model: Published) -> int:
+    """Return the most tokens that the tokenizer and the backbone's positions allow."""
     config, tokenizer = model.described("config.json"), model.described("tokenizer_config.json")
     limits = [tokenizer.get("model_max_length"), config.get("max_position_embeddings"), config.get("n_positions")]
     return int(min([NO_LIMIT, *(limit for limit in limits if limit and limit > 0)]))
 
 
-def _outline(model: Published) -> Any:
-    """The model as a SentenceTransformer, whose backbone has no weights yet."""
+def _without_weights(model: Published) -> Any:
+    """Load the model as a SentenceTransformer whose backbone has no weights yet."""
     model = _with_plain_pooling(model) if model.pools_plainly else model
     if model.takes_images:
         raise InputError(f"{model.name} is not an encoder of texts alone")
@@ -107,8 +109,10 @@ def _outline(model: Published) -> Any:
     ):
         whole = load(str(folder), device="cpu", model_kwargs={"dtype": torch.float32}, **LOCAL)
     first = whole[0]
-    way = first.modality_config.get("text", {})
-    if (way.get("method"), way.get("method_output_name")) != ("forward", "last_hidden_state") or len(whole) < 2:
+    text_path = first.modality_config.get("text", {})
+    if (text_path.get("method"), text_path.get("method_output_name")) != ("forward", "last_hidden_state") or len(
+        whole
+    ) < 2:
         raise InputError(f"{model.name} is not an encoder of texts that pools its last hidden state; choose another")
     first.model.to("meta")
     # With padding on the left, a text's positions would depend on the others in its batch.
@@ -119,8 +123,8 @@ def _outline(model: Published) -> Any:
 
 
 def read_text_encoder(model: Published, outputs: int) -> tuple[Encoder, Any]:
-    """Our network, and a SentenceTransformer that shares its backbone and pooling."""
-    whole = _outline(model)
+    """Return our network, and a SentenceTransformer that shares its backbone and pooling."""
+    whole = _without_weights(model)
     first, *steps = whole
     first.model = backbone = load_backbone(model, type(first.model), first.config)
     # T5EncoderModel and its like only wrap their encoder. Plain pooling also leaves out a decoder such as BART's.
@@ -137,7 +141,7 @@ class Tokenizer:
     """
 
     def __init__(self, model: Published, length: int | None, prompt: str | None) -> None:
-        whole = _outline(model)
+        whole = _without_weights(model)
         self._first = whole[0]
         files = {*self._first.tokenizer.vocab_files_names.values()}
         if files and not {*files, "tokenizer.json"} & {*model.descriptions} and not model.pools_plainly:
@@ -146,8 +150,8 @@ class Tokenizer:
         if length and length > max(most, own):
             raise InputError(f"model.max_length is {length}, but {model.name} takes at most {max(most, own)} tokens")
         stated = (model.modules() or model.pools_plainly) and own < NO_LIMIT
-        self.length = length or (own if stated else min(own, LONGEST))
-        #: Those that the model's files name.
+        self.length = length or (own if stated else min(own, DEFAULT_MAX_TOKENS))
+        #: The prompts that the model's files hold, by their names.
         self.prompts = {name: text for name, text in whole.prompts.items() if text}
         self.prompt = self.prompts.get(whole.default_prompt_name, "") if prompt in (None, DEFAULT_PROMPT) else prompt
 

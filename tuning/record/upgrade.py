@@ -4,8 +4,8 @@ An upgrade spells out, with today's keys, whatever gave a stored score its meani
 a folder gets today's format when its study or run goes on.
 
 Format 1 had no baseline, kept a trial's last evaluation, and always standardised numbers. Format 2 pooled every
-encoder plainly. Formats 1 to 3 kept all unused columns of a libsvm file unless `data.numbers` was set. They
-did not mend or refuse leaks, maximised an own metric that had no `mode`, and gave both sides of pairs the default prompt.
+encoder plainly. Formats 1 to 3 kept all unused columns of a libsvm file unless `data.numbers` was set. They did not
+mend or refuse leaks, maximised an own metric that had no `mode`, and gave both sides of pairs the default prompt.
 """
 
 import json
@@ -101,17 +101,18 @@ def _stored_config(config: Json, *, plain_pooling: bool = False) -> Json:
 
 
 def run_config(config: Json) -> Json:
-    """Upgrade a run config that the user gives, if `msvr export` wrote it. One written by hand gets today's defaults.
+    """Upgrade a run config that the user gives, if `msvr export` wrote it. A hand-written one gets today's defaults."""
+    return _stored_config(config) if "format" in config or _is_old_export(config) else config
 
-    An export from before format 4 does not name its format. It is known by two keys that every export has had.
-    An exported script has no solver in its config. That spells out the model's options, but not `data.checks`.
-    """
+
+def _is_old_export(config: Json) -> bool:
+    """Recognise an export from before format 4, which does not name its format, by keys that each has had."""
     solver, model, data = (config.get(key) for key in ("solver", "model", "data"))
-    if solver is None and "seed" in config and isinstance(model, dict) and isinstance(data, dict):
-        if {"freeze", "augment", "head_only"} <= model.keys() and "checks" not in data:
-            return _stored_config(config)
-    is_exported = "format" in config or ("threads" in config and isinstance(solver, dict) and "reference" in solver)
-    return _stored_config(config) if is_exported else config
+    if isinstance(solver, dict):
+        return "threads" in config and "reference" in solver
+    # The config in an exported script has no solver. It spells out the model's options, but not `data.checks`.
+    has_options = isinstance(model, dict) and {"freeze", "augment", "head_only"} <= model.keys()
+    return has_options and "seed" in config and isinstance(data, dict) and "checks" not in data
 
 
 # A study's folder
@@ -316,16 +317,16 @@ def model_card(card: Json) -> Json:
         card["encoding"] = {"kind": "as is", "shape": card["input_shape"], "mean": card["mean"], "std": card["std"]}
     if card["format"] == 1 and "features" in card.get("preprocessing", ()):
         table = card["preprocessing"]
-        card["preprocessing"] = table | {"durations": "ticks", "features": [*map(_recipe, table["features"])]}
+        card["preprocessing"] = table | {"durations": "ticks", "assumed": [*map(_assumed, table["features"])]}
     return card
 
 
-def _recipe(recipe: Json) -> Json:
+def _assumed(recipe: Json) -> Json:
     """Guess what format 1 did not record of a column. This only decides which new rows get a note."""
     if "categories" in recipe:
-        return {"blank": 0.4} | recipe
+        return {"blank": 0.4}
     spread = 3 * (recipe["scale"] or 0)
-    return {"blank": 0.4, "range": [recipe["mean"] - spread, recipe["mean"] + spread]} | recipe
+    return {"blank": 0.4, "range": [recipe["mean"] - spread, recipe["mean"] + spread]}
 
 
 def checkpoint(saved: Json) -> Json:

@@ -11,7 +11,7 @@ MOST_TIMES = 5000
 
 
 def fit_labels(scores: np.ndarray, y: np.ndarray, labelled: np.ndarray | None, *, exclusive: bool) -> dict[str, Any]:
-    """Platt's scaling: a logistic curve for each task, on (rows, tasks) validation outputs."""
+    """Fit a logistic curve for each task to (rows, tasks) validation outputs, which is Platt's scaling."""
     rows = np.ones_like(y) if labelled is None else labelled
     curves = [_curve(scores[own, task].astype(float), y[own, task]) for task, own in enumerate(rows.T)]
     return {
@@ -22,7 +22,10 @@ def fit_labels(scores: np.ndarray, y: np.ndarray, labelled: np.ndarray | None, *
 
 
 def _curve(h: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """The targets stand a little off 0 and 1, so that a task which is parted perfectly gets a finite slope."""
+    """Return the slope and the offset of the logistic curve that best maps outputs `h` to labels `y`.
+
+    The targets stand a little off 0 and 1, so that a task which is separated perfectly gets a finite slope.
+    """
     if not len(y):
         return 0.0, 0.0
     targets = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
@@ -38,7 +41,7 @@ def _curve(h: np.ndarray, y: np.ndarray) -> tuple[float, float]:
 
 
 def fit_softmax(scores: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """One temperature for a softmax, on (rows, classes) validation log-odds. It changes no row's likeliest class."""
+    """Fit the temperature of a softmax to (rows, classes) validation log-odds. No row's likeliest class changes."""
     log_chances = log_expit(scores.astype(float))
     targets = (y * len(y) + 1 / y.shape[1]) / (len(y) + 1)  # a little off 0 and 1, as in `_curve`
 
@@ -49,7 +52,7 @@ def fit_softmax(scores: np.ndarray, y: np.ndarray) -> dict[str, Any]:
 
 
 def probabilities(scores: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
-    """Where a row has exactly one class, they add up to 1."""
+    """Turn (rows, tasks) outputs into probabilities. Where a row has exactly one class, they add up to 1."""
     if "temperature" in fitted:
         return np.asarray(np.exp(log_softmax(log_expit(scores.astype(float)) / fitted["temperature"], axis=1)))
     log_chances = -np.logaddexp(0, -(scores * np.array(fitted["slopes"]) + fitted["offsets"]))
@@ -59,7 +62,7 @@ def probabilities(scores: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:
 
 
 def fit_survival(risk: np.ndarray, time: np.ndarray, event: np.ndarray) -> dict[str, Any]:
-    """Breslow's baseline hazard, from the training rows, as the logarithm of its sum up to each time of an event."""
+    """Fit Breslow's baseline hazard to the training rows, as its log cumulative value at each time of an event."""
     order = np.argsort(time)
     at_risk = np.logaddexp.accumulate(risk[order][::-1].astype(float))[::-1]
     times, events = np.unique(time[event], return_counts=True)
@@ -69,6 +72,6 @@ def fit_survival(risk: np.ndarray, time: np.ndarray, event: np.ndarray) -> dict[
 
 
 def survival(risk: np.ndarray, fitted: dict[str, Any], times: list[float]) -> np.ndarray:
-    """The chance of no event up to and including each time: (rows, times), from (rows, 1) outputs."""
+    """Return the (rows, times) chances of no event up to and including each time, from (rows, 1) outputs."""
     log_hazard = np.r_[-np.inf, fitted["log_hazards"]][np.searchsorted(fitted["times"], times, side="right")]
     return np.asarray(np.exp(-np.exp(np.minimum(risk + log_hazard, 700))))

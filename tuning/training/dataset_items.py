@@ -1,4 +1,4 @@
-"""The items of a user's dataset: how they are read, in this process or by loaders, and as a source of rows."""
+"""Reads the items of a user's dataset, in this process or in loaders, and serves them as rows."""
 
 import math
 import random
@@ -36,13 +36,14 @@ LARGEST_PIECE = 256
 _reading = threading.Lock()
 
 
-def spread(count: int) -> list[int]:
+def sample_positions(count: int) -> list[int]:
+    """Return a few positions that are spread evenly over so many items."""
     return np.unique(np.linspace(0, count - 1, SAMPLE).astype(int)).tolist()
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """The global streams of torch, NumPy and Python, which transforms draw from. Afterwards they are as they were."""
+    """Seed the global random streams of torch, NumPy and Python, which transforms draw from, and then restore them."""
     states = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -56,7 +57,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class Items:
-    """The inputs of all the dataset's splits, one after another. Each process calls the function for itself."""
+    """The inputs of all the dataset's splits, one after another. Each process builds the dataset for itself."""
 
     def __init__(self, config: DataConfig, imports: Path | None) -> None:
         self.config, self.imports, self.name = config, imports, str(config.dataset)
@@ -67,6 +68,7 @@ class Items:
 
     @cached_property
     def splits(self) -> dict[str, Any]:
+        """The user's datasets, by the name of their split."""
         with seeded(self.config.split_seed):  # so that a random_split in it is the same in every process
             made = user_code.call(self.name, self.imports, object)
         given = made if isinstance(made, Mapping) else {"train": made}
@@ -85,12 +87,12 @@ class Items:
         with _reading:
             for part in self.splits.values():
                 if row < len(part):
-                    return self.parted(part[row])[0]
+                    return self.input_and_outcomes(part[row])[0]
                 row -= len(part)
         raise IndexError(row)
 
-    def parted(self, item: Any) -> tuple[Any, dict[str, Any]]:
-        """An item's input, and its outcomes by name."""
+    def input_and_outcomes(self, item: Any) -> tuple[Any, dict[str, Any]]:
+        """Return an item's input, and its outcomes by name."""
         config = self.config
         if isinstance(item, tuple | list) and len(item) == 2:
             return item[0], dict(item[1]) if isinstance(item[1], Mapping) else {"y": item[1]}
@@ -108,10 +110,10 @@ class Items:
 
     @cached_property
     def seconds(self) -> tuple[float, float]:
-        """What an item typically takes: by the clock, and of the processor's time."""
+        """The median time of loading an item, by the clock and by the processor's time."""
         times = []
         with seeded(0):
-            for row in spread(len(self)):
+            for row in sample_positions(len(self)):
                 began = time.perf_counter(), time.process_time()
                 self[row]
                 times.append((time.perf_counter() - began[0], time.process_time() - began[1]))
@@ -119,13 +121,16 @@ class Items:
         return clock, processor
 
     def _default_loaders(self) -> int:
-        """They help if an item waits for a disk or a network, or if there are cores that no trial computes on."""
+        """Choose how many loaders to start. They help if items wait for a disk or a network, or if cores are idle."""
         clock, processor = self.seconds
-        return LOADERS * bool(clock > SLOW and (clock > 2 * processor or own_cpus() > 1 or torch.cuda.is_available()))
+        mostly_waits, has_spare_cores = clock > 2 * processor, own_cpus() > 1 or torch.cuda.is_available()
+        return LOADERS if clock > SLOW and (mostly_waits or has_spare_cores) else 0
 
     @cached_property
     def loaders(self) -> Loaders | None:
-        if not (count := self._default_loaders() if self.config.loaders is None else self.config.loaders):
+        """The processes that load items, or None if this process does."""
+        count = self._default_loaders() if self.config.loaders is None else self.config.loaders
+        if not count:
             return None
         code = {self.name: user_code.find(self.name, None)} if self.name.startswith(f"{MAIN}:") else {}
         try:
@@ -137,13 +142,14 @@ class Items:
         return loaders
 
     def in_pieces(self, work: Callable[["Items", Any], Any], rows: Sequence[int]) -> Iterator[Any]:
-        """`work(items, piece)` for pieces of these rows, in their order. Any loaders share them."""
+        """Yield `work(items, piece)` for pieces of these rows, in their order. Any loaders share the pieces."""
         size = min(LARGEST_PIECE, math.ceil(len(rows) / (self.loaders.count if self.loaders else 1)))
         pieces = (rows[first : first + size] for first in range(0, len(rows), size))
         return self.loaders.map(work, pieces) if self.loaders else (work(self, piece) for piece in pieces)
 
 
 def stacked(inputs: list[Any], join: Callable[[list[torch.Tensor]], torch.Tensor] = torch.stack) -> Any:
+    """Join the inputs of several items into a batch. Inputs that are dicts give a dict of batches."""
     if isinstance(inputs[0], Mapping):
         return {name: stacked([each[name] for each in inputs], join) for name in inputs[0]}
     return join([x if isinstance(x, torch.Tensor) else torch.tensor(x) for x in inputs]).contiguous()
@@ -156,7 +162,7 @@ def _load(items: Items, rows: list[int], seed: int | None) -> Any:
 
 @dataclass(frozen=True)
 class Tensors:
-    """Rows whose inputs are numbers, which reach the model as they are. Loaders change none of them."""
+    """Rows of a user's dataset whose inputs are numbers, which reach the model as they are."""
 
     items: Items
     rows: np.ndarray
@@ -176,7 +182,10 @@ class Tensors:
         return self.items.loaders.count if self.items.loaders else 0
 
     def order(self, indices: list[int]) -> Callable[[], Any]:
-        """A batch has one seed, so under random transforms it goes whole to one loader. The others load later ones."""
+        """Return a function that loads these rows. The batch's seed is drawn now, so the order of loading is free.
+
+        Under random transforms a batch goes whole to one loader, while the others load later batches.
+        """
         items, rows = self.items, self.rows[indices].tolist()
         work = partial(_load, seed=int(torch.randint(2**32, ())) if self.random else None)
         if not (loaders := items.loaders):

@@ -1,4 +1,4 @@
-"""The device that a run computes on."""
+"""Chooses and tests the device that a run computes on."""
 
 import warnings
 from functools import cache
@@ -13,14 +13,14 @@ HELP = "docs/clusters.md says which drivers and GPUs each build of torch needs"
 
 
 class Gpu(NamedTuple):
-    """What a probe found. With no memory, torch computes on the CPU, and `why_not` may say why."""
+    """The result of testing a GPU. With no memory, torch computes on the CPU, and `why_not` may say why."""
 
     memory: int = 0
     why_not: str | None = None
 
 
 def usable_gpus() -> tuple[int, str | None]:
-    """How many GPUs torch can use; and the cause, if it counts some that it cannot."""
+    """Return how many GPUs torch can use, and the cause if it counts some that it cannot use."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         available = torch.cuda.is_available()
@@ -31,7 +31,7 @@ def usable_gpus() -> tuple[int, str | None]:
 
 
 def probe(index: int = 0) -> Gpu:
-    """Runs a kernel, since a torch that was not built for this GPU fails only then."""
+    """Test a GPU by running a kernel, since a torch that was not built for it fails only then."""
     count, why_not = usable_gpus()
     if not count:
         return Gpu(0, why_not)
@@ -45,13 +45,14 @@ def probe(index: int = 0) -> Gpu:
 
 @cache
 def prime(device: torch.device) -> None:
-    """Pay once, and outside any trial's seconds, for what torch loads at a process's first gradient."""
+    """Take a first gradient, so that what torch loads for it does not count in a trial's seconds."""
     with torch.inference_mode(False), torch.enable_grad():
         square = torch.ones(2, 2, device=device, requires_grad=True)
         torch.autograd.grad((square @ square).sum(), square)
 
 
 def pick_device(name: str) -> torch.device:
+    """Return the device of this name. `auto` is a GPU if torch can use one."""
     try:
         device = torch.device("cuda" if name == "auto" else name)
     except RuntimeError:

@@ -1,4 +1,4 @@
-"""How a model needs its inputs. That is worked out once, by input_kinds.py, and kept in model.json."""
+"""Describes how a model needs its inputs. input_kinds.py works that out once, and model.json keeps it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -19,18 +19,20 @@ from ..errors import InputError
 
 
 class Converter:
-    """Turns the inputs of a split, or new rows, into an array or a source. This one leaves them as they are."""
+    """Turns the inputs of a split, or new rows, into what the model takes. This base class changes nothing."""
 
     def __call__(self, x: Any) -> Any:
         return x
 
     def notes(self, parts: Iterable[Any], *, new: bool) -> list[str]:
-        """What the user should hear about these inputs, which are `new` unless training has them."""
+        """Return notes on inputs that the model cannot fully use. `new` is true for rows to predict."""
         return []
 
 
 @dataclass(frozen=True, kw_only=True)
 class Encoding:
+    """A description of the inputs that a model takes, which is stored with it."""
+
     #: Its name in model.json.
     kind: ClassVar[str]
     #: What a model's function is told.
@@ -42,17 +44,19 @@ class Encoding:
     published: bool = False
 
     def converter(self, encoder: Published | None) -> Converter:
-        """`encoder` has the files of the model `pretrained`."""
+        """Return what converts inputs to this encoding. `encoder` has the files of the model `pretrained`."""
         return Converter()
 
     def example(self) -> torch.Tensor:
-        """A batch on which a lazy module can take its shapes."""
+        """Return a batch from which a lazy module can take its shapes."""
         return torch.zeros(2, *self.shape)
 
     def check_is_image(self, user: str) -> None:
+        """Refuse the option `user`, which needs images, unless these inputs are images."""
         image_shape(self.shape, user)
 
     def stored(self) -> dict[str, Any]:
+        """Return the plain values that model.json keeps."""
         return {"kind": self.kind, **asdict(self)}
 
 
@@ -92,13 +96,14 @@ class Words(Encoding):
 
 @dataclass(frozen=True, kw_only=True)
 class ForEncoder(Encoding):
-    """For the model `pretrained`, whose files say how its inputs are made."""
+    """The inputs of the model `pretrained`, whose own files say how they are made."""
 
     published: bool = True
     #: The most tokens of a text; None for the encoder's own limit.
     length: int | None = None
 
     def network(self, encoder: Published, outputs: int) -> torch.nn.Module:
+        """Build the encoder, with a head of so many outputs."""
         raise NotImplementedError
 
 
@@ -135,7 +140,7 @@ class Pixels(ForEncoder):
         return make_image_encoder(encoder, outputs)
 
     def check_is_image(self, user: str) -> None:
-        """It is, though only the processor knows its shape."""
+        """Accept the option, since these are images, although only the processor knows their shape."""
 
 
 ENCODINGS: dict[str, type[Encoding]] = {each.kind: each for each in (AsIs, Framed, Words, Tokens, Pixels)}
@@ -148,6 +153,7 @@ def stored_encoding(card: dict[str, Any]) -> Encoding:
 
 
 def as_images(x: Any) -> Images:
+    """Wrap an array of images as a source that can be resized."""
     if isinstance(x, Images):
         return x
     if x.dtype != np.uint8:
@@ -236,7 +242,7 @@ class _TokenConverter(Converter):
 
 
 def _counted(parts: Iterable[Texts], counts: Mapping[str, Callable[[list[str]], int]]) -> list[str]:
-    """For each way to end the sentence, how many texts it is true of."""
+    """Return a note for each way to end the sentence "N of M texts …" that holds for some texts."""
     found, total = dict.fromkeys(counts, 0), 0
     for batch in (batch for texts in parts for batch in texts.batches()):
         total += len(batch)

@@ -1,4 +1,4 @@
-"""A frozen backbone runs once: what it makes of each row is kept, and runs train a linear head on that."""
+"""Runs a frozen backbone once, and keeps what it makes of each row. Runs then train a linear head on that."""
 
 import json
 import sys
@@ -32,6 +32,7 @@ Piece = tuple[str, int, int]
 
 
 def runs_once(run: RunConfig, inputs: Inputs) -> bool:
+    """Tell whether the backbone is frozen and gets the same rows each time, so that its outputs can be kept."""
     options = run.network.options
     draws = inputs.dataset is not None and getattr(inputs.dataset.train.x, "random", False)
     return run.supervised and not run.paired and options["head_only"] and not options["augment"] and not draws
@@ -39,10 +40,10 @@ def runs_once(run: RunConfig, inputs: Inputs) -> bool:
 
 @dataclass
 class Features:
-    """Those of the backbone that `run` builds.
+    """The outputs of the frozen backbone that `run` builds, for every row.
 
     They are centred and brought to unit size by the training rows, so that one range of step sizes suits every
-    backbone. All share one scale: a scale for each did worse on validation rows.
+    backbone. All share one scale, since a scale for each did worse on validation rows.
     """
 
     run: RunConfig
@@ -58,6 +59,7 @@ class Features:
         return vars(self) | {"_network": None}
 
     def network(self, inputs: Inputs) -> nn.Module:
+        """Return the whole network, which is built when it is first needed."""
         if self._network is None:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(stream_seed(self.run.seed, "weights"))
@@ -65,12 +67,14 @@ class Features:
         return self._network
 
     def pieces(self, inputs: Inputs) -> list[Piece]:
+        """Divide all rows into the pieces that workers compute."""
         sizes = {split: len(getattr(inputs.dataset, split).x) for split in SPLITS}
         return [
             (split, first, min(first + PIECE, size)) for split, size in sizes.items() for first in range(0, size, PIECE)
         ]
 
     def compute(self, inputs: Inputs, piece: Piece, device: torch.device) -> np.ndarray:
+        """Run the backbone on one piece, and return its (rows, width) features."""
         split, first, last = piece
         network = self.network(inputs).to(device)
         rows = inputs.rows(split, device, self.run.network).to(linear_head(network).weight.dtype)
@@ -83,7 +87,7 @@ class Features:
         return values.float().cpu()[index.argsort()].numpy()
 
     def gather(self, inputs: Inputs, results: Iterable[tuple[Piece, np.ndarray]]) -> None:
-        """Take the pieces in any order. If some never come, nothing is kept."""
+        """Join and standardise the computed pieces, which come in any order. If some never come, nothing is kept."""
         splits = {s: np.empty((len(getattr(inputs.dataset, s).x), self.width), np.float32) for s in SPLITS}
         left = sum(map(len, splits.values()))
         with tqdm(
@@ -95,7 +99,8 @@ class Features:
             mininterval=1 if sys.stderr.isatty() else 10,
         ) as bar:
             for (split, first, last), values in results:
-                splits[split][first:last], left = values, left - len(values)
+                splits[split][first:last] = values
+                left -= len(values)
                 bar.update(len(values))
         if not left:
             self.mean = splits["train"].mean(0)
@@ -103,6 +108,7 @@ class Features:
             self.splits = {split: (values - self.mean) / self.scale for split, values in splits.items()}
 
     def compute_here(self, inputs: Inputs, device: torch.device) -> None:
+        """Compute all features in this process."""
         self.gather(inputs, ((piece, self.compute(inputs, piece, device)) for piece in self.pieces(inputs)))
 
     def rows(self, inputs: Inputs, split: str, device: torch.device) -> Rows:
@@ -118,7 +124,7 @@ class Features:
         return as_rows(replace(part, x=np.zeros((len(part.x), self.width), np.float32)), AsIs()).to(device)
 
     def whole_model(self, inputs: Inputs, head: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The state dict of the whole network with this head, into which the centring and scaling are folded."""
+        """Return the state dict of the whole network with this head, into which the standardising is folded."""
         if not self.splits:  # an earlier trial's backbone may be one that the study no longer searches
             self.compute_here(inputs, torch.device("cpu"))
         network, (weight, bias) = self.network(inputs), head.values()
@@ -128,7 +134,7 @@ class Features:
         return state | {f"{head_name(network)}.{name}".lstrip("."): tensor for name, tensor in folded.items()}
 
     def head_of(self, inputs: Inputs, whole: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The reverse of `whole_model`."""
+        """Return the head on standardised features that gives the same outputs as this whole network."""
         weight, bias = (whole[f"{head_name(self.network(inputs))}.{name}".lstrip(".")] for name in ("weight", "bias"))
         unfolded = {"weight": weight * torch.tensor(self.scale), "bias": bias + weight @ torch.tensor(self.mean)}
         return {f"layers.0.{name}": tensor for name, tensor in unfolded.items()}
@@ -142,7 +148,7 @@ class Features:
 
 
 def features_of(run: RunConfig, inputs: Inputs) -> Features:
-    """They are shared by all runs of one model, whatever their seeds."""
+    """Return the features of a run's backbone. All runs of one model share them, whatever their seeds."""
     model = run.network.model_dump(mode="json", exclude={"class_odds"})  # that only acts on the head's outputs
     if (key := json.dumps(model, sort_keys=True)) not in inputs.features:
         # By content and not by path, so that a study that has moved finds them.

@@ -1,4 +1,4 @@
-"""What one network is fed: the data's inputs, or one side of pairs."""
+"""Serves the rows to one network: the data's inputs, or one side of pairs."""
 
 import json
 import warnings
@@ -24,7 +24,7 @@ SPLITS = ("train", "val", "test")
 
 @dataclass
 class Feed:
-    """For each model it works out an encoding, once, and keeps the rows in it."""
+    """The inputs of one network. For each model it works out an encoding once, and keeps the rows in that encoding."""
 
     dataset: Dataset
     #: The rows that a vocabulary or an image's statistics come from.
@@ -45,6 +45,7 @@ class Feed:
         return kind_of(self.dataset.preprocessing)
 
     def encoding(self, model: Model) -> Encoding:
+        """Return the encoding that a model needs. The first call notes any inputs that it cannot fully use."""
         if (key := _key(model)) not in self._encodings:
             encoding = self.kind.encoding(model, self.basis, self.files.origin(model), self.size)
             self._converters[key] = encoding.converter(self.files.encoder(model))
@@ -55,7 +56,7 @@ class Feed:
         return self._encodings[key]
 
     def rows(self, split: str, device: torch.device, model: Model) -> Rows:
-        """A split as the model needs it. It stays on the device for the runs to come."""
+        """Return a split as the model needs it. It stays on the device for the runs to come."""
         key, encoding = _key(model), self.encoding(model)
         if key not in self._converters:
             self._converters[key] = encoding.converter(self.files.encoder(model))
@@ -67,12 +68,13 @@ class Feed:
 
 
 def _key(model: Model) -> str:
-    """Equal for models that take the same inputs."""
+    """Return a text that is equal for models which take the same inputs."""
     options = ("id", "weights", "max_length", "words", "prompt", "second_prompt", "pooling")
     return json.dumps([model.name, *map(model.options.get, options)])
 
 
 def as_rows(split: Split, encoding: Encoding, *, on_host: bool = False) -> Rows:
+    """Wrap a split's arrays as tensors. With `on_host`, the inputs go to a GPU only a batch at a time."""
     with warnings.catch_warnings():  # Ray's arrays are read-only, and nothing writes to them
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         parts: dict[str, Any] = {

@@ -24,7 +24,7 @@ IMAGENET: dict[str, Any] = {"input_size": [3, 224, 224], "mean": [0.485, 0.456, 
 
 @dataclass(frozen=True)
 class InputKind:
-    """Equal for inputs that one network can take."""
+    """A kind of input. Two are equal if one network can take both."""
 
     #: Of a row, where the data fixes them.
     shape: Sequence[int] | None = None
@@ -36,18 +36,19 @@ class InputKind:
 
     @property
     def fits_a_file(self) -> bool:
+        """Whether new rows of this kind can be given as a file."""
         return True
 
     def suits(self, model: Model, encoder: Published | None) -> bool:
-        """Whether the model is meant for this kind, and not for texts."""
+        """Tell whether the model can take this kind of input. This base class is for all but texts."""
         return encoder.takes_images if encoder else model.name != "bag-of-words"
 
     def joined(self, first: Dataset, second: Dataset) -> Dataset:
-        """The rows from which the encoding of two sides of this kind is worked out."""
+        """Return the rows from which the shared encoding of two sides of this kind is worked out."""
         return first
 
     def encoding(self, model: Model, dataset: Dataset, origin: Published | None, size: int | None) -> Encoding:
-        """`origin` says what the model was trained on, and `size` is `data.size`."""
+        """Work out the encoding that a model needs. `origin` has its published files, and `size` is `data.size`."""
         if size and not self.is_image:
             raise InputError("data.size is for images; name their column in data.image")
         if model.name == "pretrained":
@@ -86,6 +87,8 @@ class Arrays(InputKind):
 
 
 class Text(InputKind):
+    """Texts, which become the numbers of words, or an encoder's tokens."""
+
     default_model = "bag-of-words"
 
     def suits(self, model: Model, encoder: Published | None) -> bool:
@@ -100,8 +103,9 @@ class Text(InputKind):
         return Tokens(length=model.options["max_length"], prompt=model.options["prompt"])
 
     def _for_network(self, model: Model, dataset: Dataset, origin: Published | None, size: int | None) -> Encoding:
-        options, earlier = (model if model.name in MODELS else Model(name="bag-of-words")).options, _ours(origin)
-        # Saved vectors go with their own words.
+        # A user's model gets the word numbers that the default one would.
+        options = model.options if model.name in MODELS else Model(name="bag-of-words").options
+        earlier = _saved_encoding(origin)  # saved word vectors go with the vocabulary that they were trained on
         known = earlier.vocabulary if isinstance(earlier, Words) else vocabulary(dataset.train.x, options["words"])
         return Words(shape=[RESERVED + len(known)], length=options["max_length"], vocabulary=known)
 
@@ -120,7 +124,7 @@ class ImageArrays(InputKind):
         return Pixels()
 
     def _for_network(self, model: Model, dataset: Dataset, origin: Published | None, size: int | None) -> Encoding:
-        if origin and (trained_on := _trained_on(origin)):
+        if origin and (trained_on := _pretraining_images(origin)):
             framing = Framing(*trained_on.framing)
             return _framed(framing._replace(size=size or framing.size), trained_on.mean, trained_on.std, published=True)
         if not (size or self.always_framed):
@@ -131,6 +135,8 @@ class ImageArrays(InputKind):
 
 
 class ImageFiles(ImageArrays):
+    """Images of any size, which are always scaled to one."""
+
     default_model = "cnn"
     always_framed = True
 
@@ -139,7 +145,7 @@ KINDS = {"table": TableColumns, "arrays": Arrays, "text": Text, "images": ImageA
 
 
 def kind_of(preprocessing: dict[str, Any]) -> InputKind:
-    """By the `preprocessing` of a dataset, or of one side of pairs."""
+    """Return the kind of input that the `preprocessing` of a dataset, or of one side of pairs, describes."""
     return KINDS[preprocessing["kind"]](preprocessing.get("shape"), preprocessing.get("dtype"))
 
 
@@ -147,19 +153,23 @@ def _framed(framing: Framing, mean: list[float] | None, std: list[float] | None,
     return Framed(shape=[3, framing.size, framing.size], framing=framing, mean=mean, std=std, published=published)
 
 
-def _ours(origin: Published | None) -> Encoding | None:
-    """The encoding of weights that are our own result."""
+def _saved_encoding(origin: Published | None) -> Encoding | None:
+    """Return the encoding that weights were trained with, if they are our own result."""
     card = origin.described("model.json") if origin else {}
-    return stored_encoding(card) if {"format", "encoding"} <= card.keys() else None
+    return stored_encoding(card) if {"checksum", "encoding"} <= card.keys() else None
 
 
-def _trained_on(origin: Published) -> Framed | None:
-    """By timm's config; by the model.json of our own result; or by a head for ImageNet's 1,000 classes."""
+def _pretraining_images(origin: Published) -> Framed | None:
+    """Return how images were prepared when these weights were trained, if that is known.
+
+    It is known from timm's config, from our own model.json, or from a head for ImageNet's 1,000 classes.
+    """
     stated = origin.described("config.json").get("pretrained_cfg")
-    if not stated and isinstance(ours := _ours(origin), Framed):
+    if not stated and isinstance(ours := _saved_encoding(origin), Framed):
         return ours
-    if not (stated := stated or (IMAGENET if _is_for_imagenet(origin.state_dict()) else None)):
+    if not stated and not _is_for_imagenet(origin.state_dict()):
         return None
+    stated = stated or IMAGENET
     crop = min(1, stated.get("crop_pct", 0.875))
     mean, std = ([255 * value for value in stated[key]] for key in ("mean", "std"))
     return _framed(Framing(stated["input_size"][-1], crop, stated.get("interpolation", "bilinear")), mean, std)
@@ -171,4 +181,5 @@ def _is_for_imagenet(tensors: dict[str, Any]) -> bool:
 
 
 def has_standard_stem(tensors: dict[str, Any]) -> bool:
+    """Tell whether weights begin with the 7×7 convolution of networks for large images."""
     return any(tensor.dim() == 4 and tensor.shape[2:] == (7, 7) for tensor in tensors.values())

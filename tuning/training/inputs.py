@@ -1,4 +1,4 @@
-"""All that runs read from files: the data and any starting weights, and what is worked out from them once."""
+"""Holds all that runs read from files: the data, any starting weights, and what is worked out from them once."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -46,13 +46,13 @@ class Inputs:
 
     @property
     def feed(self) -> Feed:
-        """That of data without pairs."""
+        """The one feed of data that has no pairs."""
         (only,) = self._feeds
         return only
 
     @property
     def sides(self) -> list[Feed]:
-        """The two feeds of pairs, or none."""
+        """The two feeds of pairs. For other data, this is empty."""
         return self._feeds if len(self._feeds) == 2 else []
 
     def rows(self, split: str, device: torch.device, model: Model) -> Rows:
@@ -70,7 +70,7 @@ class Inputs:
         return self.placement.bytes_on_gpu(gpu_bytes)
 
     def fingerprint(self, models: Iterable[Model] | None = None) -> Fingerprint:
-        """Of the data and the files of these models; by default, of all files that have been read."""
+        """Return the fingerprint of the data and of these models' files; by default, of all files read so far."""
         files = [*self.files.read.values()] if models is None else [f for m in models for f in self.files.all_of(m)]
         return Fingerprint(
             data=self.dataset.fingerprint if self.dataset else None,
@@ -79,12 +79,12 @@ class Inputs:
         )
 
     def _sources(self) -> list[Any]:
-        """The inputs of each split that are not in memory."""
+        """Return the inputs of each split that is not held as an array."""
         inputs = (getattr(feed.dataset, split).x for feed in self._feeds for split in SPLITS)
         return [x for x in inputs if not isinstance(x, np.ndarray)]
 
     def sample_paths(self) -> list[str]:
-        """Some of the files that workers must be able to read."""
+        """Return some of the files that workers must be able to read."""
         paths = [path for source in self._sources() for path in getattr(source, "paths", ())]
         return paths[:: max(1, len(paths) // 50)]
 
@@ -108,4 +108,5 @@ def _load(job: Job) -> Dataset | None:
 
 
 def count_outputs(dataset: Dataset) -> int:
+    """Return how many outputs a model needs: one for each task, or one risk."""
     return 1 if dataset.train.y is None else dataset.train.y.shape[1]

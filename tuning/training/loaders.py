@@ -32,11 +32,12 @@ class Loaders:
         )
 
     def map(self, work: Callable[[Any, Any], Any], pieces: Iterable[Any]) -> Iterator[Any]:
-        """`work(items, piece)` for each piece, in their order."""
+        """Yield `work(items, piece)` for each piece, in their order."""
         return iter(self._pool.map(partial(_work_on, work), pieces))
 
 
 def _begin(items: Any, code: dict[str, Any], installed: Path | None, parent: int) -> None:
+    """Set up a loader's process."""
     _held.append(items)
     names.registered.update(code)
     folders.installed = installed
@@ -44,7 +45,7 @@ def _begin(items: Any, code: dict[str, Any], installed: Path | None, parent: int
 
 
 def _end_with(parent: int) -> None:
-    """Ray ends a worker by killing it, which leaves it no time to end its loaders."""
+    """End this loader when its parent has gone. Ray kills a worker, which leaves it no time to end its loaders."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(0)

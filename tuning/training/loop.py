@@ -1,4 +1,4 @@
-"""The one training loop. It knows nothing of Ray: the trainables and `msvr train` both call it."""
+"""The one training loop, which workers, the trainables and `msvr train` all call. It knows nothing of Ray."""
 
 import math
 import time
@@ -31,15 +31,15 @@ from .problems import judge, kept_module, make_problem
 from .testing import assess_test
 
 CHECKPOINT_VERSION = 1
-#: Weights are looked at once in so many steps, since a look waits for the GPU.
-LOOK_EVERY = 100
+#: The weights are checked for NaN only once in so many steps, since a check waits for the GPU.
+STEPS_BETWEEN_CHECKS = 100
 #: An objective beyond this has diverged, although it is finite.
 HUGE = 1e30
 
 
 @dataclass
 class Evaluation:
-    """One member at one evaluation. `value` is None if it has diverged."""
+    """The result of one member at one evaluation. `value` is None if it has diverged."""
 
     value: float | None = None
     #: A row of steps.parquet for each shape.
@@ -51,16 +51,16 @@ class Evaluation:
 
     @property
     def plan(self) -> dict[str, Any]:
-        """Those two, as columns of trials.parquet."""
+        """The stage ends and the first rates, as columns of trials.parquet."""
         rates = {f"first_{name}": rate for name, rate in zip(RATES, self.first_rates, strict=False)}
         return {"stage_ends": self.stage_ends, **rates}
 
 
 class Training:
-    """Members, by their trial numbers, whose run configs differ only in what a pack lets differ.
+    """Trains a pack: runs that step together, and whose configs differ only in what a pack lets differ.
 
-    With `shapes`, every member runs once at each shape and its value is their mean. `problem` is the first
-    shape's, if the caller has built it already.
+    `runs` has each member's config by its trial number. With `shapes`, every member runs once at each batch shape, and
+    its value is their mean. `problem` is the first shape's, if the caller has built it already.
     """
 
     def __init__(
@@ -97,9 +97,13 @@ class Training:
             self.run.budget.evaluations, *(pack.schedules[0].total_steps or 1 for pack in self.packs)
         )
         over_steps = self.run.budget.spread == "steps"
-        self._marks = [pack.schedules[0].marks(self.evaluations, over_steps=over_steps) for pack in self.packs]
+        #: For each shape, the steps after which it is evaluated.
+        self._evaluation_steps = [
+            pack.schedules[0].marks(self.evaluations, over_steps=over_steps) for pack in self.packs
+        ]
         #: For each shape, one member's share of the time spent in steps.
         self._seconds = [0.0] * len(self.packs)
+        #: The evaluations so far.
         self.done = 0
         self._best = Best(self.mode)
 
@@ -109,23 +113,28 @@ class Training:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should hear about the steps so far."""
+        """The notes on compiling, from the steps so far."""
         notes = (pack.compiled.note for pack in self.packs if pack.compiled)
         return list(dict.fromkeys(filter(None, notes)))
 
     @property
     def planned_samples(self) -> int:
-        """Those that the schedule gives the steps so far. A problem of the user's may charge others."""
+        """The samples that the schedule gives the steps so far. A problem of the user's may charge another number."""
         return self._first_schedule.total_samples_after(self.packs[0].steps_done)
 
     def smaller_micro_batch(self) -> int | None:
-        """What a lone run that is out of memory tries next: half of the rows that go through the model at once."""
+        """Return half of the rows that go through the model at once, for a lone run that is out of memory to try.
+
+        Return None if the run's batch cannot be divided further.
+        """
         solver, problem = self.run.solver, self.problem
         rows = max(pack.schedules[0].largest_step for pack in self.packs) // problem.division.processes
         possible = problem.divisible and not (solver.correction == "single-point" and solver.parts.tracker.corrects)
-        return min(rows, solver.micro_batch or rows) // 2 or None if possible else None
+        half = min(rows, solver.micro_batch or rows) // 2
+        return half if possible and half else None
 
     def keep(self, members: Sequence[int]) -> None:
+        """Drop all members but these."""
         places = [place for place, member in enumerate(self.members) if member in members]
         if len(places) < len(self.members):
             self.members = [self.members[place] for place in places]
@@ -136,15 +145,13 @@ class Training:
     def advance(self) -> dict[int, Evaluation]:
         """Train up to the next evaluation. Members that diverge on the way leave the pack at once."""
         results, budget = {member: Evaluation() for member in self.members}, self.run.budget
-        with self._arithmetic():
+        with self._cpu_settings():
             for index, pack in enumerate(self.packs):
-                while self.members and (left := self._marks[index][self.done] - pack.steps_done) > 0:
-                    self._steps(index, min(left, LOOK_EVERY), results)
+                while self.members and (left := self._evaluation_steps[index][self.done] - pack.steps_done) > 0:
+                    self._steps(index, min(left, STEPS_BETWEEN_CHECKS), results)
             self.done += 1
-            for index, pack in enumerate(self.packs if self.members else ()):
-                readings = measure(pack, validate=self.metric != "objective", metric_only=budget.metric_only)
-                for place, reading in enumerate(readings):
-                    results[self.members[place]].rows.append(self._row(index, place) | reading._asdict())
+            if self.members:
+                self._evaluate(results)
         measured = ["value"] if budget.metric_only else ["value", "train_objective"]
         for place, (member, schedule) in enumerate(zip(self.members, self.packs[0].schedules, strict=True)):
             result = results[member]
@@ -157,13 +164,20 @@ class Training:
         self.keep([member for member in self.members if results[member].value is not None])
         return results
 
+    def _evaluate(self, results: dict[int, Evaluation]) -> None:
+        """Measure each member at each shape, and add a row for that to its result."""
+        for index, pack in enumerate(self.packs):
+            readings = measure(pack, validate=self.metric != "objective", metric_only=self.run.budget.metric_only)
+            for place, reading in enumerate(readings):
+                results[self.members[place]].rows.append(self._row(index, place) | reading._asdict())
+
     def value(self, member: int, latest: Evaluation) -> float | None:
-        """The run's value so far: that of the evaluation which it keeps."""
+        """Return a member's value so far, which is that of its best evaluation or of its latest."""
         return self._best.held[member]["value"] if member in self._best.held else latest.value
 
     @contextmanager
-    def _arithmetic(self) -> Iterator[None]:
-        """The run's threads; and no denormal numbers, into which z decays and on which many CPUs are slow."""
+    def _cpu_settings(self) -> Iterator[None]:
+        """Use the run's threads, and flush denormal numbers to zero. Momenta decay into those, which are slow."""
         threads = torch.get_num_threads()
         torch.set_num_threads(self.run.threads or threads)
         torch.set_flush_denormal(True)
@@ -175,6 +189,7 @@ class Training:
             torch.set_num_threads(threads)
 
     def _steps(self, index: int, count: int, results: dict[int, Evaluation]) -> None:
+        """Take `count` steps at one shape, and drop the members whose weights are no longer finite."""
         pack, began = self.packs[index], time.perf_counter()
         for _ in range(count):
             pack.step()
@@ -187,6 +202,7 @@ class Training:
         self.keep([member for member, sound in zip(self.members, finite, strict=True) if sound])
 
     def _row(self, index: int, place: int) -> dict[str, Any]:
+        """Return the columns of steps.parquet that need no evaluation, for one shape and one member."""
         pack = self.packs[index]
         schedule, last = pack.schedules[place], pack.t - 1
         rates = schedule.rates(last) if pack.t else warm_rates(schedule, pack.steps_done - 1)
@@ -213,16 +229,19 @@ class Training:
             parameter.detach().copy_(value.detach())
 
     def weights(self, member: int) -> bytes:
+        """Return the state dict that a member keeps, as the bytes of a file."""
         self._load(member)
         return to_bytes({name: tensor.cpu() for name, tensor in kept_module(self.problem).state_dict().items()})
 
     def test(self, member: int) -> Assessment | None:
+        """Score the weights that a member keeps on the test split."""
         self._load(member)
-        with self._arithmetic():
+        with self._cpu_settings():
             return assess_test(self.problem, self._inputs)
 
     @property
     def state_bytes(self) -> int:
+        """About how large a checkpoint would be."""
         packs = [each for pack in self.packs for each in (pack, pack.warm) if each is not None]
         best = sum(held["w"].nbytes for held in self._best.held.values())
         return int(best + sum(tensor.nbytes for pack in packs for tensor in vars(pack.state).values()))

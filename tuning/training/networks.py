@@ -25,7 +25,7 @@ from .inputs import count_outputs
 def make_network(
     model: Model, encoding: Encoding, outputs: int, imports: Path | None, encoder: Published | None
 ) -> nn.Module:
-    """`encoder` has the files of the model `pretrained`."""
+    """Build a network with no saved weights loaded. `encoder` has the files of the model `pretrained`."""
     options, shape = {key: value for key, value in model.options.items() if key not in COMMON}, tuple(encoding.shape)
     if isinstance(encoding, ForEncoder):
         assert encoder
@@ -42,14 +42,14 @@ def make_network(
 
 
 def with_stem_of(model: Model, weights: dict[str, torch.Tensor]) -> Model:
-    """Under `stem: auto`, saved weights decide."""
+    """Return the model with `stem: auto` replaced by the stem that these weights have."""
     if model.name in MODELS and model.options.get("stem") == "auto":
         return model.model_copy(update={"stem": "standard" if has_standard_stem(weights) else "small"})
     return model
 
 
 def starting_network(model: Model, feed: Feed, imports: Path | None, outputs: int | None = None) -> nn.Module:
-    """The network for this data, with its starting weights loaded and its frozen parts frozen."""
+    """Build the network for this data, load its starting weights, and freeze the parts that are not trained."""
     outputs = count_outputs(feed.dataset) if outputs is None else outputs
     options = model.options
     weights = saved.state_dict() if (saved := feed.files.weights(model)) else {}

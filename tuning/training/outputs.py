@@ -1,4 +1,4 @@
-"""A trained model's outputs on its held-out rows: the file for choosing a threshold, and the calibration."""
+"""Computes a trained model's outputs on its held-out rows, for outputs.parquet and for the calibration."""
 
 from typing import Any, NamedTuple
 
@@ -25,7 +25,10 @@ class HeldOut(NamedTuple):
 
 
 def held_out_outputs(problem: Problem, inputs: Inputs) -> HeldOut | None:
-    """None for pairs, and for a problem that is not a model on rows. Rows that cannot be read cost no model."""
+    """Return the outputs and the calibration, or None for pairs and for a problem that is no model on rows.
+
+    If some rows cannot be read, there is a warning, and the model is still kept.
+    """
     if not (inputs.supervised and isinstance(problem, Supervised) and (data := inputs.dataset)) or inputs.sides:
         return None
     found = {split: _outputs(problem, split, rows) for split, rows in problem.held_out.items()}

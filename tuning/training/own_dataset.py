@@ -1,4 +1,4 @@
-"""`data.dataset`: a torch or Hugging Face dataset that a function of the user's returns."""
+"""Loads `data.dataset`: a torch or Hugging Face dataset that a function of the user's returns."""
 
 import hashlib
 import random
@@ -29,7 +29,7 @@ from msvr.datasets.tabular.whole_inputs import WholeInputs, image_inputs, text_i
 from msvr.datasets.text.texts import Texts
 
 from ..errors import InputError, describe
-from .dataset_items import Items, Tensors, seeded, spread, stacked
+from .dataset_items import Items, Tensors, sample_positions, seeded, stacked
 
 #: Rows of at most so many numbers may be those of a table, and equal by chance.
 MOST_COLUMNS = 256
@@ -41,8 +41,8 @@ def _digest(x: Any) -> bytes:
     return hashlib.sha256(np.asarray(x.float() if isinstance(x, torch.Tensor) else x).tobytes()).digest()
 
 
-def _look(inputs: Any, rows: Sequence[int] | np.ndarray) -> tuple[list[Any], bool]:
-    """Some of these rows, and whether loading them drew from a global stream."""
+def _load_sample(inputs: Any, rows: Sequence[int] | np.ndarray) -> tuple[list[Any], bool]:
+    """Return the inputs of a few of these rows, and whether loading them drew from a global random stream."""
 
     def next_draws() -> tuple[float, ...]:
         return float(torch.rand(())), random.random(), np.random.random()
@@ -50,32 +50,34 @@ def _look(inputs: Any, rows: Sequence[int] | np.ndarray) -> tuple[list[Any], boo
     with seeded(0):
         untouched = next_draws()
     with seeded(0):
-        return [inputs[int(rows[place])] for place in spread(len(rows))], next_draws() != untouched
+        return [inputs[int(rows[place])] for place in sample_positions(len(rows))], next_draws() != untouched
 
 
 def _read_outcomes(split: str, items: Items, rows: Sequence[int]) -> list[dict[str, Any]]:
-    read = (items.parted(items.splits[split][row])[1] for row in rows)
+    read = (items.input_and_outcomes(items.splits[split][row])[1] for row in rows)
     return [{key: np.asarray(value).copy() for key, value in outcomes.items()} for outcomes in read]
 
 
 def _outcomes(items: Items, split: str) -> list[dict[str, Any]]:
-    """Without loading every input, where the dataset offers that."""
+    """Return the outcomes of each item of a split, without loading its input if the dataset allows that."""
     part = items.splits[split]
-    first, rows = items.parted(part[0])[1], range(len(part))
+    first, rows = items.input_and_outcomes(part[0])[1], range(len(part))
     if hasattr(part, "select_columns"):  # Hugging Face's
         return list(part.select_columns(list(first)))
     targets = getattr(part, "targets", ())
     if len(targets) == len(part) and all(
-        np.array_equal(targets[i], items.parted(part[i])[1].get("y", ())) for i in spread(len(part))
+        np.array_equal(targets[i], items.input_and_outcomes(part[i])[1].get("y", ()))
+        for i in sample_positions(len(part))
     ):
         return [{"y": y} for y in targets]
-    read, (_, draws) = partial(_read_outcomes, split), _look(part, rows)
+    read, (_, draws) = partial(_read_outcomes, split), _load_sample(part, rows)
     # Labels may be random too, and must come from this process's seed.
     pieces = (read(items, [row]) for row in rows) if draws else items.in_pieces(read, rows)
     return list(tqdm(chain.from_iterable(pieces), "reading labels", len(rows), delay=3, leave=False, disable=None))
 
 
 def _table(items: Items, split: str) -> TableFile:
+    """Return the outcomes of a split as a table, which is then read as a file's columns are."""
     config, part = items.config, items.splits[split]
     columns: dict[str, pa.Array] = {}
     rows = _outcomes(items, split)
@@ -85,9 +87,8 @@ def _table(items: Items, split: str) -> TableFile:
             columns |= {tag: pa.array([int(code in row[name]) for row in rows]) for code, tag in enumerate(tags)}
             continue
         values = np.array([np.asarray(row[name]) for row in rows]).reshape(len(rows), -1).T
-        if classes := getattr(
-            feature, "names", ()
-        ):  # Hugging Face's ClassLabel, in which −1 is no label. Of two classes, the second is positive.
+        # Hugging Face's ClassLabel has −1 for no label. Of two classes, the second is positive.
+        if classes := getattr(feature, "names", ()):
             shown = classes if len(classes) > 2 else ["0", "1"]
             values = np.array([*shown, ""])[values]
         columns |= {name if len(values) == 1 else f"{name}{i}": pa.array(each) for i, each in enumerate(values)}
@@ -132,7 +133,7 @@ def _tensor_inputs(source: Tensors, sample: list[Any], rows: np.ndarray) -> Whol
     def split(splits: list[np.ndarray]) -> tuple[list[Any], dict[str, Any], list[str]]:
         parts = [source.take(each) for each in splits]
         if source.random:  # often only the training rows are transformed
-            parts = [replace(part, transformed=_look(source.items, part.rows)[1]) for part in parts]
+            parts = [replace(part, transformed=_load_sample(source.items, part.rows)[1]) for part in parts]
         return parts, recipe, []
 
     return WholeInputs(_tensor_contents(source, batch, rows), split)
@@ -141,9 +142,9 @@ def _tensor_inputs(source: Tensors, sample: list[Any], rows: np.ndarray) -> Whol
 def _inputs(items: Items, rows: np.ndarray) -> WholeInputs:
     """Look at the inputs of these rows, which may be texts, Pillow images or tensors."""
     everything = np.arange(len(items))
-    sample, draws = _look(items, everything)
+    sample, draws = _load_sample(items, everything)
     sample_digests = [_digest(x) for x in sample]
-    if sample_digests != [_digest(x) for x in _look(items, everything)[0]]:
+    if sample_digests != [_digest(x) for x in _load_sample(items, everything)[0]]:
         raise DataError(
             f"{items.name} gives other inputs each time, whatever the seed; let its transforms draw from the "
             "global streams of torch, NumPy or random"

@@ -24,6 +24,7 @@ def _as_bad_input() -> Iterator[None]:
 
 
 def load_for_run(run: RunConfig) -> None:
+    """Import and check the user's parts that a run's solver names."""
     if run.solver.own_parts:
         user_code.import_parts(run)
         with _as_bad_input():
@@ -31,7 +32,7 @@ def load_for_run(run: RunConfig) -> None:
 
 
 def load_for_study(study: Study) -> None:
-    """An objective is checked further when it is built on the data."""
+    """Import and check the user's parts that a study names. An objective is checked further once it is built."""
     user_code.import_parts(study)  # its folder too, for parts that only earlier trials have
     if not study.own_parts:
         return
@@ -41,6 +42,6 @@ def load_for_study(study: Study) -> None:
                 named: dict[str, Any] = {kind: name}
                 refuse_faulty_parts(Settings(**named))
         for objective in study.objectives:
-            for fault in option_faults(objective_named(objective.name).options):
+            if fault := next(iter(option_faults(objective_named(objective.name).options)), None):
                 raise InputError(f"the objective {objective.name}: {fault}")
         study.check_values(own_parts=True)

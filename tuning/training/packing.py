@@ -1,4 +1,4 @@
-"""Whether a problem's members can step as one computation, and how many of them should."""
+"""Decides whether a problem's members can step as one computation, and how many of them should."""
 
 import warnings
 from collections.abc import Iterator
@@ -54,9 +54,9 @@ def why_not_packed(problem: Problem) -> str | None:
 
 
 def largest_pack(problem: Problem, b1: int, b2: int, shapes: int, gpu_bytes: int | None, grown: float = 1) -> int:
-    """The most members that pay and fit, on a worker with so much GPU memory or with none.
+    """Return the most members that save time and fit on a worker with so much GPU memory, or with no GPU.
 
-    A batch may become `grown` times as large as it begins.
+    `b1` and `b2` are the blocks and the samples a block of a step. A batch may grow to `grown` times that size.
     """
     if why_not_packed(problem):
         return 1

@@ -1,4 +1,4 @@
-"""Whether the rows go to a GPU, or stay in the host's memory and are copied a batch at a time."""
+"""Decides whether the rows go to a GPU, or stay in the host's memory and are copied a batch at a time."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,14 +12,16 @@ from msvr.datasets.dataset import Dataset
 
 @dataclass
 class Placement:
+    """Decides where the rows lie while a model trains on a GPU."""
+
     dataset: Dataset | None
-    #: Those of frozen backbones, which take room too.
+    #: The features of frozen backbones, which take room too.
     features: Mapping[str, Any]
     #: A worker's share of its GPU's memory, once that is known.
     gpu_bytes: int | None = None
 
     def bytes_on_gpu(self, gpu_bytes: int) -> int:
-        """The rows go to the GPU if they take at most a quarter of it."""
+        """Return the bytes of the rows if they take at most a quarter of the GPU, and so go there; otherwise 0."""
         datasets = (self.dataset, *self.dataset.parts) if self.dataset else ()
         arrays = [split.x for data in datasets for split in (data.train, data.val, data.test)]
         arrays += [x for features in self.features.values() for x in features.splits.values()]

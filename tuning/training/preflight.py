@@ -28,18 +28,19 @@ def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
 
 
 def _check_outputs(problem: Supervised) -> None:
+    """Note a model whose outputs are squashed, and refuse a metric of the user's that fails."""
     evaluator, (_, batch) = Evaluator(problem), one_batch(problem, 2, 16)
     own_network = not isinstance(problem.model, Dense | Encoder | Towers) and not problem.pretrained
     own = evaluator.flatten()
-    far = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
+    large_weights = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
 
-    def largest(point: Tensor) -> float:
+    def largest_output(point: Tensor) -> float:
         return float(evaluator.each(point, lambda _: [problem.scores(batch.x).abs().max()])[0])
 
     with evaluating(problem), evaluator.own_randomness():
         # Raw scores grow with the weights. A model may raise on such weights, which shows nothing.
         with suppress(Exception):
-            if own_network and largest(far) <= 1 and largest(-far) <= 1:
+            if own_network and largest_output(large_weights) <= 1 and largest_output(-large_weights) <= 1:
                 note(
                     "the model's output looks squashed, as by a sigmoid or softmax; the objectives need raw scores, "
                     "so leave that last layer out"
@@ -57,7 +58,7 @@ def check_runs(problem: Problem, inputs: Inputs) -> None:
     """Refuse a problem whose shapes are wrong. What its own code raises is left to fail a trial."""
     if isinstance(problem, Supervised):
         if inputs.supervised and not type(problem).__module__.startswith("msvr."):
-            for fault in find_faults(problem, draws=0):
+            if fault := next(iter(find_faults(problem, draws=0)), None):
                 raise InputError(f"the objective {type(problem).__name__}: {fault.text}")
             for doubt in doubts_about(problem):
                 note(f"the objective {type(problem).__name__}: {doubt}")

@@ -84,7 +84,7 @@ def _make_problem(run: RunConfig, inputs: Inputs, device: torch.device, feature_
 
 
 def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
-    """The problem of a run config, with its data read, ready for a `Solver`. The config needs no budget."""
+    """Read a run config's data and build its problem, ready for a `Solver`. The config needs no budget."""
     content = upgrade.run_config(config_file.read(config))
     run = config_file.validate(RunConfig, content | {"solver": {}, "budget": {"samples": 1}})
     user_code.import_parts(run)  # so that a solver finds the parts in `imports`
@@ -94,6 +94,7 @@ def build_problem(config: config_file.Source, device: str = "auto") -> Problem:
 def _supervised(
     run: RunConfig, inputs: Inputs, dataset: Dataset, device: torch.device, feature_rows: FeatureRows
 ) -> Supervised:
+    """Build the problem of a network and an objective on rows of data."""
     objective = run.objective or default_objective(run.data)
     if is_own(objective.name):
         user_code.find(objective.name, run.imports)
@@ -113,24 +114,16 @@ def _supervised(
         parts, network = [(run.network, inputs.feed)], starting_network(run.network, inputs.feed, run.imports)
         rows = {split: inputs.rows(split, device, run.network) for split in SPLITS}
     augments = [_augment(model, part.encoding(model)) for model, part in parts]
-    judged = run.metric.model_dump(exclude_none=True) if run.metric and run.metric.name != "objective" else {}
-    if ":" in judged.get("name", ""):
-        name = judged["name"]
-        if "mode" not in judged:
-            raise InputError(f"say whether a lower or a higher {name} is better: set metric.mode to min or max")
-        judged = {"own_metric": OwnMetric(name, judged["mode"], user_code.find(name, run.imports))}
-    if run.network.options.get("class_odds"):
-        judged["class_odds"] = True
     if gives_class_odds(run, dataset) and not _asks_for_class_odds(run):
         with_class_odds(network)
-    problem = _on_rows(
+    problem = _build_objective(
         objective,
         network,
         rows.pop("train"),
         held_out=rows,
         augment=EachSide(*augments) if run.paired and any(augments) else augments[0],
-        metric=judged.pop("name", None),
-        **judged,
+        **_metric_keywords(run),
+        **({"class_odds": True} if run.network.options.get("class_odds") else {}),
     )
     _seen_rows[problem] = dataset.seen
     if runs_once(run, inputs):
@@ -142,7 +135,19 @@ def _supervised(
     return problem.to(next(network.parameters()).dtype)
 
 
-def _on_rows(objective: Objective, *arguments: Any, **keywords: Any) -> Supervised:
+def _metric_keywords(run: RunConfig) -> dict[str, Any]:
+    """Return the arguments that tell an objective which metric judges it. With None, that is its usual one."""
+    metric = run.metric
+    if metric is None or metric.name == "objective":
+        return {"metric": None}
+    if not is_own(metric.name):
+        return {"metric": metric.name, **metric.model_dump(exclude_none=True, exclude={"name"})}
+    if metric.mode is None:
+        raise InputError(f"say whether a lower or a higher {metric.name} is better: set metric.mode to min or max")
+    return {"metric": None, "own_metric": OwnMetric(metric.name, metric.mode, user_code.find(metric.name, run.imports))}
+
+
+def _build_objective(objective: Objective, *arguments: Any, **keywords: Any) -> Supervised:
     if not is_own(objective.name):
         problem: Supervised = OBJECTIVES[objective.name].load()(*arguments, **objective.options | keywords)
         return problem
@@ -166,13 +171,13 @@ def has_one_class_a_row(dataset: Dataset) -> bool:
 
 
 def _asks_for_class_odds(run: RunConfig) -> bool:
-    """Then the objective turns the network's outputs into log-odds itself."""
+    """Tell whether the objective itself turns the network's outputs into log-odds."""
     by_objective = run.objective is not None and objective_named(run.objective.name).class_odds
     return by_objective or bool(run.network.options.get("class_odds"))
 
 
 def gives_class_odds(run: RunConfig, dataset: Dataset) -> bool:
-    """Whether the run's scores are each class's log-odds under a softmax. A lone linear head always needs that."""
+    """Tell whether the scores are each class's log-odds under a softmax. A lone linear head always needs that."""
     return _asks_for_class_odds(run) or (run.network.options["head_only"] and has_one_class_a_row(dataset))
 
 
@@ -184,12 +189,12 @@ def _augment(model: Model, encoding: Encoding) -> nn.Module | None:
 
 
 def kept_module(problem: Problem) -> nn.Module:
-    """The part whose weights are the result: the network alone, or all of a problem that has none."""
+    """Return the part whose weights are the result: the network alone, or all of a problem that has none."""
     return problem.model if isinstance(problem, Supervised) else problem
 
 
 def model_weights(problem: Problem) -> dict[str, Tensor]:
-    """What a result's model.pt would hold for a problem of `build_problem`, a frozen backbone included."""
+    """Return what model.pt would hold for a problem of `build_problem`, a frozen backbone included."""
     weights = {name: tensor.cpu() for name, tensor in kept_module(problem).state_dict().items()}
     if problem in _with_backbone:
         weights = _with_backbone[problem](weights)
@@ -197,5 +202,5 @@ def model_weights(problem: Problem) -> dict[str, Tensor]:
 
 
 def judge(job: Job, problem: Problem) -> tuple[str, str]:
-    """The name of the value that runs report, and whether "min" or "max" is better."""
+    """Return the name of the value that runs report, and whether "min" or "max" is better."""
     return ("objective", "min") if job.metric and job.metric.name == "objective" else (problem.metric, problem.mode)

@@ -12,7 +12,10 @@ from ..errors import StudyError, cause, is_out_of_memory
 
 
 def join(device: torch.device, wait_minutes: float, **place: Any) -> None:
-    """No process waits longer than `wait_minutes` for another. `place` is passed to `init_process_group`."""
+    """Join this process to the others, for which it waits at most `wait_minutes`.
+
+    `place` is passed to `init_process_group`.
+    """
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
         place["device_id"] = torch.device("cuda", device.index or 0)  # so NCCL starts now, and not within a step

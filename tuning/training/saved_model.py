@@ -1,4 +1,4 @@
-"""The kept model: writing it, scoring it on the test split, and loading it."""
+"""Writes the model that a study or a run keeps, scores it on the test split, and loads it again."""
 
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ from .testing import assess_test
 def keep_model(
     folder: Folder, run: RunConfig, inputs: Inputs, weights: bytes, held_out: outputs.HeldOut | None = None
 ) -> None:
-    """model.pt is a state dict. model.json has all else that scoring needs, so the training data is not.
+    """Write model.pt, a state dict, and model.json, which has all else that predicting needs.
 
     A study gives `held_out` only when it ends, since that takes a pass over the rows.
     """
@@ -45,7 +45,10 @@ def keep_model(
         sides = zip(models, inputs.sides, ("encoder", "encoder" if shared else "second-encoder"), strict=True)
         card["config"]["model"] = towers.first_model(run, inputs).model_dump(mode="json")
         card |= {"outputs": width, "tasks": [], "preprocessing": inputs.dataset.preprocessing, "shared": shared}
-        card["sides"] = [{"model": side[0].model_dump(mode="json"), **_feed_card(*side, files)} for side in sides]
+        card["sides"] = [
+            {"model": model.model_dump(mode="json"), **_feed_card(model, feed, place, files)}
+            for model, feed, place in sides
+        ]
     elif run.supervised and (dataset := inputs.dataset):
         card["config"]["model"] = run.network.model_dump(mode="json")  # the default depends on data that may be gone
         card |= _feed_card(run.network, inputs.feed, "encoder", files)
@@ -64,7 +67,7 @@ def keep_model(
 
 
 def _feed_card(model: Model, feed: Feed, place: str, files: dict[str, bytes]) -> dict[str, Any]:
-    """How new rows reach a network. An encoder's descriptions are added to `files`, in the sub-folder `place`."""
+    """Describe how new rows reach a network. An encoder's own files are added to `files`, under `place`."""
     encoding, origin = feed.encoding(model), feed.files.origin(model)
     card: dict[str, Any] = {"input_shape": encoding.shape, "mean": encoding.mean, "std": encoding.std}
     card |= {"preprocessing": feed.dataset.preprocessing, "encoding": encoding.stored()}
@@ -76,6 +79,7 @@ def _feed_card(model: Model, feed: Feed, place: str, files: dict[str, bytes]) ->
 
 
 def trained_problem(run: RunConfig, inputs: Inputs, weights: bytes) -> Problem:
+    """Build a run's problem with these weights in it."""
     problem = make_problem(run, inputs, torch.device("cpu"))  # a driver's GPU, if it has one, belongs to trials
     kept_module(problem).load_state_dict(from_bytes(weights, "the winner's weights"))
     return problem
@@ -88,7 +92,7 @@ def score_test(run: RunConfig, inputs: Inputs, weights: bytes) -> Assessment | N
 def _with_code_found(
     content: dict[str, Any], location: str | Path, model: Any, imports: str | Path | None
 ) -> RunConfig:
-    """The config, with the user's code where it is now. The metric is not needed, so its code may be gone."""
+    """Return the stored config with the user's code where it is now. It has no metric, whose code may be gone."""
     content = {key: value for key, value in content.items() if key != "metric"}
     if model is not None:
         key = "problem" if content.get("problem") else "model"
@@ -105,7 +109,7 @@ def _with_code_found(
 
 def _towers(stored: StoredModel, run: RunConfig) -> nn.Module:
     card, networks = stored.card, []
-    for place, side in enumerate(card["sides"][: 1 if card["shared"] else 2]):
+    for place, side in enumerate(card["sides"][:1] if card["shared"] else card["sides"]):
         model = Model.model_validate(side["model"])
         if side["model"]["name"] == card["config"]["model"]["name"]:  # the caller may have named its code anew
             model = model.model_copy(update={"name": run.network.name})
@@ -117,7 +121,7 @@ def _towers(stored: StoredModel, run: RunConfig) -> nn.Module:
 
 @exit_is_failure()
 def load_model(location: str | Path, *, model: Any = None, imports: str | Path | None = None) -> nn.Module:
-    """The winner of a study, or the result of `msvr train`, on the CPU and in eval mode.
+    """Load the winner of a study, or the result of `msvr train`, on the CPU and in eval mode.
 
     A network takes rows that are already encoded and scaled; `predict` does that for a file. If your own code has
     moved, `imports` is its folder, and `model` the function or its "module:function".
@@ -126,6 +130,7 @@ def load_model(location: str | Path, *, model: Any = None, imports: str | Path |
 
 
 def build_model(stored: StoredModel, *, model: Any = None, imports: str | Path | None = None) -> nn.Module:
+    """Build the network that stored files describe, with their weights."""
     card, state = stored.card, stored.state
     run = _with_code_found(card["config"], stored.location, model, imports)
     with torch.random.fork_rng(devices=[]):

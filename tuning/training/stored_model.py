@@ -1,4 +1,4 @@
-"""A model's files in a folder. model.json has a digest of each of the others, so that they are never mixed."""
+"""Writes and reads a model's files. model.json has a digest of each of the others, so that they are never mixed."""
 
 import json
 import zlib
@@ -19,7 +19,7 @@ CARD, WEIGHTS = "model.json", "model.pt"
 
 
 def publish(folder: Folder, card: dict[str, Any], files: dict[str, bytes]) -> None:
-    """A full disk leaves the old model. A kill leaves the old one, the new one, or files that `read_model` refuses.
+    """Replace a folder's model. A full disk leaves the old one, and a kill leaves no mixture that would be read.
 
     model.json takes its place first, since the old one may have no digests to tell new weights by.
     """
@@ -28,13 +28,13 @@ def publish(folder: Folder, card: dict[str, Any], files: dict[str, bytes]) -> No
 
 
 def _checksum(card: dict[str, Any]) -> int:
-    """Of all that turns rows into scores. The config may be edited, as when a module has moved."""
+    """Return a checksum of all that turns rows into scores. The config may be edited, as when a module has moved."""
     return zlib.crc32(json.dumps({k: v for k, v in card.items() if k not in ("format", "config", "checksum")}).encode())
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Files that belong together, each read once."""
+    """The files of one model, which have been read and found to belong together."""
 
     location: str | Path
     #: The content of model.json.
@@ -58,6 +58,7 @@ def read_model(location: str | Path) -> StoredModel:
 
 
 def read_card(location: str | Path) -> dict[str, Any]:
+    """Read model.json, check it, and return it in today's form."""
     try:
         card: dict[str, Any] = json.loads(_read(location, CARD))
         upgrade.check_format(card["format"], CARD)
@@ -104,9 +105,12 @@ def _verified(location: str | Path, card: dict[str, Any], name: str, content: by
 
 
 def encoder_has_changed(location: str | Path, now: list[Published]) -> bool:
-    """Whether a stored model's encoder has other descriptions than all of these."""
+    """Tell whether a stored model has an encoder whose config and tokenizer are those of none of these."""
     try:
         stored = read_encoders(location, read_card(location))
     except InputError:  # there is no model, or it is damaged
         return False
-    return not all(any(old.descriptions.items() <= new.descriptions.items() for new in now) for old in stored if old)
+    for old in filter(None, stored):
+        if not any(old.descriptions.items() <= new.descriptions.items() for new in now):
+            return True
+    return False

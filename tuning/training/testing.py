@@ -23,7 +23,7 @@ LEVEL = 0.95
 
 
 def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
-    """A user's problem may have no test split, which must not cost them the result. It has no rows to resample."""
+    """Score a problem on its test split. If that fails, as when a user's problem has none, warn and return None."""
     try:
         if not isinstance(problem, Supervised) or not inputs.supervised:
             return Assessment(score(problem, "test"), [], [])
@@ -41,32 +41,32 @@ def _test_subjects(inputs: Inputs) -> torch.Tensor | None:
 
 
 def rarest_in_test(problem: Problem, inputs: Inputs) -> Rarest:
-    """For a problem whose test score has resamples."""
+    """Count the test rows of the rarest outcome, for a problem on rows of data."""
     assert isinstance(problem, Supervised)
     return problem.rarest("test", _test_subjects(inputs))
 
 
 def value_by_chance(problem: Problem, metric: str) -> float | None:
-    """The validation value of a model that knows nothing. Only a metric on rows of data has one."""
+    """Return the validation value of a model that knows nothing. Only a metric on rows of data has one."""
     if not isinstance(problem, Supervised) or metric == "objective":
         return None
     return _finite(lambda: problem.by_chance("val"))
 
 
 def value_at_start(make: Callable[[], Problem], metric: str) -> float | None:
-    """The validation value of a problem as it is built, before any training."""
+    """Return the validation value of a problem as it is built, before any training."""
     return _finite(lambda: score(make(), "val", validate=metric != "objective"))
 
 
 def _finite(value: Callable[[], float]) -> float | None:
-    """The user's code may refuse, as a correlation does when all outputs are equal. That must not cost the study."""
+    """Compute a value, or return None if it fails or is not finite, as a correlation does if all outputs are equal."""
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         return found if math.isfinite(found := value()) else None
     return None
 
 
 def percentile_interval(resamples: Any) -> list[float] | None:
-    """None if most resamples have no value."""
+    """Return the middle 95% of a score's resamples, or None if most of them have no value."""
     values = [value for value in resamples if math.isfinite(value)]
     if 2 * len(values) <= len(resamples):
         return None
@@ -74,7 +74,7 @@ def percentile_interval(resamples: Any) -> list[float] | None:
 
 
 def summary_of(test: Assessment | None, inputs: Inputs) -> dict[str, Any]:
-    """The keys of summary.json that tell of the test split."""
+    """Return the keys of summary.json that tell of the test split."""
     names = inputs.dataset.tasks if inputs.dataset else []
     return {
         "test": test.score if test else None,

@@ -21,7 +21,7 @@ EMBEDDING_SIZE = 64
 
 
 class TowerPlan(NamedTuple):
-    """A model for each side, whether they are one tower, and its outputs: 0 for an encoder's own pooled vector."""
+    """The model of each side, whether they share one tower, and its outputs. 0 means an encoder's own vector."""
 
     models: list[Model]
     shared: bool
@@ -33,16 +33,16 @@ def _default(side: Feed) -> Model:
 
 
 def first_model(job: Job, inputs: Inputs) -> Model:
-    """`model`, or the default for the first side."""
+    """Return `model`, or the default for the first side's kind of input."""
     return job.model or _default(inputs.sides[0])
 
 
-def _takes(model: Model, side: Feed) -> bool:
+def _suits(model: Model, side: Feed) -> bool:
     return side.kind.suits(model, side.files.encoder(model))
 
 
 def _with_own_prompts(model: Model) -> list[Model]:
-    """The model of each side, of which the second has `second_prompt` as its `prompt`."""
+    """Return the model of each side. The second has `second_prompt` as its `prompt`."""
     if model.name != "pretrained" or (second := model.options["second_prompt"]) is None:
         return [model, model]
     first = model.model_copy(update={"second_prompt": None})
@@ -58,12 +58,12 @@ def _with_stored_prompt(model: Model, side: Feed, place: int) -> Model:
 
 
 def plan(job: Job, inputs: Inputs) -> TowerPlan:
-    """A side that `model` cannot take, and that `model.second` does not cover, gets the default for its kind."""
+    """Choose each side's model. A side that neither `model` nor `model.second` suits gets its kind's default."""
     given, (a, b) = first_model(job, inputs), inputs.sides
     model = Model.model_validate(given.model_dump(exclude=set(PAIRED)))
     models = [model, job.second_model] if job.second_model else _with_own_prompts(model)
-    if not job.second_model and _takes(model, a) != _takes(model, b):
-        models = [own if _takes(own, side) else _default(side) for own, side in zip(models, (a, b), strict=True)]
+    if not job.second_model and _suits(model, a) != _suits(model, b):
+        models = [own if _suits(own, side) else _default(side) for own, side in zip(models, (a, b), strict=True)]
     models = [_with_stored_prompt(models[0], a, 0), _with_stored_prompt(models[1], b, 1)]
     alike = a.kind == b.kind and not job.second_model
     if given.options.get("shared") and not alike:
@@ -74,7 +74,7 @@ def plan(job: Job, inputs: Inputs) -> TowerPlan:
 
 
 def models_of(job: Job, inputs: Inputs) -> list[Model]:
-    """The model of each network that the job trains: two for pairs, and none for a problem that brings its own."""
+    """Return the model of each network that the job trains: two for pairs, and none for a problem with its own."""
     return plan(job, inputs).models if job.paired else [job.network] if job.supervised else []
 
 

@@ -16,7 +16,7 @@ MAX_SOURCE_BYTES = 20 * 2**20
 
 
 def find(name: str, folder: Path | None) -> Any:
-    """What "module:name" stands for. The module lies in `folder`, or is installed."""
+    """Return what "module:name" stands for. The module lies in `folder`, or is installed."""
     try:
         return names.find(name, folder or folders.installed)
     except SettingError as error:
@@ -32,18 +32,18 @@ def import_parts(job: Job) -> None:
 
 
 def in_memory(job: Job) -> dict[str, Any]:
-    """The job's code that no worker could import."""
+    """Return the job's functions that live in a notebook or script, which no worker could import."""
     return {name: find(name, None) for name in job.own_names if name.startswith(f"{MAIN}:")}
 
 
 def folder_with(wanted: list[str], candidates: list[Path]) -> Path | None:
-    """The first of these folders that has one of the named functions' modules."""
+    """Return the first of these folders that has the module of one of the named functions."""
     tops = [name.partition(":")[0].partition(".")[0] for name in wanted]
     return next((folder for folder in candidates if any(provides(folder, top) for top in tops)), None)
 
 
 def call(name: str, imports: Path | None, kind: type, /, *arguments: Any, **options: Any) -> Any:
-    """What the user's function returns, which must be a `kind`."""
+    """Call the user's function and return its result, which must be a `kind`."""
     make = find(name, imports)
     try:
         made = make(*arguments, **options)
@@ -58,7 +58,7 @@ def call(name: str, imports: Path | None, kind: type, /, *arguments: Any, **opti
 
 
 def gather(job: Job) -> dict[str, bytes]:
-    """The Python files of the job's `imports` folder: those at its top, its packages, and the named module's."""
+    """Read the Python files of the job's `imports` folder: those at its top, its packages, and the named modules."""
     if job.imports is None or not job.own_code:
         return {}
     modules = [*(name.partition(":")[0] for name in job.own_names), *map(module_of, in_memory(job).values())]

@@ -17,13 +17,16 @@ class Widening(NamedTuple):
 
 
 def trained_shapes(problem: Problem) -> Shapes:
-    """Of the matrices and kernels that are trained. As in torch's layers, the second axis is the fan-in."""
+    """Return the shapes of the trained matrices and kernels. As in torch's layers, the second axis is the fan-in."""
     named = kept_module(problem).named_parameters()
     return {name: tuple(each.shape) for name, each in named if each.requires_grad and each.dim() > 1}
 
 
 def widening(before: Shapes, after: Shapes) -> Widening:
-    """The mean growth of the fan-ins that changed. With other layers, that of the median fan-in after the first."""
+    """Return the mean growth of the fan-ins that changed.
+
+    If the two have different layers, it is the growth of the median fan-in after the first layer.
+    """
     if before.keys() == after.keys():
         grown = [after[name][1] / shape[1] for name, shape in before.items() if after[name][1] != shape[1]]
         return Widening(round(geometric_mean(grown), 6) if grown else 1.0, bool(grown) or before == after)

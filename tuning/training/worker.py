@@ -43,7 +43,7 @@ class Order:
 
 @dataclass(repr=False)
 class Outcome:
-    """What a pack gave on its way to an evaluation."""
+    """All that a pack has produced on its way to one evaluation."""
 
     node: str
     gpu: str
@@ -60,12 +60,13 @@ class Outcome:
     tests: dict[int, Assessment | None] = field(default_factory=dict)
     error: str | None = None
     out_of_memory: bool = False
-    #: The error may have spoiled the worker's process, which is replaced. One that was `reused` may have been before.
+    #: Whether the error may have left the worker's process unfit for more work, so that it is replaced.
     spoiled: bool = False
+    #: Whether that process has trained other packs, which may be the real cause.
     reused: bool = False
     #: The error is only that another process of the trial is gone.
     lost: bool = False
-    #: Out of memory, what `micro_batch` could be tried.
+    #: If it ran out of memory, the `micro_batch` that could be tried next.
     micro_batch: int | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -101,7 +102,7 @@ class Worker:
         gpu: str = "",
         rank: int | None = None,
     ) -> None:
-        """`rank` is its place among several processes. The first sends the weights and checkpoints for all."""
+        """Take an order. `rank` is this process's place among several, of which the first sends the weights."""
         self._rank = rank
         self._order, self._inputs, self._device, self._place = order, inputs, device, (node, gpu)
         self._training: Training | None = None
@@ -131,8 +132,8 @@ class Worker:
         order = self._order
         runs = {number: RunConfig.model_validate(run) for number, run in order.runs.items()}
         training = Training(runs, self._inputs, self._device, order.shapes, over_processes=self._rank is not None)
-        with suppress(InputError):  # without a readable checkpoint, the run repeats itself from its start
-            if order.checkpoint:
+        if order.checkpoint:
+            with suppress(InputError):  # without a readable checkpoint, the run repeats itself from its start
                 training.restore(order.checkpoint)
         order.checkpoint = None
         return training
@@ -144,7 +145,7 @@ class Worker:
         outcome.evaluation, outcome.finished, outcome.notes = training.done, training.finished, training.notes
         if training.finished and self._order.test:
             outcome.tests = {member: training.test(member) for member in training.members}
-        elif self._rank:
+        elif self._rank:  # only the first of several processes sends weights and checkpoints
             return
         elif training.finished:
             outcome.weights = {member: training.weights(member) for member in training.members}
