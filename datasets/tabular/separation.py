@@ -41,7 +41,7 @@ def separated(partition: Partition, contents: Contents, config: DataConfig, seen
     last = np.full(len(rows), TEST)
     last[found >= 0] = np.where(seen.trained[found[found >= 0]], TRAIN, VAL)
     last = lowest_in_group(copies, last)
-    units = _units(copies, partition, contents)
+    units = _units(copies, split, partition, contents)
 
     if config.checks == "enforce":
         partition, split = _mended(partition, split, copies, units, last, config)
@@ -80,12 +80,13 @@ def _are_copied(split: np.ndarray, copies: np.ndarray) -> np.ndarray:
     return np.asarray(((split > TRAIN) & trains) | ((split == VAL) & straddles(copies, split)))
 
 
-def _units(copies: np.ndarray, partition: Partition, contents: Contents) -> np.ndarray:
+def _units(copies: np.ndarray, split: np.ndarray, partition: Partition, contents: Contents) -> np.ndarray:
     """Return a number for each row, which the rows that belong in one split share."""
     if (subject := partition.outcomes.subject) is not None:
         return _connected(copies, subject[partition.rows, None])
-    if contents.sides is None:
+    if not _pairs_with_a_known_side(contents, split):
         return copies
+    assert contents.sides is not None
     _, side, counts = np.unique(contents.sides, return_inverse=True, return_counts=True)
     side = side.reshape(-1, 2)
     units = _connected(copies, np.where(counts[side] > MOST_PAIRS_OF_A_SIDE, -1, side))
@@ -178,14 +179,19 @@ def _dealing_notes(split: np.ndarray, units: np.ndarray, last: np.ndarray, *, pa
     return notes
 
 
-def _shared_side_notes(contents: Contents, split: np.ndarray, config: DataConfig) -> list[str]:
-    """Say so if a score on pairs is largely one of finding sides that training has seen."""
-    if contents.sides is None or config.split_by is not None:
-        return []
+def _pairs_with_a_known_side(contents: Contents, split: np.ndarray) -> int:
+    """Count the held-out pairs that share a side with a training pair. Too few to move a score count as none."""
+    if contents.sides is None:
+        return 0
     known = np.isin(contents.sides[split > TRAIN], contents.sides[split == TRAIN]).any(axis=1)
-    if known.mean() <= 0.02:
+    return int(known.sum()) if known.sum() > max(2, 0.02 * known.size) else 0
+
+
+def _shared_side_notes(contents: Contents, split: np.ndarray, config: DataConfig) -> list[str]:
+    """Say so if a score on pairs is in part one of finding sides that training has seen."""
+    if config.split_by is not None or not (known := _pairs_with_a_known_side(contents, split)):
         return []
     return [
-        f"{known.sum():,} of {known.size:,} held-out pairs share a side with a training pair, so the scores are for "
-        "known sides; data.split_by holds out new ones"
+        f"{known:,} of {(split > TRAIN).sum():,} held-out pairs share a side with a training pair, so their scores "
+        "are for known sides; data.split_by holds out new ones"
     ]

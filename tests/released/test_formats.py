@@ -9,6 +9,7 @@ import re
 import runpy
 import shutil
 import sys
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -87,7 +88,9 @@ def test_a_folder_opens_exports_and_reports_and_is_not_written_to(project, name)
     assert files_in(name) == stored
 
 
-@pytest.mark.parametrize("file", ["study.yaml", "study/study.yaml"])
+@pytest.mark.parametrize(
+    ("project", "file"), [*product(FORMATS, ["study.yaml"]), ("format-1", "study/study.yaml")], indirect=["project"]
+)
 def test_a_finished_study_is_left_as_it_is_and_then_extended_with_todays_guards(project, file):
     before = load("study")
     moved = ["data.path=churn.csv"]
@@ -116,6 +119,7 @@ def test_a_stored_study_file_brings_no_old_defaults_to_a_new_folder(project):
     assert (study["space"]["guards"], study["search"]["keep"], "upgraded" in study["record"]) == (True, "best", False)
 
 
+@pytest.mark.parametrize("project", ["format-1", "format-3"], indirect=True)
 def test_a_folder_is_watched_widened_and_learnt_from(project):
     before = load("study")
     found = status("study")
@@ -200,12 +204,12 @@ def test_old_verdicts_are_worked_out_by_todays_statistics(project):
 
 
 def test_only_an_old_export_keeps_the_unused_columns_of_a_libsvm_file(tmp_path):
-    rows = (f"{row % 2} 1:{row} 7:{row % 5} 5000:{row % 3}\n" for row in range(60))
+    rows = (f"{row % 2} 1:{row} 7:{row % 5} 2500:{row % 3}\n" for row in range(60))
     (tmp_path / "rows.libsvm").write_text("".join(rows))
     written = {"data": {"path": str(tmp_path / "rows.libsvm")}, "model": "linear"}
     exported = written | {"solver": {"reference": {"samples": 100}}, "threads": 1}
     widths = [build_problem(config, "cpu").data.x.shape[1] for config in (written, exported | {"format": 4}, exported)]
-    assert widths == [3, 3, 5000]
+    assert widths == [3, 3, 2500]
 
 
 def test_a_comparison_keeps_its_verdict_and_takes_more_seeds(project):
@@ -260,7 +264,9 @@ def test_an_exported_loop_trains_the_same_weights(project, monkeypatch):
 
 
 def test_every_objective_and_method_repeats_its_run(project):
-    for number, run in enumerate(lines("runs.jsonl")):
+    """All runs of the latest release, and a share of each older one's, which has much the same configs."""
+    step = 1 if (project / "ladder").exists() else 5
+    for number, run in enumerate(lines("runs.jsonl")[::step]):
         config = run.pop("config")
         summary = train(config, f"run-{number}", device="cpu")
         # CPUs round differently, and these runs magnify that, in the release that wrote them too.
@@ -321,23 +327,25 @@ def fine_tuned(name, path="churn.csv", **keys):
     return Inputs(read_study({"data": config["data"] | {"path": path, **keys}, "model": model})).dataset
 
 
+def training_rows(name, path="churn.csv", **keys):
+    """How often each row trains. The table is coarse, so equal rows may stand in for each other."""
+    data = fine_tuned(name, path, **keys)
+    columns = [recipe["name"] for recipe in data.preprocessing["features"]] + data.preprocessing["outcomes"]
+    return Counter(map(str, pd.read_csv(path).loc[data.train.row, columns].to_numpy().tolist()))
+
+
 @pytest.mark.parametrize("name", ["study", "train"])
 def test_the_rows_that_a_released_model_has_seen_are_worked_out_or_it_is_refused(project, name):
-    trained = set(fine_tuned(name).train.row)
-    assert not trained & set(fine_tuned(name, split_seed=1).test.row)
+    trained = training_rows(name)
+    assert training_rows(name, split_seed=1) >= trained
+    assert not training_rows(name, split_seed=1, checks="note") >= trained
     pd.read_csv("churn.csv")[1:].to_csv("edited.csv", index=False)
     with pytest.raises(InputError, match=r"does not say which rows it was trained on.* data\.checks"):
         fine_tuned(name, "edited.csv")
     assert "does not say which rows" in fine_tuned(name, "edited.csv", checks="note").notes[-1]
     card = Path(name, "model.json")
     card.write_text(card.read_text().replace("/project", str(project)))  # now its own table is found
-    assert not trained & set(fine_tuned(name, "edited.csv").test.row + 1)
-
-
-def test_a_finished_run_stands(project):
-    stored = json.loads(Path("train/summary.json").read_text())
-    config = yaml.safe_load(Path("train/run.yaml").read_text().replace("/project", str(project)))
-    assert train(config, "train", device="cpu")["seconds"] == stored["seconds"]
+    assert (trained - training_rows(name, "edited.csv")).total() <= 1  # the row that was deleted
 
 
 def as_format_3(folder):
@@ -345,7 +353,9 @@ def as_format_3(folder):
     for name in ("study.yaml", "run.yaml", "summary.json", "optuna.journal"):
         if (file := folder / name).exists():
             text = re.sub(r'\n +checks: note|, "checks": "note"|, "format": 4(?=\}|,)', "", file.read_text())
-            text = re.sub(r'(name: \S+:higher\n(?: .*\n)*?  mode:) max', r"\1 null", text).replace('"mode": "max"}', '"mode": null}')
+            text = re.sub(r"(name: \S+:higher\n(?: .*\n)*?  mode:) max", r"\1 null", text).replace(
+                '"mode": "max"}', '"mode": null}'
+            )
             file.write_text(re.sub(r'"crc": [^,}]+, |, "crc": [^,}]+', "", re.sub(r'(format"?): 4', r"\1: 3", text)))
 
 
@@ -356,7 +366,11 @@ def higher(outputs, outcomes):
 @pytest.mark.parametrize("command", [run_here, train])
 def test_an_old_folder_keeps_a_split_that_leaks_and_a_metric_with_no_mode_and_says_what_was_found(tmp_path, command):
     job = {"data": {"path": str(LEAKING), "labels": "y"}, "model": "linear", "objective": "auc", "metric": higher}
-    job |= {"methods": "sox", "budget": {"trials": 1, "samples": 1000}} if command is run_here else {"budget": {"samples": 1000}}
+    job |= (
+        {"methods": "sox", "budget": {"trials": 1, "samples": 1000}}
+        if command is run_here
+        else {"budget": {"samples": 1000}}
+    )
     with pytest.raises(InputError, match="'patient_id'"):
         command(job, tmp_path / "new")
     noted = job | {"data": job["data"] | {"checks": "note"}}

@@ -18,9 +18,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from msvr.tuning import InputError, build_problem, export_encoder, load, predict, train
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
-from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.encoders.image_encoder import ImageProcessor, make_image_encoder
 from msvr.tuning.encoders.published import read_published
+from msvr.tuning.training.inputs import Inputs
 
 RELEASED = Path(__file__).parents[1] / "released/format-2"
 WORDS = ["query", "passage", ":", *"abcdefghij"]

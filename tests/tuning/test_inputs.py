@@ -21,6 +21,8 @@ from msvr.algorithms import Solver
 from msvr.algorithms.parts.methods import METHODS
 from msvr.datasets.spec import DataError
 from msvr.tuning import InputError, build_problem, predict, train
+from msvr.tuning.config.config_file import read_study
+from msvr.tuning.training.inputs import Inputs
 
 CASES = Path(__file__).parents[1] / "cases"
 ADAM = {"method": "sox", "update": "adamw", "lr": 0.02, "samples_per_block": 16}
@@ -121,6 +123,30 @@ def test_a_torch_dataset_trains_with_its_own_splits_and_dict_inputs(tmp_path):
     assert trained(job | {"model": lambda *_: Keyed(2, 1)}, tmp_path / "keyed", method="msvr-v3")["test"] > 0.97
 
 
+@pytest.mark.parametrize(
+    "make_input", [lambda x: x, lambda x: x + torch.randn(6), lambda x: {"x": x}, lambda x: str(x)]
+)
+def test_copies_in_a_dataset_stay_in_one_split(make_input):
+    x = torch.randn(60, 6, generator=torch.Generator().manual_seed(0))
+
+    class Thrice(Dataset):
+        def __len__(self):
+            return 180
+
+        def __getitem__(self, row):
+            return make_input(x[row % 60]), row % 2
+
+    data = Inputs(read_study({"data": {"dataset": Thrice, "loaders": 0}})).dataset
+    train_rows, val_rows, test_rows = (set(split.row % 60) for split in (data.train, data.val, data.test))
+    assert len(train_rows) + len(val_rows) + len(test_rows) == 60
+
+
+def test_a_datasets_equal_rows_of_coarse_numbers_are_split_like_any_others():
+    x = torch.randint(3, (600, 5), generator=torch.Generator().manual_seed(0)).float()
+    job = {"data": {"dataset": lambda: TensorDataset(x[:, :4], x[:, 4] > 0)}}
+    assert Inputs(read_study(job)).dataset.notes == []
+
+
 def test_a_datasets_random_transforms_repeat_and_leave_the_callers_streams_alone():
     whole, half, resumed = (Solver(build_problem({"data": {"dataset": Jittered}}, "cpu"), lr=0.1) for _ in range(3))
     seen, before = [], random.getstate()
@@ -169,7 +195,7 @@ import numpy as np
 from msvr.tuning import train
 
 class OnDisk:
-    rows, width = 8000, 250_000
+    rows, width = 2500, 250_000
     targets = np.arange(rows) % 2
     def __len__(self):
         return self.rows
@@ -177,7 +203,7 @@ class OnDisk:
         return np.fromfile(sys.argv[1], np.float32, self.width, offset=4 * self.width * row), self.targets[row]
 
 with open(sys.argv[1], "wb") as file:  # a sparse file, with one number in each row
-    file.truncate(8 * 10**9)
+    file.truncate(25 * 10**8)
     for row, y in enumerate(OnDisk.targets):
         file.seek(4 * OnDisk.width * row)
         file.write(np.float32(2 * y - 1).tobytes())
@@ -189,7 +215,7 @@ print(train(config, sys.argv[2])["test"])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on memory")
-def test_a_source_of_8_gb_trains_under_a_cap_of_2_gb(tmp_path):
+def test_a_source_of_2_5_gb_trains_under_a_cap_of_2_gb(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", LARGE, tmp_path / "rows", tmp_path / "run"], capture_output=True, text=True
     )

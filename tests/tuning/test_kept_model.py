@@ -15,9 +15,12 @@ import torch
 import yaml
 from writes import Target
 
-from msvr.tuning import InputError, cli, load_model, predict, train
+from msvr.tuning import InputError, build_problem, cli, load_model, model_weights, predict, train
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
 from msvr.tuning.storage.folder import Folder
 from msvr.tuning.storage.score_file import write_scores
+from msvr.tuning.training.inputs import Inputs
 from msvr.tuning.training.loop import Training
 from msvr.tuning.training.stored_model import publish, read_card, read_model
 
@@ -215,12 +218,17 @@ def noise_table(rows=400, seed=0):
     return pd.DataFrame(random.normal(size=(rows, 12))).add_prefix("c").assign(y=random.integers(2, size=rows))
 
 
-def on_noise(path, weights=None, samples=128, **keys):
+def on_noise(path, weights=None, samples=256, **keys):
     return {
         "data": {"path": str(path), "labels": "y", **keys},
         "model": {"name": "mlp", "hidden": [64], "weights": weights and str(weights)},
         "objective": "cross-entropy",
-        "solver": {"method": "bsgd", "update": "adamw", "lr": 0.02 if samples > 128 else 1e-6, "samples_per_block": 128},
+        "solver": {
+            "method": "bsgd",
+            "update": "adamw",
+            "lr": 0.02 if samples > 256 else 1e-6,
+            "samples_per_block": 128,
+        },
         "budget": {"samples": samples, "evaluations": 1},
     }
 
@@ -234,7 +242,9 @@ def test_fine_tuning_on_an_edited_table_of_noise_scores_at_chance(tmp_path):
 
     # The record travels in the file, and through a run on other rows.
     noise_table(seed=1).to_csv(tmp_path / "other.csv", index=False)
-    train(on_noise(tmp_path / "other.csv", shutil.copy(tmp_path / "first/model.pt", tmp_path / "w.pt")), tmp_path / "next")
+    train(
+        on_noise(tmp_path / "other.csv", shutil.copy(tmp_path / "first/model.pt", tmp_path / "w.pt")), tmp_path / "next"
+    )
     summary = train(on_noise(table, tmp_path / "next/model.pt"), tmp_path / "last")
     assert summary["test"] < 0.65
     assert "rows that model.weights were trained or chosen on are kept out" in summary["notes"][0]
@@ -247,7 +257,9 @@ def test_weights_from_anywhere_keep_their_rows_out_of_the_scores(tmp_path, sourc
     if source == "a script's weights":
         torch.save(model_weights(build_problem(job, "cpu")), weights := tmp_path / "trained.pt")
     else:
-        run_here(job | {"methods": "sox", "objective": "auc", "budget": {"trials": 1, "samples": 1000}}, tmp_path / "out")
+        run_here(
+            job | {"methods": "sox", "objective": "auc", "budget": {"trials": 1, "samples": 1000}}, tmp_path / "out"
+        )
         weights = next((tmp_path / "out/weights").iterdir())
     later = job | {"data": job["data"] | {"split_seed": 1}}
     if source == "a searched option":

@@ -2,16 +2,24 @@
 
 import shutil
 import sys
+import warnings
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from commands import msvr, write_yaml
+from pretend_gpu import GPU, pretend_gpu
 from torch import nn
 
 from msvr.algorithms import SettingError
 from msvr.tuning import InputError, StudyError, predict, train
 from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config import RunConfig
+from msvr.tuning.config.config_file import validate
+from msvr.tuning.training.inputs import Inputs
+from msvr.tuning.training.loop import Training
+from msvr.tuning.training.packing import why_not_packed
 
 CASES = Path(__file__).parents[1] / "cases"
 SOLVER = {"method": "msvr-v2", "update": "adam", "lr": 0.01}
@@ -94,3 +102,41 @@ def test_a_start_that_takes_much_of_the_budget_gets_a_note(tmp_path, capsys, spa
     study = {"data": {"name": "planted"}, "methods": "sox", "budget": BUDGET | {"samples": 8000}}
     run_here(study | {"space": space | {"samples_per_block": 16}}, tmp_path)
     assert ("the start takes 40% of budget.samples" in capsys.readouterr().err) == noted
+
+
+def packed(model, device):
+    """Two members of a user's model, as a worker would train them."""
+    config = {"data": {"name": "digits", "max_rows": 40}, "model": model, "budget": {"samples": 1000, "evaluations": 1}}
+    runs = {n: validate(RunConfig, config | {"solver": {"method": "sox", "lr": 0.1 + n}}) for n in range(2)}
+    return Training(runs, Inputs(runs[0]), device)
+
+
+class OtherOnGpu(nn.Linear):
+    """On a GPU, it reads a value back, which a pack cannot."""
+
+    def forward(self, x):
+        outputs = super().forward(x.flatten(1))
+        return outputs + 0 * outputs.sum().item() if x.device.type == "cuda" else outputs
+
+
+def test_packing_is_checked_on_the_device_that_trains():
+    def make(shape, outputs):
+        return OtherOnGpu(64, outputs)
+
+    assert len(packed(make, torch.device("cpu")).advance()) == 2
+    with pretend_gpu():
+        assert packed("linear", GPU).members == [0, 1]
+        with pytest.raises(StudyError, match="cannot be packed on cuda"):
+            packed(make, GPU)
+
+
+def test_a_packed_transformer_gives_no_warning():
+    def make(shape, outputs):
+        attention = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True)
+        return nn.Sequential(nn.Flatten(1, 2), attention, nn.Flatten(), nn.Linear(64, outputs))
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        training = packed(make, torch.device("cpu"))
+        assert why_not_packed(training.problem) is None
+        training.advance()
+    assert [str(each.message) for each in caught] == []

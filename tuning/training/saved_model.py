@@ -54,7 +54,7 @@ def keep_model(
         card |= _feed_card(run.network, inputs.feed, "encoder", files)
         card |= {"outputs": count_outputs(dataset), "tasks": dataset.tasks}
         card["class_odds"] = gives_class_odds(run, dataset)
-    if run.supervised and inputs.dataset:
+    if run.supervised and inputs.dataset and weights != folder.read(WEIGHTS):  # a stored model stays as it is
         state = from_bytes(weights, "the winner's weights")
         if runs_once(run, inputs):
             state = features_of(run, inputs).whole_model(inputs, state)
