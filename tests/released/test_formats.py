@@ -336,6 +336,8 @@ def training_rows(name, path="churn.csv", **keys):
 
 @pytest.mark.parametrize("name", ["study", "train"])
 def test_the_rows_that_a_released_model_has_seen_are_worked_out_or_it_is_refused(project, name):
+    card = Path(name, "model.json")
+    card.write_text(card.read_text().replace("/project", "/nowhere"))
     trained = training_rows(name)
     assert training_rows(name, split_seed=1) >= trained
     assert not training_rows(name, split_seed=1, checks="note") >= trained
@@ -343,8 +345,7 @@ def test_the_rows_that_a_released_model_has_seen_are_worked_out_or_it_is_refused
     with pytest.raises(InputError, match=r"does not say which rows it was trained on.* data\.checks"):
         fine_tuned(name, "edited.csv")
     assert "does not say which rows" in fine_tuned(name, "edited.csv", checks="note").notes[-1]
-    card = Path(name, "model.json")
-    card.write_text(card.read_text().replace("/project", str(project)))  # now its own table is found
+    card.write_text(card.read_text().replace("/nowhere", str(project)))  # now its own table is found
     assert (trained - training_rows(name, "edited.csv")).total() <= 1  # the row that was deleted
 
 

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from commands import msvr
 from pictures import reviews, write_classes
 from torch import nn
 from torch.utils.data import Dataset, TensorDataset
@@ -20,7 +19,7 @@ from toys import flat, run
 from msvr.algorithms import Solver
 from msvr.algorithms.parts.methods import METHODS
 from msvr.datasets.spec import DataError
-from msvr.tuning import InputError, build_problem, predict, train
+from msvr.tuning import InputError, build_problem, cli, predict, train
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.training.inputs import Inputs
 
@@ -37,13 +36,15 @@ def photos(tmp_path_factory):
     return write_classes(tmp_path_factory.mktemp("photos"))
 
 
-def test_a_folder_of_images_trains_and_is_scored_by_file_name(photos, tmp_path):
+def test_a_folder_of_images_trains_and_is_scored_by_file_name(photos, tmp_path, monkeypatch, capsys):
     assert trained({"data": {"path": photos, "size": 8}}, tmp_path / "run", 500, blocks_per_step=3)["test"] == 1
     new = shutil.copytree(photos, tmp_path / "new")
     (new / "red/0.png").rename(new / "=cmd.png")
     scores = predict(tmp_path / "run", new).set_index("file")
     assert scores.idxmax(axis=1).tolist() == ["red", *(name.split("/")[0] for name in scores.index[1:])]
-    printed = pd.read_csv(io.StringIO(msvr("predict", tmp_path / "run", new).stdout))
+    monkeypatch.setattr("sys.argv", ["msvr", "predict", str(tmp_path / "run"), str(new)])
+    cli.main()
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert printed.file.tolist()[:2] == ["'=cmd.png", "blue/0.png"]
     frame = pd.DataFrame({"file": [str(new / "blue/0.png")]})
     np.testing.assert_allclose(predict(tmp_path / "run", frame).iloc[0, 1:].astype(float), scores.iloc[1], rtol=1e-4)

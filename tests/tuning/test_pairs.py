@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from commands import msvr
 from models import MINILM
 from PIL import Image
 
 from msvr.datasets.load import load_dataset
 from msvr.datasets.spec import DataConfig, DataError
-from msvr.tuning import InputError, build_problem, export, export_encoder, load, predict, train
+from msvr.tuning import InputError, build_problem, cli, export, export_encoder, load, predict, train
 from msvr.tuning.commands.loops import export_loop
 from msvr.tuning.commands.tune import run_here
 
@@ -129,13 +128,14 @@ def test_what_does_not_go_with_pairs_is_refused(keys, words):
 
 
 @pytest.mark.parametrize("head", [{}, {"embedding_size": 8}])
-def test_sentence_transformers_loads_a_tuned_encoder_and_gives_the_same_vectors(tmp_path, published, head):
+def test_sentence_transformers_loads_a_tuned_encoder_and_gives_the_same_vectors(tmp_path, monkeypatch, head):
     from sentence_transformers import SentenceTransformer
 
-    frame = questions(30)
-    frame.loc[0, "a"] = "a long answer " * 20
-    model = {"name": "pretrained", "id": str(published(MINILM)), "max_length": 16, **head}
-    solver = SOLVER | {"lr": 1e-3, "blocks_per_step": 4}
+    released = Path(__file__).parents[1] / "released/format-3"
+    frame = pd.read_csv(released / "texts.csv")[:30].rename(columns={"question": "q", "answer": "a"})
+    frame.loc[0, "a"] = "card lost fee " * 20
+    model = {"name": "pretrained", "id": str(released / "encoder"), "max_length": 8, **head}
+    solver = SOLVER | {"lr": 0.1, "blocks_per_step": 4}
     config = {
         "data": {"table": frame, "pairs": ["q", "a"]},
         "model": model,
@@ -146,10 +146,20 @@ def test_sentence_transformers_loads_a_tuned_encoder_and_gives_the_same_vectors(
     if head:
         export_encoder(tmp_path / "run", tmp_path / "encoder")
     else:
-        msvr("export", tmp_path / "run", "--format", "sentence-transformers", "--out", tmp_path / "encoder")
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(
+            "sys.argv", ["msvr", "export", "run", "--format", "sentence-transformers", "--out", "encoder"]
+        )
+        cli.main()
     ours = predict(tmp_path / "run", frame[["a"]]).to_numpy()
     assert SentenceTransformer(str(tmp_path / "encoder")).encode(list(frame.a)) == pytest.approx(ours, abs=1e-5)
-    assert head or np.abs(SentenceTransformer(str(published(MINILM))).encode(list(frame.a))[1:] - ours[1:]).max() > 1e-3
+    assert (
+        head
+        or np.abs(
+            SentenceTransformer(model["id"]).encode(list(frame.a), normalize_embeddings=True)[1:] - ours[1:]
+        ).max()
+        > 1e-3
+    )
     with pytest.raises(InputError, match="not empty"):
         export_encoder(tmp_path / "run", tmp_path / "encoder")
 

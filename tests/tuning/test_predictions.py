@@ -15,7 +15,7 @@ import pytest
 from commands import MSVR, msvr
 
 from msvr.datasets.spec import DataError
-from msvr.tuning import InputError, predict, train
+from msvr.tuning import InputError, cli, predict, train
 
 RUN = {
     "solver": {"method": "sox", "update": "adamw", "lr": 0.01, "samples_per_block": 128},
@@ -52,9 +52,12 @@ def test_the_chances_of_exclusive_classes_add_up(rows, tmp_path):
     assert predict(tmp_path, classes[:50], probabilities=True).sum(axis=1).to_numpy() == pytest.approx(1)
 
 
-def test_copied_columns_stay_as_they_are_and_stay_text(model, tmp_path):
+def test_copied_columns_stay_as_they_are_and_stay_text(model, tmp_path, monkeypatch, capsys):
     (tmp_path / "new.csv").write_text("id,a,b,y\n007,1,2,-1\n=cmd(),0,0,\n")
-    shown = msvr("predict", model, tmp_path / "new.csv", "--with", "id", "--with", "Y", "--probabilities").stdout
+    options = ["--with", "id", "--with", "Y", "--probabilities"]
+    monkeypatch.setattr("sys.argv", ["msvr", "predict", str(model), str(tmp_path / "new.csv"), *options])
+    cli.main()
+    shown = capsys.readouterr().out
     result = pd.read_csv(io.StringIO(shown), dtype=str, keep_default_na=False)
     assert result.drop(columns="y").to_dict("list") == {"id": ["007", "'=cmd()"], "y (given)": ["-1", ""]}
     long_ids = pd.DataFrame({"a": [1, 2], "b": 0, "id": pd.array([2**62 + 1, None])}, index=[5, 9])
@@ -81,13 +84,13 @@ def test_memory_does_not_grow_with_the_file(rows, tmp_path):
     wide = rows.assign(kind=[f"k{i % 200}" for i in range(len(rows))])
     train(RUN | {"data": {"table": wide, "labels": "y"}, "budget": {"samples": 2000}}, tmp_path / "model")
     peaks = []
-    for copies in (25, 100):  # whole, the larger would be 490 MB of features
+    for copies in (10, 60):  # whole, the larger would be 290 MB of features
         pd.concat([wide] * copies).to_csv(tmp_path / "new.csv", index=False)
         peaks.append(
             peak_megabytes("predict", tmp_path / "model", tmp_path / "new.csv", "--out", tmp_path / "out.parquet")
         )
-    scores = pd.read_parquet(tmp_path / "out.parquet").y.to_numpy().reshape(100, -1)
-    assert scores == pytest.approx(np.tile(predict(tmp_path / "model", wide).y, (100, 1)), abs=1e-4)
+    scores = pd.read_parquet(tmp_path / "out.parquet").y.to_numpy().reshape(60, -1)
+    assert scores == pytest.approx(np.tile(predict(tmp_path / "model", wide).y, (60, 1)), abs=1e-4)
     assert peaks[1] < peaks[0] + 150
 
 

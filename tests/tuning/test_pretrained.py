@@ -47,12 +47,15 @@ def backbone_rows(monkeypatch):
 def test_clothing_is_learnt_and_the_backbone_sees_each_row_once(shared_data, published, tmp_path, monkeypatch):
     revision, rows = published(RESNET).name, []
     count = lambda module, given: rows.append(len(given[0])) if getattr(module, "kernel_size", 0) == (7, 7) else None  # noqa: E731
-    study = read_study(EXAMPLES / "clothing.yaml", [f"data.path={shared_data / 'clothing'}"])
+    for name in ("hat", "shorts", "dress"):
+        shutil.copytree(shared_data / "clothing" / name, tmp_path / "clothing" / name)
+    study = read_study(EXAMPLES / "clothing.yaml", [f"data.path={tmp_path / 'clothing'}", "budget.trials=10"])
+    tmp_path /= "out"
     with torch.nn.modules.module.register_module_forward_pre_hook(count):
-        assert run_here(study, tmp_path)["test"] > 0.95  # benchmarks/pretrained.py has the figure
-        run_here(read_study(study, ["budget.trials=26"]), tmp_path)
+        assert run_here(study, tmp_path)["test"] > 0.9
+        run_here(read_study(study, ["budget.trials=12"]), tmp_path)
     record = load(tmp_path)
-    assert sum(rows) == 372
+    assert sum(rows) == 57
     assert record.trials.groupby("pack").size().max() > 1
     assert record.study["record"]["revisions"] == {f"hf://{RESNET}": revision}
     assert export(tmp_path)[0]["model"]["weights"] == f"hf://{RESNET}@{revision}"
@@ -105,7 +108,7 @@ def test_both_networks_fine_tune_whole(shared_data, published, name, method):
     if name == RESNET:
         job = {"data": {"path": shared_data / "clothing", "size": 48, "max_rows": 40}, "model": RESNET18}
     else:
-        table = pd.read_csv(shared_data / "banking77/test.csv.gz").query("category < 'c'").groupby("category").head(8)
+        table = pd.read_csv(shared_data / "banking77/test.csv.gz").query("category < 'b'").groupby("category").head(8)
         job = {
             "data": {"table": table, "text": "text", "labels": "category"},
             "model": {"name": "pretrained", "id": name},

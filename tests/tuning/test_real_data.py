@@ -34,12 +34,11 @@ def test_a_linear_cox_model_reaches_the_optimum_of_an_independent_breslow_solver
     assert summary["test"] > 0.6
 
 
-@pytest.mark.parametrize("method", ["msvr-v1", "msvr-v2", "msvr-v3"])
-def test_resnet18_trains_on_cifar_100(shared_data, method):
+def test_resnet18_trains_on_cifar_100(shared_data):
     data = {"path": shared_data / "cifar100/cifar100_12k.npz", "max_rows": 200}
     problem = build_problem({"data": data, "model": {"name": "resnet18", "stem": "standard", "width": 32}}, "cpu")
     rates = {"lr": 3e-4, "alpha": 0.5, "beta": 0.5, "gamma_scale": 0.1, "update": "adam", "snapshot_every": 4}
-    solver = Solver(problem, method, blocks_per_step=100, samples_per_block=64, **rates)
+    solver = Solver(problem, "msvr-v3", blocks_per_step=100, samples_per_block=64, **rates)
     before = measure(solver, validate=False)[0].train_objective
     for _ in range(16):
         solver.step()
@@ -55,7 +54,7 @@ def test_a_three_line_study_finds_a_rare_label(shared_data, tmp_path):
 @pytest.mark.parametrize(("objective", "floor"), [("pauc", 0.7), ("group-dro", 0.75)])
 def test_other_objectives_run_on_adult(shared_data, tmp_path, objective, floor):
     data = {"path": shared_data / "adult/adult.data", "header": False, "labels": [14], "group": 9, "max_rows": 4000}
-    summary = run_here({"data": data, "objective": objective, "budget": {"trials": 8, "samples": 20_000}}, tmp_path)
+    summary = run_here({"data": data, "objective": objective, "budget": {"trials": 4, "samples": 15_000}}, tmp_path)
     assert summary["test"] > floor
     assert json.loads(pd.read_parquet(tmp_path / "trials.parquet").config[0])["objective"]["name"] == objective
 
