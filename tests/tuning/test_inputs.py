@@ -43,7 +43,8 @@ def test_a_folder_of_images_trains_and_is_scored_by_file_name(photos, tmp_path, 
     scores = predict(tmp_path / "run", new).set_index("file")
     assert scores.idxmax(axis=1).tolist() == ["red", *(name.split("/")[0] for name in scores.index[1:])]
     monkeypatch.setattr("sys.argv", ["msvr", "predict", str(tmp_path / "run"), str(new)])
-    cli.main()
+    with pytest.raises(SystemExit, match="0"):
+        cli.main()
     printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert printed.file.tolist()[:2] == ["'=cmd.png", "blue/0.png"]
     frame = pd.DataFrame({"file": [str(new / "blue/0.png")]})

@@ -150,7 +150,8 @@ def test_sentence_transformers_loads_a_tuned_encoder_and_gives_the_same_vectors(
         monkeypatch.setattr(
             "sys.argv", ["msvr", "export", "run", "--format", "sentence-transformers", "--out", "encoder"]
         )
-        cli.main()
+        with pytest.raises(SystemExit, match="0"):
+            cli.main()
     ours = predict(tmp_path / "run", frame[["a"]]).to_numpy()
     assert SentenceTransformer(str(tmp_path / "encoder")).encode(list(frame.a)) == pytest.approx(ours, abs=1e-5)
     assert (

@@ -56,7 +56,8 @@ def test_copied_columns_stay_as_they_are_and_stay_text(model, tmp_path, monkeypa
     (tmp_path / "new.csv").write_text("id,a,b,y\n007,1,2,-1\n=cmd(),0,0,\n")
     options = ["--with", "id", "--with", "Y", "--probabilities"]
     monkeypatch.setattr("sys.argv", ["msvr", "predict", str(model), str(tmp_path / "new.csv"), *options])
-    cli.main()
+    with pytest.raises(SystemExit, match="0"):
+        cli.main()
     shown = capsys.readouterr().out
     result = pd.read_csv(io.StringIO(shown), dtype=str, keep_default_na=False)
     assert result.drop(columns="y").to_dict("list") == {"id": ["007", "'=cmd()"], "y (given)": ["-1", ""]}

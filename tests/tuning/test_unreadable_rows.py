@@ -1,4 +1,4 @@
-"""A row of the user's dataset that is first read, and fails, when training is over. The model must not be lost."""
+"""A row of the user's dataset that cannot be read, and is first needed when training is over. The model is kept."""
 
 import pandas as pd
 import pytest
@@ -14,8 +14,8 @@ def job_with_a_lost_test_row():
     class Rows:
         targets = (x[:, 0] > 0).long().tolist()
 
-        def __init__(self, lost=None):
-            self.lost = lost
+        def __init__(self, scale, lost=None):
+            self.scale, self.lost = scale, lost
 
         def __len__(self):
             return len(x)
@@ -23,9 +23,9 @@ def job_with_a_lost_test_row():
         def __getitem__(self, row):
             if row == self.lost:
                 raise FileNotFoundError(2, "No such file or directory", "scans/77.npy")
-            return x[row], self.targets[row]
+            return self.scale * x[row], self.targets[row]
 
-    return {"data": {"dataset": lambda: {"train": Rows(), "val": Rows(), "test": Rows(77)}}, "model": "linear"}
+    return {"data": {"dataset": lambda: {"train": Rows(1), "val": Rows(2), "test": Rows(3, 77)}}, "model": "linear"}
 
 
 @pytest.mark.parametrize(("command", "budget"), [(train, {}), (run_here, {"trials": 2})])
