@@ -49,7 +49,9 @@ def test_clothing_is_learnt_and_the_backbone_sees_each_row_once(shared_data, pub
     count = lambda module, given: rows.append(len(given[0])) if getattr(module, "kernel_size", 0) == (7, 7) else None  # noqa: E731
     for name in ("hat", "shorts", "dress"):
         shutil.copytree(shared_data / "clothing" / name, tmp_path / "clothing" / name)
-    study = read_study(EXAMPLES / "clothing.yaml", [f"data.path={tmp_path / 'clothing'}", "budget.trials=10"])
+    study = read_study(
+        EXAMPLES / "clothing.yaml", [f"data.path={tmp_path / 'clothing'}", "budget.trials=10", "budget.samples=8000"]
+    )
     tmp_path /= "out"
     with torch.nn.modules.module.register_module_forward_pre_hook(count):
         assert run_here(study, tmp_path)["test"] > 0.9
