@@ -62,6 +62,8 @@ class Partition:
     weak_splits: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seen: SeenRows = field(default_factory=SeenRows)
+    #: The rows that are copies of an earlier one.
+    repeats: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def rows(self) -> np.ndarray:

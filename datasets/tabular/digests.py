@@ -14,6 +14,7 @@ from msvr.datasets.splitting import Outcomes
 
 #: An array with longer rows is taken for a picture or a signal, which is never equal to another by chance.
 MOST_VALUES_BY_CHANCE = 4096
+BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,18 @@ def of_array(array: np.ndarray, rows: np.ndarray) -> Contents:
 def of_table(columns: Sequence[tuple[np.ndarray, Sequence[str] | None]], rows: np.ndarray) -> Contents:
     """Return the contents of these rows. A column is its numbers and None, or its codes and what they stand for."""
     digests, halves = np.zeros(len(rows), np.uint64), np.zeros((2, len(rows)), np.uint64)
-    for position, (values, categories) in enumerate(columns):
-        if categories is None:
-            exact, rough = _number_bits(values[rows])
-        else:
-            exact = rough = of_bytes(category.encode() for category in categories)[values[rows]]
-        digests = combined(digests, exact)
-        halves[position % 2] = combined(halves[position % 2], rough)
+    of_categories = [None if names is None else of_bytes(name.encode() for name in names) for _, names in columns]
+    # In the order of the file and in blocks that fit the cache, this is several times quicker.
+    for block in np.array_split(np.argsort(rows), 1 + len(rows) // BLOCK_ROWS):
+        own_rows, whole, half = rows[block], digests[block], halves[:, block]
+        for position, ((values, _), categories) in enumerate(zip(columns, of_categories, strict=True)):
+            if categories is None:
+                exact, rough = _number_bits(values[own_rows])
+            else:
+                exact = rough = categories[values[own_rows]]
+            whole = combined(whole, exact)
+            half[position % 2] = combined(half[position % 2], rough)
+        digests[block], halves[:, block] = whole, half
     return Contents(digests, lambda: (values[rows] for values, _ in columns), halves.T)
 
 

@@ -49,6 +49,7 @@ def check_related_rows(
     outcomes = partition.outcomes
     rows = np.random.default_rng(0).permutation(partition.rows)
     rows = rows[outcomes.in_own_file(rows) < MOST_ROWS] if len(rows) > MOST_ROWS and not config.max_rows else rows
+    rows = rows[~np.isin(rows, partition.repeats)]
     if outcomes.subject is not None:  # rows that are kept in one split may be alike
         rows = rows[np.sort(np.unique(outcomes.subject[rows], return_index=True)[1])]
     trains = np.isin(rows, partition.splits[0])

@@ -24,6 +24,8 @@ def match(keys: np.ndarray, seen: SeenRows) -> np.ndarray:
     found = np.full(len(keys), -1)
     waiting = np.argsort(~seen.trained, kind="stable")
     for place in range(keys.shape[1]):
+        if not len(waiting):
+            break
         if place >= 2 and len(np.unique(seen.keys[:, place])) < 0.99 * len(np.unique(seen.keys[:, 1])):
             continue  # this half of the columns is too coarse to tell rows apart
         free = np.flatnonzero(found < 0)

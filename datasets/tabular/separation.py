@@ -49,7 +49,8 @@ def separated(partition: Partition, contents: Contents, config: DataConfig, seen
         notes += [f"{finding}, so the scores may be too good" for finding in _findings(split, copies, last)]
     notes += _shared_side_notes(contents, split, config)
     record = seen_rows.updated(seen, found[~common], keys[~common], split[~common])
-    return replace(partition, seen=record, notes=[*partition.notes, *notes])
+    repeats = rows[rows != lowest_in_group(copies, rows)]
+    return replace(partition, seen=record, repeats=repeats, notes=[*partition.notes, *notes])
 
 
 def _given_twice(digests: np.ndarray, split: np.ndarray, given: tuple[str, ...]) -> list[str]:

@@ -68,7 +68,8 @@ def test_copies_stay_in_one_split(case):
     as_released = loaded(frame, checks="note")
     train, _, test = originals(frame, as_released)
     assert train & test
-    assert "held-out rows are copies of rows in another split, so the scores may be too good" in as_released.notes[0]
+    (note,) = (each for each in as_released.notes if "too good" in each)
+    assert "held-out rows are copies of rows in another split, so the scores may be too good" in note
 
 
 def test_copies_count_once_in_the_interval_of_a_score():

@@ -143,6 +143,18 @@ def test_copies_in_a_dataset_stay_in_one_split(make_input):
     assert len(train_rows) + len(val_rows) + len(test_rows) == 60
 
 
+@pytest.mark.parametrize("of_hugging_face", [False, True])
+def test_a_datasets_key_that_may_name_a_person_is_refused_until_a_key_settles_it(of_hugging_face):
+    import datasets
+
+    items = [{"text": f"visit {row}", "patient_id": row // 4, "y": row // 4 % 2} for row in range(200)]
+    data = {"dataset": lambda: datasets.Dataset.from_list(items) if of_hugging_face else items, "text": "text"}
+    with pytest.raises(InputError, match="'patient_id'"):
+        Inputs(read_study({"data": data}))
+    for key in ("split_by", "keep"):
+        assert Inputs(read_study({"data": data | {key: "patient_id"}})).dataset.tasks == ["y"]
+
+
 def test_a_datasets_equal_rows_of_coarse_numbers_are_split_like_any_others():
     x = torch.randint(3, (600, 5), generator=torch.Generator().manual_seed(0)).float()
     job = {"data": {"dataset": lambda: TensorDataset(x[:, :4], x[:, 4] > 0)}}

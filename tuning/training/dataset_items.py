@@ -18,7 +18,7 @@ from msvr.algorithms.own.names import MAIN
 from msvr.datasets.assembly import narrowed
 from msvr.datasets.images.folders import SPLIT_FOLDERS
 from msvr.datasets.images.source import own_cpus
-from msvr.datasets.spec import DataConfig, DataError, listing
+from msvr.datasets.spec import SUBJECT_NAME, DataConfig, DataError, listing
 
 from ..console import say
 from ..errors import describe
@@ -106,7 +106,13 @@ class Items:
             raise DataError(f"set data.labels, and data.text or data.image, to keys of {self.name}: {listing(item)}")
         inputs = inputs or [name for name in item if name not in outcomes]
         x = item[inputs[0]] if len(inputs) == 1 else {name: item[name] for name in inputs}
-        return x, {str(name): item[name] for name in outcomes}
+        return x, {str(name): item[name] for name in outcomes} | {key: str(item[key]) for key in self.id_keys(item)}
+
+    def id_keys(self, item: Any) -> list[str]:
+        """Return an item's keys such as `patient_id`, which are read to notice a split that parts a person's rows."""
+        config, keys = self.config, item if isinstance(item, Mapping) else ()
+        used = (*config.labels, config.time, config.event, config.group, config.split_by, config.split_after)
+        return [key for key in keys if key not in used and SUBJECT_NAME.search(str(key))]
 
     @cached_property
     def seconds(self) -> tuple[float, float]:

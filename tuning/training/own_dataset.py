@@ -65,7 +65,8 @@ def _outcomes(items: Items, split: str) -> list[dict[str, Any]]:
     if hasattr(part, "select_columns"):  # Hugging Face's
         return list(part.select_columns(list(first)))
     targets = getattr(part, "targets", ())
-    if len(targets) == len(part) and all(
+    has_all_outcomes = len(targets) == len(part) and len(first) == 1
+    if has_all_outcomes and all(
         np.array_equal(targets[i], items.input_and_outcomes(part[i])[1].get("y", ()))
         for i in sample_positions(len(part))
     ):
@@ -80,8 +81,11 @@ def _table(items: Items, split: str) -> TableFile:
     """Return the outcomes of a split as a table, which is then read as a file's columns are."""
     config, part = items.config, items.splits[split]
     columns: dict[str, pa.Array] = {}
-    rows = _outcomes(items, split)
+    rows, ids = _outcomes(items, split), items.id_keys(part[0])
     for name in rows[0]:
+        if name in ids:
+            columns[name] = pa.array([str(row[name]) for row in rows])
+            continue
         feature = part.features[name] if hasattr(part, "select_columns") else None
         if tags := getattr(getattr(feature, "feature", None), "names", ()):  # a list of Hugging Face's ClassLabel
             columns |= {tag: pa.array([int(code in row[name]) for row in rows]) for code, tag in enumerate(tags)}
@@ -93,7 +97,7 @@ def _table(items: Items, split: str) -> TableFile:
             values = np.array([*shown, ""])[values]
         columns |= {name if len(values) == 1 else f"{name}{i}": pa.array(each) for i, each in enumerate(values)}
     table = ArrowTable(Path(f"{items.name} ({split})"), config, pa.table(columns))
-    others = (config.time, config.event, config.group, config.split_by, config.split_after)
+    others = (config.time, config.event, config.group, config.split_by, config.split_after, *ids)
     table.outcomes = [name for name in columns if name not in others]
     return table
 
