@@ -28,3 +28,9 @@ def published():
     from models import folder_of
 
     return lambda name: Path(folder_of(name) or pytest.skip(f"{name} is not downloaded; scripts/test does that"))
+
+
+@pytest.fixture
+def without_reports(monkeypatch):
+    """Studies end without writing report.html, which takes a third of a small study's time."""
+    monkeypatch.setattr("msvr.tuning.commands.driver.write_report", lambda folder: None)

@@ -63,7 +63,7 @@ def test_two_moves_are_one_and_a_move_back_undoes_it():
 def test_the_rule_adds_nothing_to_a_ladders_move(tmp_path, capsys):
     summary = train(FITTED, tmp_path, overrides=["solver.samples_per_block=128"], device="cpu")
     assert summary["first_lr"] == pytest.approx(0.04)
-    assert "batch x 2: by the exponents that its ladder fitted" in capsys.readouterr().err
+    assert "batch x 2: by the exponents of its ladder" in capsys.readouterr().err
 
 
 def test_a_setting_that_a_change_replaces_later_gets_a_warning():

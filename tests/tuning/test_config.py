@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import msvr, write_yaml
+from commands import in_process, write_yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -140,6 +140,6 @@ def test_help_and_config_errors_import_neither_torch_nor_ray(tmp_path, command, 
 )
 def test_bad_input_exits_with_one_line_and_writes_nothing(tmp_path, changes, message):
     file = write_yaml(tmp_path / "bad.yaml", {"data": {"name": "digits"}} | changes)
-    (line,) = msvr("tune", file, "--out", tmp_path / "out", code=2).stderr.splitlines()
+    (line,) = in_process("tune", file, "--out", tmp_path / "out", code=2).stderr.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()

@@ -1,11 +1,12 @@
 """No damaged file gives a wrong result, or costs a good one."""
 
 import json
+from contextlib import chdir
 from random import Random
 
 import pytest
 import torch
-from commands import TINY, msvr, write_yaml
+from commands import TINY, in_process, write_yaml
 from damage import FILES, Stored
 from faults import Subject
 
@@ -83,7 +84,8 @@ def test_train_leaves_a_users_own_run_yaml_and_takes_a_file_uri(tmp_path):
     with pytest.raises(InputError, match=r"run\.yaml of your own"):
         train(tmp_path / "run.yaml", tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == [text]
-    msvr("train", "run.yaml", "--out", (tmp_path / "out").as_uri(), cwd=tmp_path)
+    with chdir(tmp_path):
+        in_process("train", "run.yaml", "--out", (tmp_path / "out").as_uri())
     assert {file.name for file in tmp_path.iterdir()} == {"run.yaml", "out"}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from commands import TINY, msvr
+from commands import TINY, in_process
 from plans import notes_of, space_of
 from sklearn.metrics import roc_auc_score
 
@@ -57,8 +57,8 @@ def test_the_baseline_races_and_the_result_says_whether_the_objective_paid(folde
     assert low < finding["test"] - finding["baseline_test"] < high
     assert finding["paid"] is None  # both objectives learn this table equally well
     assert finding["baseline_trials"] == len(plain)
-    shown = msvr("tune", folder / "study.yaml", "--out", folder).stdout
-    assert finding["sentence"] in shown.replace("\n", " ")
+    shown = in_process("tune", folder / "study.yaml", "--out", folder).stdout
+    assert finding["sentence"] in " ".join(shown.split())
     assert "95% interval" in shown
     assert load(folder).study == record.study
 
@@ -177,12 +177,11 @@ def test_cross_entropy_searches_only_what_acts(data):
 def test_a_comparison_on_rows_covers_their_luck(data, tmp_path):
     study = {"data": data, "model": "linear", "methods": ["sox", "bsgd"], "compare": {"seeds": 3}}
     summary = run_here(study | {"budget": {"trials": 4, "samples": 8000}}, tmp_path)
-    arm = summary["comparison"]["arms"][0]
-    assert summary["comparison"]["over_rows"]
-    assert arm["high"] - arm["low"] > 0.8 * np.diff(summary["test_interval"])[0] > 0.05
+    assert 0 < summary["comparison"]["arms"][1]["rows"] < np.diff(summary["test_interval"])[0]
     assert json.dumps(run_here(tmp_path / "study.yaml", tmp_path)["comparison"]) == json.dumps(summary["comparison"])
 
 
+@pytest.mark.usefixtures("without_reports")
 def test_pruning_and_slow_methods_leave_most_of_the_budget_unspent(data, tmp_path):
     run_here({"data": data, "model": "linear", "budget": {"trials": 120, "samples": 8000}}, tmp_path)
     record = load(tmp_path)

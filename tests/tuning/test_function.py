@@ -1,12 +1,15 @@
 """Studies of the user's own training function, in this process. tests/cluster has those on Ray."""
 
 import json
+import random
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import yaml
-from commands import FUNCTIONS, function_study, msvr
+from commands import FUNCTIONS, function_study, in_process
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from msvr.tuning import InputError, StudyError, export, keep_state, load, load_model, predict, stop
@@ -56,7 +59,7 @@ def test_other_numbers_reach_the_table_and_tensorboard(bowl):
 def test_the_terminal_shows_the_searched_settings_and_what_does_not_apply(bowl, capsys):
     show(bowl)
     shown = capsys.readouterr().out
-    assert next(line for line in shown.splitlines() if " trial " in line).split() == ["error", "trial", "x", "width"]
+    assert ["trial", "error", "x", "width"] in [line.split() for line in shown.splitlines()]
     assert "no packs, model or `msvr predict`" in shown
 
 
@@ -65,7 +68,7 @@ def test_what_needs_a_model_is_refused_in_one_line(bowl):
         with pytest.raises(InputError, match="is a study of your own function, own_functions:bowl, so"):
             call()
     for form in ("python", "loop"):
-        assert len(msvr("export", bowl, "--format", form, code=2).stderr.splitlines()) == 1
+        assert len(in_process("export", bowl, "--format", form, code=2).stderr.splitlines()) == 1
 
 
 def test_its_study_yaml_runs_again_and_an_export_needs_no_table(tmp_path):
@@ -191,3 +194,11 @@ def test_the_example_learns_and_its_best_settings_repeat(tmp_path):
     summary = run_here(study, tmp_path)
     again = runpy.run_path(str(EXAMPLES / "own_function.py"))["train"](export(tmp_path)[0])
     assert max(each["ap"] for each in again) == summary["val"] > 0.8
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_each_global_generator_gets_the_trials_seed(tmp_path, seed):
+    run_here(function_study("drawing") | {"space": {"x": [1]}, "seed": seed}, tmp_path)
+    (row,) = load(tmp_path).steps.to_dict("records")
+    assert row["torch"] == torch.rand(1, generator=torch.Generator().manual_seed(seed)).item()
+    assert (row["numpy"], row["python"]) == (np.random.RandomState(seed).rand(), random.Random(seed).random())

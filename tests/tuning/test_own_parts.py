@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from commands import TINY, msvr, write_yaml
+from commands import TINY, in_process, msvr, write_yaml
 
 from msvr.algorithms.objectives.ranking import AveragePrecision
 from msvr.algorithms.parts import Average, Method, Option, Rule, Update
@@ -47,7 +47,7 @@ def test_the_examples_race_on_ray_and_the_winner_trains_again_and_predicts(proje
     assert [record.trials[key].nunique() for key in ("method", "rule", "update")] == [2, 2, 2]
     assert record.summary["val"] > 0.7
 
-    Path("best.yaml").write_text(msvr("export", "race").stdout)
+    Path("best.yaml").write_text(in_process("export", "race").stdout)
     assert json.loads(msvr("train", "best.yaml", "--out", "again").stdout)["val"] == record.summary["val"]
     pd.testing.assert_frame_equal(predict("again", CHURN), predict("race", CHURN))
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import yaml
-from commands import TINY, msvr, write_yaml
+from commands import TINY, in_process, write_yaml
 from sklearn.metrics import roc_auc_score
 
 from msvr.algorithms import SettingError
@@ -90,8 +90,8 @@ def test_the_folders_study_file_runs_again_as_the_same_study(churn, tmp_path):
 
 def test_export_ranks_filters_and_formats(churn):
     record = load(churn)
-    assert yaml.safe_load(msvr("export", churn).stdout) == yaml.safe_load((churn / "best.yaml").read_text())
-    top = json.loads(msvr("export", churn, "--top", 2, "--format", "json", "--method", "sox").stdout)
+    assert yaml.safe_load(in_process("export", churn).stdout) == yaml.safe_load((churn / "best.yaml").read_text())
+    top = json.loads(in_process("export", churn, "--top", 2, "--format", "json", "--method", "sox").stdout)
     best = record.trials.query("method == 'sox' and state == 'complete'").sort_values(
         ["value", "trial"], ascending=[False, True]
     )
@@ -125,14 +125,14 @@ def test_predict_needs_no_training_data_and_takes_columns_in_any_order(churn, tm
         shutil.copy(churn / name, kept)
     scores = predict(kept, tmp_path / "new.parquet")
     assert roc_auc_score(table["=left"] == "yes", scores["=left"]) > 0.93
-    printed = pd.read_csv(io.StringIO(msvr("predict", churn, churn.parent / "churn.csv").stdout))
+    printed = pd.read_csv(io.StringIO(in_process("predict", churn, churn.parent / "churn.csv").stdout))
     assert list(printed) == ["'=left"]  # a spreadsheet must not run it
     np.testing.assert_allclose(printed.iloc[:, 0], scores["=left"], atol=1e-5)
-    msvr("predict", churn, tmp_path / "new.parquet", "--out", tmp_path / "scores.parquet")
+    in_process("predict", churn, tmp_path / "new.parquet", "--out", tmp_path / "scores.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "scores.parquet"), scores)
     assert (
         "would replace"
-        in msvr("predict", churn, tmp_path / "new.parquet", "--out", tmp_path / "new.parquet", code=2).stderr
+        in in_process("predict", churn, tmp_path / "new.parquet", "--out", tmp_path / "new.parquet", code=2).stderr
     )
 
 

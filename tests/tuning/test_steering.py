@@ -6,13 +6,12 @@ import random
 import subprocess
 import sys
 import time
-from functools import partial
+from contextlib import suppress
 
 import optuna
 import pytest
-from commands import TINY, function_study, msvr, write_yaml
+from commands import TINY, function_study, in_process, write_yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from rich.console import Console
 
 from msvr.tuning import InputError, StudyError, export, load, status, stop, train
 from msvr.tuning.commands.results import show
@@ -23,7 +22,12 @@ from msvr.tuning.report import report
 from msvr.tuning.storage import live
 from msvr.tuning.training.features import Features
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
+#: Made-up landscapes, on which a trial takes no time. The first gives one value, and the second one for each epoch.
 BOWL = function_study("returning")
+EPOCHS = function_study("bowl") | {"space": {"x": {"low": 0.0, "high": 1.0}}, "budget": {"trials": 8}}
+SHORT = TINY | {"budget": TINY["budget"] | {"samples": 1000}}
 DIGITS = {"data": {"name": "digits"}, "model": "linear", "budget": {"trials": 3, "samples": 4000, "evaluations": 2}}
 
 
@@ -59,7 +63,7 @@ def once(condition, action):
 
 
 def test_a_running_study_is_watched_and_stopped_and_goes_on(tmp_path):
-    study = TINY | {"search": {"pack": 1, "pruner": "none"}}
+    study = EPOCHS | {"search": {"pruner": "none"}}
     watch = once(
         lambda event: (event["trial"], event.get("evaluation")) == (2, 3),
         lambda: (status(tmp_path), stop(tmp_path, wait=False)),
@@ -70,20 +74,19 @@ def test_a_running_study_is_watched_and_stopped_and_goes_on(tmp_path):
     assert [(each["trial"], each["evaluations"]) for each in seen["running"]] == [(2, 2)]
     assert (seen["best"]["trial"], seen["best"]["value"]) == (summary["best_trial"], summary["val"])
     assert seen["seconds_left"] > 0
-    assert "Running: trial 2, gap" in "\n".join(lines(seen))
+    assert "Running: trial 2, error" in "\n".join(lines(seen))
 
     assert summary["status"] == status(tmp_path)["status"] == "stopped"
-    assert summary["test"] is not None
-    assert "Unfinished trials" in (tmp_path / "report.html").read_text()
+    assert "Unfinished trials" in report([tmp_path]).read_text()
     assert "nothing to stop" in stop(tmp_path)
     live.live_at(tmp_path).request_stop(None)  # as if its driver had been killed before it saw this
     assert run_here(study, tmp_path)["trials"]["complete"] == 8
-    assert "Unfinished trials" not in (tmp_path / "report.html").read_text()
+    assert "Unfinished trials" not in report([tmp_path]).read_text()
 
 
 @pytest.mark.parametrize("pack", [1, 4])
 def test_a_stopped_trial_leaves_and_the_others_are_as_without_that(pack, tmp_path):
-    study, out = TINY | {"search": {"pack": pack, "pruner": "none", "sampler": "random"}}, tmp_path / "out"
+    study, out = SHORT | {"search": {"pack": pack, "pruner": "none", "sampler": "random"}}, tmp_path / "out"
     asked = once(lambda event: (event["trial"], event.get("evaluation")) == (1, 2), lambda: stop(out, 1, wait=False))
     assert run_here(study, out, callbacks=[asked])["trials"]["stopped"] == 1
     run_here(study, tmp_path / "calm")
@@ -96,8 +99,9 @@ def test_a_stopped_trial_leaves_and_the_others_are_as_without_that(pack, tmp_pat
 
 
 def test_a_trial_is_stopped_while_no_driver_runs(tmp_path):
-    study = TINY | {"search": {"pack": 1}}
-    run_here(study, tmp_path, callbacks=[once(lambda event: event["trial"] == 1, lambda: stop(tmp_path, wait=False))])
+    study = SHORT | {"search": {"pack": 1}}
+    asked = once(lambda event: event["trial"] == 1, lambda: stop(tmp_path, wait=False))
+    assert run_here(study, tmp_path, callbacks=[asked])["test"] is not None
     assert "will be stopped when the study goes on" in stop(tmp_path, 1)
     run_here(study, tmp_path)
     assert (load(tmp_path).trials.state[1], len(load(tmp_path).steps.query("trial == 1"))) == ("stopped", 1)
@@ -131,13 +135,13 @@ def test_status_reads_one_small_file_and_falls_back_on_the_record(tmp_path):
     program = "import sys, msvr.tuning.cli; from msvr.tuning import status; status(sys.argv[1]); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split()
     assert {"torch", "pyarrow", "pydantic", "optuna", "numpy"}.isdisjoint(imported)
-    posted = json.loads(msvr("status", tmp_path, "--json").stdout)
+    posted = json.loads(in_process("status", tmp_path, "--json").stdout)
     for damage in (b"", b"[]", b'{"status": "run', b"\xff\xfe\x00"):
         (tmp_path / live.STATUS).write_bytes(damage)
         found = status(tmp_path)
         assert all(found[key] == posted[key] for key in ("status", "trials", "planned", "running"))
         assert found["best"].items() <= posted["best"].items()
-    assert "holds no study" in msvr("status", tmp_path / "absent", code=2).stderr
+    assert "holds no study" in in_process("status", tmp_path / "absent", code=2).stderr
 
 
 def test_a_wider_space_keeps_the_trials_and_the_sampler_learns_from_them(tmp_path, capsys):
@@ -150,7 +154,7 @@ def test_a_wider_space_keeps_the_trials_and_the_sampler_learns_from_them(tmp_pat
     assert (edit["from_trial"], edit["key"], edit["was"]["low"], edit["now"]["low"]) == (16, "space.x", 0.5, 0.0)
     sentence = "from trial 16 on, space.x is 0 to 12; it was 0.5 to 10"
     assert sentence in capsys.readouterr().err
-    assert sentence in (tmp_path / "report.html").read_text()
+    assert sentence in report([tmp_path]).read_text()
     bowl(tmp_path, 20, low=0.0, high=5.0)
     assert "raise budget.trials" in capsys.readouterr().err
     assert [each["from_trial"] for each in load(tmp_path).study["record"]["edits"]] == [16, 20]
@@ -205,7 +209,7 @@ def test_a_change_that_makes_scores_incomparable_is_refused_with_a_way_out(first
 
 def test_an_export_is_a_setting_to_try_first_and_gives_its_value_again(tmp_path):
     first = run(DIGITS, tmp_path / "first", "search.pack=1")
-    (tmp_path / "best.yaml").write_text(msvr("export", tmp_path / "first").stdout)
+    (tmp_path / "best.yaml").write_text(in_process("export", tmp_path / "first").stdout)
     study = write_yaml(tmp_path / "study.yaml", DIGITS | {"search": {"start": ["best.yaml"]}})
     run(study, tmp_path / "second", "budget.trials=1")
     assert load(tmp_path / "second").trials.value.tolist() == [first["val"]]
@@ -224,7 +228,7 @@ def test_an_export_is_a_setting_to_try_first_and_gives_its_value_again(tmp_path)
 
 
 def test_a_trial_enqueued_through_optuna_runs_or_gets_a_note(tmp_path, capsys):
-    study = TINY | {"methods": ["sox", "msvr-v1"], "search": {"pack": 1}}
+    study = SHORT | {"methods": ["sox", "msvr-v1"], "search": {"pack": 1}}
     meanwhile = once(lambda event: event["trial"] == 1, lambda: enqueue(tmp_path, method="sox", lr=0.0123))
     run_here(study, tmp_path, callbacks=[meanwhile])
     enqueue(tmp_path, **{"msvr-v1/lr": 0.0456})
@@ -293,7 +297,7 @@ def test_an_earlier_study_guides_the_draws_that_follow(tmp_path):
 
 
 def test_an_earlier_study_may_have_other_data_methods_and_ranges(tmp_path, capsys):
-    run(TINY, tmp_path / "planted", "methods=msvr-v3")
+    run(TINY, tmp_path / "planted", "methods=msvr-v3", "budget.trials=2")
     bowl(tmp_path / "bowl", 2)
     search = {"learn_from": [tmp_path / "planted", tmp_path / "bowl"]}
     run_here(DIGITS | {"methods": ["sox", "bsgd"], "space": {"lr": [1e-4, 1e-3]}, "search": search}, tmp_path / "new")
@@ -304,16 +308,16 @@ def test_an_earlier_study_may_have_other_data_methods_and_ranges(tmp_path, capsy
         run_here(DIGITS | {"search": {"learn_from": tmp_path / "absent"}}, tmp_path / "other")
 
 
-def test_the_terminals_table_has_the_searched_settings_at_any_width(tmp_path, capsys, monkeypatch):
+def test_a_narrow_terminal_gets_every_setting_of_the_winner_and_no_cut_cell(tmp_path, capsys, monkeypatch):
     space = {"model.hidden": [[4], [8]], "lr": 0.01, "samples_per_block": 32, "clip": [1, 2]}
     run_here(DIGITS | {"model": "mlp", "objective": "auc", "methods": "msvr-v1", "space": space}, tmp_path)
-    terminal = partial(Console, force_terminal=True, color_system=None, width=60, height=25)
-    monkeypatch.setattr("msvr.tuning.commands.results.Console", terminal)
+    monkeypatch.setenv("COLUMNS", "50")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     show(tmp_path)
-    words = capsys.readouterr().out.partition("Winner")[0].split()
-    assert {"model.hidden", "clip", "alpha"} <= set(words)
-    assert {"lr", "B1", "B2"}.isdisjoint(words)
-    assert not any("…" in word for word in words)
+    text = capsys.readouterr().out.partition("Report:")[0]
+    assert all(f" {key}=" in text for key in ("model.hidden", "clip", "alpha"))
+    assert max(map(len, text.splitlines())) <= 50
+    assert "…" not in text
 
 
 def test_optunas_study_stays_usable_while_it_enqueues_into_a_running_grid(tmp_path, monkeypatch):
@@ -370,6 +374,16 @@ def test_a_ladder_tries_nothing_that_has_left_its_space(tmp_path):
     later = load(tmp_path).trials[count:]
     assert (set(later.method), set(later.rung)) == ({"msvr-v1"}, {0, 1})
     assert set(later["objective.margin"]) <= {2, 3}
+
+
+@pytest.mark.parametrize("change", ["space.model.dropout=[0.2]", "space.samples_per_block=[16]"])
+def test_a_ladder_cannot_change_what_decides_its_sizes(tmp_path, change):
+    study = DIGITS | {"objective": "auc", "model": {"name": "mlp", "hidden": [512]}, "ladder": [{"model.hidden": [8]}]}
+    first = once(lambda event: True, lambda: stop(tmp_path, wait=False))
+    with suppress(StudyError):
+        run(study, tmp_path, callbacks=[first])
+    with pytest.raises(InputError, match=change.partition("=")[0]):
+        run(study, tmp_path, change)
 
 
 def test_a_study_is_stopped_while_its_frozen_backbone_runs(tmp_path, monkeypatch):

@@ -65,7 +65,7 @@ def _shape(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keep_reference(before: dict[str, Any], content: dict[str, Any]) -> bool:
-    """If the batch or the budget has changed, note the old ones as those at which the rates hold, and return true."""
+    """Keep the old batch and budget as those at which the rates hold. Return whether either has changed."""
     old = _shape(before)
     if all(_shape(content).get(key) == value for key, value in old.items()):
         return False

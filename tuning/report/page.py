@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from ..record.tables import Record
 from .about import about_section
@@ -71,12 +72,17 @@ def _sections(views: list[View], target: float | None) -> dict[str, list[list[Pa
     return {title: columns for title, columns in sections.items() if any(columns)}
 
 
-def render(records: Sequence[Record], target: float | None = None) -> str:
-    views = _views(records)
+@cache
+def _template() -> Template:
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return environment.get_template("page.html.jinja").render(
+    return environment.get_template("page.html.jinja")
+
+
+def render(records: Sequence[Record], target: float | None = None) -> str:
+    views = _views(records)
+    return _template().render(
         names=[view.name for view in views],
         overview=overview(views) if len(views) > 1 else [],
         answers=[answer(view) for view in views],

@@ -45,7 +45,7 @@ class Leaderboard:
             self._learn_length(len(trial.evaluations))
 
     def _learn_length(self, evaluations: int) -> None:
-        """The length decides where trials are cut, so all that they have reported is ranked again."""
+        """Note how long trials are. That decides where they are cut, so all their reports are ranked again."""
         self.evaluations, self._knows_length = evaluations, True
         self._halving = Halving(evaluations, keeps_best=self._space.keep == "best")
         for standing in self._reported:

@@ -45,7 +45,7 @@ class Comparison(WithReruns):
         return self.seeds_after_own(self._compare.seeds)
 
     def findings(self, results: Results, *, final: bool, finished: bool) -> dict[str, Any]:
-        """The rivals are judged on the test split, if there is one."""
+        """Judge the rivals, on the test split, if there is one."""
         if not self.winner():
             return {}
         if not finished:

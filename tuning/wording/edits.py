@@ -5,7 +5,7 @@ from typing import Any
 
 
 def as_text(value: Any) -> str:
-    """A value of a study file, such as a range or a list."""
+    """Write a value of a study file, such as a range or a list."""
     if isinstance(value, dict) and {"low", "high"} <= value.keys():
         return f"{as_text(value['low'])} to {as_text(value['high'])}{', log' if value.get('log') else ''}"
     if isinstance(value, dict):

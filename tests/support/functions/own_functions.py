@@ -24,6 +24,13 @@ def returning(config):
     return (config["x"] - 0.3) ** 2
 
 
+def drawing(config):
+    """Gives the first number of each global generator."""
+    import random
+
+    return {"error": 0.0, "torch": torch.rand(1), "numpy": np.random.rand(), "python": random.random()}
+
+
 def penalising(config):
     return config["x"] + config["seed"] / 100 if config["x"] < 0.5 else sys.float_info.max
 

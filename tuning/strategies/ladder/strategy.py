@@ -60,7 +60,7 @@ class LadderSearch(Strategy):
         return "changes the sizes of the ladder's rungs" if self.sizes.decides_size(key) else None
 
     def resume(self, journal: Journal) -> None:
-        """The user may have mended what made the full size fail, such as a lack of memory, so that is tried again."""
+        """Go on, and try a failed full size again, since the user may have mended the cause."""
         super().resume(journal)
         probes = [trial for trial in journal.trials if trial.role == "probe"]
         has_failed = bool(probes) and probes[-1].state == "failed" and not probes[-1].evaluations
@@ -160,7 +160,7 @@ class LadderSearch(Strategy):
 
     @property
     def leaders(self) -> list[Trial]:
-        """Only a run of the full size can win."""
+        """The best runs of the full size. No smaller run can win."""
         return self.full.board.leaders
 
     def config_of(self, trial: Trial) -> dict[str, Any]:

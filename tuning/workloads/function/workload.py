@@ -79,7 +79,7 @@ class FunctionWorkload(Workload):
 
     @staticmethod
     def with_defaults(study: Study) -> Study:
-        """The function decides how often it yields, so `budget.evaluations` is only a limit."""
+        """Fill in the defaults. The function decides how often it yields, so `budget.evaluations` is only a limit."""
         if "evaluations" in study.budget.model_fields_set:
             return study
         return study.model_copy(update={"budget": study.budget.model_copy(update={"evaluations": MAX_EVALUATIONS})})

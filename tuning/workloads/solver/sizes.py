@@ -75,7 +75,7 @@ class SolverSizes(Sizes):
         return [key for key in point if key.startswith(("model.", "objective.", "problem."))]
 
     def carried(self, point: Point, source: Space, target: Space) -> Point:
-        """A batch size keeps its place among the choices."""
+        """Move a point to another rung. A batch size keeps its place among the choices."""
         assert isinstance(source, SolverSpace)
         reference = source.reference(point)
 

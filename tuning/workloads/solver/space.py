@@ -157,7 +157,7 @@ class SolverSpace(Space):
         return branches if len(branches) > 1 or "method" not in pinned else []
 
     def first_pack(self, opening: Point, size: int) -> list[Point]:
-        """A study's first trials lie in the middle of the space, but for lr, whose range they cover evenly."""
+        """Place a study's first trials in the middle of the space, but for lr, whose range they cover evenly."""
         point = self.centre(opening)
         rates = self.domain("lr", point)
         if "lr" in opening or not isinstance(rates, Range) or not rates.log:
@@ -334,7 +334,7 @@ class SolverSpace(Space):
         return config
 
     def relocated(self, trial: Trial) -> dict[str, Any]:
-        """All trials have the study's data. Of its model, only the files can have moved."""
+        """Point a stored config at the present paths of the study's data and model files."""
         if lacking := {"solver", "budget", "seed"} - trial.config.keys():
             raise KeyError(lacking.pop())
         now = job_at(self.study, trial.point)

@@ -45,7 +45,7 @@ class SolverWorkload(Workload):
         return SolverSizes(self.space)
 
     def side_of(self, trial: Trial) -> bool | None:
-        """On data, the baseline is ordinary training."""
+        """Tell whether a trial is ordinary training, which is the baseline on data. Elsewhere there are no sides."""
         return is_ordinary(self.space, trial) if self.space.study.supervised else None
 
     def name_of(self, trial: Trial) -> str:
