@@ -55,3 +55,10 @@ def note(text: str) -> None:
     """Add a note to the log that is open."""
     if (log := _open_log.get()) is not None:
         log.add(text)
+
+
+def note_or_say(text: str) -> None:
+    """Add a note whose cause the driver cannot have met. Where no log is open, print it."""
+    if _open_log.get() is None:
+        say(f"note: {text}")
+    note(text)

@@ -5,6 +5,8 @@ import math
 import pytest
 from landscape import RUN_SECONDS, STUDY, Landscape
 
+from msvr.tuning.wording import ladders
+
 
 def with_runs(full_runs):
     return STUDY | {"budget": STUDY["budget"] | {"full_runs": full_runs}}
@@ -115,3 +117,16 @@ def test_a_full_size_that_failed_is_tried_again_at_the_next_start(tmp_path, fail
 def test_it_says_when_its_trials_and_not_its_budget_held_it_back(tmp_path):
     state = Landscape().climb(STUDY | {"budget": STUDY["budget"] | {"full_runs": 20, "trials": 12}}, tmp_path)
     assert "raise budget.trials" in findings(state)["warnings"][-1]
+
+
+@pytest.mark.parametrize(
+    ("landscape", "held", "words"),
+    [(Landscape(), True, "The forecast held"), (Landscape(cliff=0.0005), False, "The forecast did not hold")],
+)
+def test_it_says_whether_the_forecast_held_and_which_powers_were_fitted(tmp_path, landscape, held, words):
+    ladder = findings(landscape.climb(with_runs(10), tmp_path))["ladder"]
+    assert ladder["held"] is held
+    assert ladders.forecast_sentence(ladder, "auc").startswith(words)
+    assert ladders.sizes_table(ladder)[1][-1][0] == "2 (full size)"
+    unmoved = ladder | {"exponents": ladder["theory"]}
+    assert ladders.exponents_table(unmoved)[1] == [["lr", "-0.50 (assumed)"]]

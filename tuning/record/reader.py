@@ -1,7 +1,7 @@
 """The one way to open results: a study's folder, the folder of `msvr train`, or a Ray Tune experiment."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,7 +52,8 @@ class EndedTrials(NamedTuple):
 
 def ended_trials(location: str | Path) -> EndedTrials:
     """Read the trials that have ended. If a study's tables are lost or damaged, they come from its journal."""
-    with suppress(Damaged, KeyError):
+    has_journal = bool(locations.read(location, "study.yaml"))
+    with suppress(Damaged, KeyError) if has_journal else nullcontext():
         record = open_record(location)
         rows: list[Row] = [{"own_value": row["value"]} | row for row in as_rows(record.trials)]
         is_whole = bool(rows) and all(row["own_value"] is not None for row in rows if row["state"] == "complete")

@@ -11,8 +11,8 @@ from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.problem import Problem, evaluating
 from msvr.datasets.dataset import Split
 
-from ..console import say
 from ..errors import describe
+from ..notes import note_or_say
 from . import calibration
 from .inputs import Inputs
 
@@ -62,7 +62,7 @@ def _outputs(problem: Supervised, split: str, rows: Any) -> np.ndarray | None:
         raise
     except Exception as error:
         lost = f"{NAME} has no test rows" if split == "test" else "the model is not calibrated"
-        say(f"warning: {lost}, since the {split} rows gave {describe(error)}")
+        note_or_say(f"{lost}, since the {split} rows gave {describe(error)}")
         return None
 
 

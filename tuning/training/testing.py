@@ -15,15 +15,15 @@ from msvr.algorithms.problem import Problem
 from msvr.algorithms.scoring.held_out import Assessment, Rarest
 from msvr.algorithms.scoring.monitor import score
 
-from ..console import say
 from ..errors import describe
+from ..notes import note_or_say
 from .inputs import Inputs
 
 LEVEL = 0.95
 
 
 def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
-    """Score a problem on its test split. If that fails, as when a user's problem has none, warn and return None."""
+    """Score a problem on its test split. If that fails, as when a user's problem has none, note that and return None."""
     try:
         if not isinstance(problem, Supervised) or not inputs.supervised:
             return Assessment(score(problem, "test"), [], [])
@@ -31,7 +31,7 @@ def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
     except LostProcess:
         raise
     except Exception as error:
-        say(f"warning: there is no test score: {describe(error)}")
+        note_or_say(f"there is no test score: {describe(error)}")
         return None
 
 
