@@ -23,7 +23,7 @@ LEVEL = 0.95
 
 
 def assess_test(problem: Problem, inputs: Inputs) -> Assessment | None:
-    """Score a problem on its test split. If that fails, as when a user's problem has none, note that and return None."""
+    """Score a problem on its test split. If that fails, as when a user's problem has none, note why and give None."""
     try:
         if not isinstance(problem, Supervised) or not inputs.supervised:
             return Assessment(score(problem, "test"), [], [])
