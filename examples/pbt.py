@@ -13,6 +13,7 @@ from pathlib import Path
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 
 from ray import tune
+from ray.tune.experiment import Trial
 from ray.tune.schedulers import PopulationBasedTraining
 
 from msvr.tuning import MSVRTrainable
@@ -22,13 +23,26 @@ SOLVER = {"method": "msvr-v1", "guards": True, "update": "adamw", "gamma_scale":
 LR, BATCHES = tune.loguniform(1e-3, 1e-1), [32, 64, 128, 256]
 
 
+class SynchronousPBT(PopulationBasedTraining):
+    """With `synch=True`, Ray's own waits for ever if the last trial to report diverges or fails. This one goes on."""
+
+    def on_trial_error(self, tune_controller, trial):
+        tune_controller.get_live_trials().discard(trial)  # or the others would wait for it at every evaluation
+
+    def choose_trial_to_run(self, tune_controller):
+        chosen, live = super().choose_trial_to_run(tune_controller), tune_controller.get_live_trials()
+        if chosen is None and all(trial.status == Trial.PAUSED for trial in live):
+            return next(iter(live), None)
+        return chosen
+
+
 def search(place: str, job: dict, solver: dict, *, trials: int, samples: int, evaluations: int = 8) -> tune.ResultGrid:
     run_config = job | {
         "solver": solver | {"lr": LR, "samples_per_block": tune.choice(BATCHES)},
         "budget": {"samples": samples, "evaluations": evaluations, "keep": "best"},
         "threads": 1,
     }
-    scheduler = PopulationBasedTraining(
+    scheduler = SynchronousPBT(
         time_attr="training_iteration",  # an iteration is one evaluation, at equal samples for every trial
         perturbation_interval=1,
         hyperparam_mutations={"solver": {"lr": LR, "samples_per_block": BATCHES}},

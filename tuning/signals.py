@@ -14,7 +14,10 @@ CODES = {"SIGINT": 130, "SIGTERM": 143, "SIGHUP": 143}
 
 
 class Signals:
-    """A signal raises `Interrupted` or, while `deferred`, only sets `code`. A second SIGINT always raises."""
+    """A context in which a signal raises `Interrupted`.
+
+    While `deferred`, a signal only sets `code`, the exit code that is due. A second SIGINT always raises.
+    """
 
     def __init__(self) -> None:
         self.code: int | None = None
@@ -30,7 +33,8 @@ class Signals:
                 signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: object) -> None:
-        repeated, self.code = self.code is not None, CODES[signal.Signals(number).name]
+        repeated = self.code is not None
+        self.code = CODES[signal.Signals(number).name]
         if not self.deferred or (repeated and number == signal.SIGINT):
             raise Interrupted(self.code)
 
@@ -43,7 +47,7 @@ class Signals:
 
     @contextmanager
     def defer(self) -> Iterator[None]:
-        """For work that must not be cut anywhere. A signal that came meanwhile raises at its end."""
+        """Hold signals back during work that must not be cut. One that came meanwhile raises at its end."""
         self._install()  # a library may have set handlers of its own since
         self.deferred = True
         try:

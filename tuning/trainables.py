@@ -27,7 +27,7 @@ CURVE_POINTS = 50
 
 @lru_cache(maxsize=1)
 def _read_once(source: str) -> Inputs:
-    """A reused actor reads its data once."""
+    """Read the inputs that this JSON config names. A reused actor does that only once."""
     return Inputs(RunConfig.model_validate_json(source))
 
 
@@ -39,10 +39,11 @@ def _inputs(run: RunConfig) -> Inputs:
 
 
 class MSVRTrainable(Trainable):
-    """Any method under any rule. An iteration trains up to the next of `budget.evaluations` evaluations.
+    """Trains any method under any rule. An iteration goes up to the next of `budget.evaluations` evaluations.
 
     It reports `value`, `samples`, `diverged` and the other columns of steps.parquet. A run that diverges ends
     at once with a very bad but finite value, because ASHA never stops a NaN, and an infinity turns it off.
+    Ray's synchronous PBT may then wait for it for ever; examples/pbt.py has a scheduler that does not.
 
     Restored with other settings, as under population-based training, it goes on to the end of its budget with those.
     It reports its whole history as JSON: the `run_config` that `msvr train` repeats, and the `curve` so far.
@@ -79,7 +80,7 @@ class MSVRTrainable(Trainable):
 
     def step(self) -> dict[str, Any]:
         training = self.training
-        if training.finished and self._latest:  # it was given the checkpoint of a run that had ended
+        if self._diverged or (training.finished and self._latest):  # restored from a run that had ended
             return self._latest | {"run_config": self._run_config()}
         ((member, evaluation),) = training.advance().items()
         diverged, row = evaluation.value is None, evaluation.rows[0]
@@ -99,6 +100,11 @@ class MSVRTrainable(Trainable):
         }
         return self._latest | {"run_config": self._run_config()}
 
+    @property
+    def _diverged(self) -> bool:
+        """Whether the run has diverged. Then it has no state left, and its checkpoint holds only its history."""
+        return bool(self._latest.get("diverged"))
+
     def _curve_with(self, row: dict[str, Any], kept: float | None) -> str:
         """Return the curve so far with one more row, as JSON. Thinning spares the evaluation whose value is `kept`."""
         rows = json.loads(self._latest.get("curve", "[]"))
@@ -117,11 +123,12 @@ class MSVRTrainable(Trainable):
             "format": FORMAT,
             "solver": json.loads(self._run_config())["solver"],
             "given": changes.as_json(self._given),
-            "samples": self.training.planned_samples,
+            "samples": self._latest["samples"] if self._diverged else self.training.planned_samples,
             "latest": self._latest,
         }
         (Path(checkpoint_dir) / HISTORY).write_text(json.dumps(history))
-        (Path(checkpoint_dir) / CHECKPOINT).write_bytes(self.training.checkpoint())
+        if not self._diverged:
+            (Path(checkpoint_dir) / CHECKPOINT).write_bytes(self.training.checkpoint())
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         if history := upgrade.trainable_history(Path(checkpoint) / HISTORY, changes.as_json(self._given)):
@@ -130,7 +137,8 @@ class MSVRTrainable(Trainable):
             if settings != self.training.run.solver:
                 self.begin({0: self._given.model_copy(update={"solver": settings})}, self._inputs)
             self._content["solver"], self._latest = solver, history["latest"]
-        self.training.restore((Path(checkpoint) / CHECKPOINT).read_bytes())
+        if not self._diverged:
+            self.training.restore((Path(checkpoint) / CHECKPOINT).read_bytes())
 
 
 class BSGDTrainable(MSVRTrainable):
@@ -166,7 +174,7 @@ class VariantV3Trainable(MSVRTrainable):
 
 
 class StagewiseTrainable(MSVRTrainable):
-    """The stage-wise schedule, in the searched form or the target form, round any method."""
+    """Trains any method under one of the rules that work in stages: stagewise, pl or pl-v3."""
 
     defaults: ClassVar = {"rule": "stagewise"}
 

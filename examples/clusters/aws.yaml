@@ -3,6 +3,8 @@
 #   python -m build --wheel        # in the checkout, which is also where `ray up` runs; that needs boto3
 #   ray up examples/clusters/aws.yaml
 #   ray dashboard examples/clusters/aws.yaml    # a tunnel, for msvr submit --address http://127.0.0.1:8265
+# Ray's default role is for the head alone. Under a Tuner, such as examples/pbt.py, the workers write to S3 too.
+# So make an instance profile whose role may use EC2 and your bucket, and has iam:PassRole for itself.
 cluster_name: msvr
 max_workers: 8
 idle_timeout_minutes: 5
@@ -22,6 +24,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: &image YOUR_IMAGE  # Ubuntu with the NVIDIA driver and Python 3.11, in this region
+      IamInstanceProfile: &profile {Arn: YOUR_INSTANCE_PROFILE_ARN}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu:
@@ -31,6 +34,7 @@ available_node_types:
     node_config:
       InstanceType: g5.xlarge
       ImageId: *image
+      IamInstanceProfile: *profile
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
 

@@ -20,6 +20,11 @@ def test_cluster_files_fit_rays_schema(name):
         validate_config(config | {"setup_comands": []})
 
 
+def test_on_aws_the_workers_have_the_heads_role():
+    kinds = yaml.safe_load((EXAMPLES / "aws.yaml").read_text())["available_node_types"]
+    assert kinds["gpu"]["node_config"]["IamInstanceProfile"] == kinds["head"]["node_config"]["IamInstanceProfile"]
+
+
 def test_the_rayjob_gives_its_launcher_options_that_it_takes():
     job = yaml.safe_load((EXAMPLES / "rayjob.yaml").read_text())["spec"]
     _, script, *arguments = shlex.split(job["entrypoint"])

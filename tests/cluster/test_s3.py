@@ -9,18 +9,18 @@ import uuid
 import pytest
 import yaml
 from commands import TINY
-from faults import OPEN, Subject, open_every_file
+from faults import Subject, open_every_file
 from moto.server import ThreadedMotoServer
 from processes import wait_for
 
 from msvr.tuning import InputError, StudyError, export, status, stop
-from msvr.tuning.commands.driver import open_folder
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.record.files import read_summary
 from msvr.tuning.record.reader import open_record
 from msvr.tuning.storage import lease, locations
 from msvr.tuning.storage.live import RemoteLive
 from msvr.tuning.storage.remote_folder import RemoteFolder
+from msvr.tuning.storage.study_folder import open_folder
 
 SECRET = "hunter2secret"
 
@@ -49,9 +49,10 @@ def put(uri, name, content):
 
 
 @pytest.mark.ray
-def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, own_lab, tmp_path):
+def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, own_lab, tmp_path, monkeypatch):
     subject = Subject(own_lab, tmp_path, out=uri)
     subject.gate(6)
+    own_lab.env["AWS_EC2_METADATA_DISABLED"] = "true"
     driver = subject.start(more=6, local=True)
     driver.until(lambda: read_summary(uri).get("best_trial") is not None, "a trial was uploaded")
     assert export(uri)[0]["solver"]["method"] == "sox"
@@ -61,8 +62,10 @@ def test_a_study_on_s3_is_exported_while_it_runs_and_resumed_after_a_kill(uri, o
     driver.ends(-signal.SIGKILL)
 
     before = subject.finished()
-    subject.gate(OPEN)
-    again = subject.start(local=True).ends(0)
+    with monkeypatch.context() as same_host:
+        same_host.setenv("XDG_CACHE_HOME", str(own_lab.home / ".cache"))
+        subject.run_here()
+    again = subject.start(local=True).ends(0)  # the study has ended, so this starts no Ray
     assert subject.check(before).name == "my-study"
     assert SECRET not in driver.stderr + again.stderr + again.stdout
     assert export(uri) == [yaml.safe_load(locations.read(uri, "best.yaml"))]

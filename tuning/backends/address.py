@@ -14,7 +14,7 @@ NO_TOKEN = (
 
 
 def reach(address: str) -> socket.socket:
-    """An open connection to HOST:PORT or to an http or https URL."""
+    """Open a connection to HOST:PORT, or to an http or https URL."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)

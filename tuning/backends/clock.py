@@ -8,8 +8,11 @@ QUIET_SECONDS, QUIET_FACTOR = 30.0, 5
 
 
 class Clock:
+    """Times the running packs. `minutes` is the most that one may take, or None for no limit."""
+
     def __init__(self, minutes: float | None) -> None:
-        self.minutes, self._longest = minutes, 0.0
+        self.minutes = minutes
+        self._longest_wait = 0.0
         self._began: dict[int, float] = {}
         self._heard: dict[int, float] = {}
         #: The silence after which a pack was last named.
@@ -19,8 +22,9 @@ class Clock:
         self._began[pack], self._heard[pack] = monotonic() - seconds_used, monotonic()
 
     def heard(self, pack: int) -> None:
+        """Note that a pack has just given an outcome."""
         if pack in self._heard:
-            self._longest = max(self._longest, monotonic() - self._heard[pack])
+            self._longest_wait = max(self._longest_wait, monotonic() - self._heard[pack])
             self._heard[pack] = monotonic()
             self._named.pop(pack, None)
 
@@ -35,10 +39,10 @@ class Clock:
         return list(filter(self.is_overdue, self._began))
 
     def gone_quiet(self) -> Iterator[tuple[int, float]]:
-        """Packs with the seconds of their silence. One comes again whenever that has doubled."""
+        """Yield the quiet packs, with the seconds of their silence. A pack comes again whenever those have doubled."""
+        usual = max(QUIET_SECONDS, QUIET_FACTOR * self._longest_wait)
         for pack, heard in self._heard.items():
-            if (seconds := monotonic() - heard) > max(
-                QUIET_SECONDS, QUIET_FACTOR * self._longest, 2 * self._named.get(pack, 0)
-            ):
-                self._named[pack] = seconds
-                yield pack, seconds
+            silence = monotonic() - heard
+            if silence > max(usual, 2 * self._named.get(pack, 0)):
+                self._named[pack] = silence
+                yield pack, silence

@@ -12,7 +12,7 @@ from typing import Any
 from ..config import Resources
 from ..console import say
 from ..errors import InputError, StudyError, cause
-from ..training.devices import usable_gpus
+from ..training.devices import Gpu, usable_gpus
 from . import ray_internals
 from .address import NO_TOKEN, check_head
 
@@ -34,7 +34,7 @@ def prepare_environment() -> None:
 
 
 def room(node: Mapping[str, float], cpu: float, gpu: float) -> int:
-    """How many workers fit on a node. A share of a GPU cannot span two."""
+    """Return how many workers fit on a node. A share of a GPU cannot span two."""
     by_cpu = int(node.get("CPU", 0) / cpu + 1e-6)
     return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpu + 1e-6)) if gpu else by_cpu
 
@@ -44,6 +44,7 @@ def _amounts(cpu: float, gpu: float) -> str:
 
 
 def _too_small(where: str, nodes: list[dict[str, float]], cpu: float, gpu: float, processes: int) -> InputError:
+    """Explain why a trial fits on none of these nodes. `where` comes before the most that any of them has."""
     if fit := sum(room(node, cpu, gpu) for node in nodes):
         return InputError(
             f"a trial asks for {processes} processes of {_amounts(cpu, gpu)}, but there is room for {fit}; "
@@ -69,40 +70,43 @@ class Cluster:
         self.processes = resources.processes
         self.gpu = float(any(node.get("GPU") for node in nodes)) if resources.gpu == "auto" else resources.gpu
         self._grows = ray_internals.autoscales()
-        self._capacity, self._look = 0, 0.0
-        self._worked, self._notice = time.monotonic(), 0.0
+        self._capacity, self._next_look = 0, 0.0
+        self._last_work, self._next_notice = time.monotonic(), 0.0
         if not self.capacity() and not self._grows:
             raise _too_small("the cluster's nodes have at most", nodes, self.cpu, self.gpu, self.processes)
 
     def capacity(self) -> int:
-        """How many packs fit on the nodes that are alive."""
-        if time.monotonic() >= self._look:
+        """Return how many packs fit on the nodes that are alive."""
+        if time.monotonic() >= self._next_look:
             self._capacity = sum(room(node, self.cpu, self.gpu) for node in _nodes()) // self.processes
-            self._look = time.monotonic() + LOOK_INTERVAL
+            self._next_look = time.monotonic() + LOOK_INTERVAL
         return self._capacity
 
     def workers(self) -> int:
-        """How many packs to run at once. Those that do not fit yet are the demand that an autoscaler sees."""
+        """Return how many packs to run at once. Those that do not fit yet are the demand that an autoscaler sees."""
         fit, wanted = max(1, self.capacity()), self._resources.workers
-        return fit if wanted is None else wanted if self._grows else min(wanted, fit)
+        if wanted is None:
+            return fit
+        return wanted if self._grows else min(wanted, fit)
 
     def watch(self, *, working: bool) -> None:
-        """Call this all the time. While no worker runs it says why, and in the end it gives up."""
+        """Say what the study waits for while no worker is `working`, and give up in the end. Call it all the time."""
         now, minutes = time.monotonic(), self._resources.wait_minutes
         if working:
-            self._worked, self._notice = now, 0.0
+            self._last_work, self._next_notice = now, 0.0
             return
-        waited = now - self._worked - (STARTUP if self.capacity() else 0)
+        waited = now - self._last_work - (STARTUP if self.capacity() else 0)
         wanted = f"a node with {_amounts(self.cpu, self.gpu)} free"
-        wanted += f", for each of {self.processes} processes" if self.processes > 1 else ""
+        if self.processes > 1:
+            wanted += f", for each of {self.processes} processes"
         if waited > 60 * minutes:
             raise StudyError(
                 f"waited {minutes:g} minutes for {wanted}; see `ray status`, or raise resources.wait_minutes. "
                 "The same command goes on from here"
             )
-        if waited > 0 and now >= self._notice:
+        if waited > 0 and now >= self._next_notice:
             say(f"waiting for {wanted}, for up to {minutes - waited / 60:.2g} minutes more")
-            self._notice = now + NOTICE_INTERVAL
+            self._next_notice = now + NOTICE_INTERVAL
 
     def check_files(self, paths: list[str]) -> None:
         """Refuse a cluster with a node that could run a trial, but cannot read these files."""
@@ -125,19 +129,28 @@ class Cluster:
                 )
 
     def gpu_bytes(self, stop: Callable[[], bool]) -> int | None:
-        """A trial's share of its GPU's memory; None if it computes on the CPU, or if `stop` ends the wait."""
-        if not self.gpu:
+        """Return a trial's share of its GPU's memory, or None if it computes on the CPU or `stop` ends the wait."""
+        if not self.gpu or (found := self._probe_gpu(stop)) is None:
             return None
+        self.watch(working=True)
+        if not found.memory:
+            say(f"note: {found.why_not or 'torch cannot use the GPU that Ray assigns, so trials compute on the CPU'}")
+            if self._resources.gpu == "auto":  # or else each GPU would hold one worker, and most cores none
+                self.gpu, self._next_look = 0.0, 0.0
+        return int(found.memory * self.gpu) or None
+
+    def _probe_gpu(self, stop: Callable[[], bool]) -> Gpu | None:
+        """Run a kernel on the first GPU that is free. Return None if `stop` ends the wait."""
         import ray
         from ray.util import placement_group, remove_placement_group
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-        def memory() -> Any:
+        def probe_there() -> Any:
             from msvr.tuning.training.devices import probe
 
             return probe()
 
-        def first(futures: list[Any]) -> Any:
+        def first_ready(futures: list[Any]) -> Any:
             while not (ready := ray.wait(futures, timeout=0.1)[0]) and not stop():
                 self.watch(working=False)
             return ready[0] if ready else None
@@ -147,31 +160,22 @@ class Cluster:
         places = [placement_group([bundle]) for _ in range(1 if self.capacity() else self.workers())]
         try:
             futures = [place.ready() for place in places]
-            if (found := first(futures)) is None:
+            if (granted := first_ready(futures)) is None:
                 return None
-            there = PlacementGroupSchedulingStrategy(places[futures.index(found)])
-            probe = ray.remote(num_cpus=self.cpu, num_gpus=self.gpu, scheduling_strategy=there)(memory)
-            if (answer := first([probe.remote()])) is None:
-                return None
-            total, why_not = ray.get(answer)
+            there = PlacementGroupSchedulingStrategy(places[futures.index(granted)])
+            task = ray.remote(num_cpus=self.cpu, num_gpus=self.gpu, scheduling_strategy=there)(probe_there)
+            answer = first_ready([task.remote()])
+            return None if answer is None else Gpu(*ray.get(answer))
         except ray.exceptions.RayTaskError as error:
             raise StudyError(f"a worker cannot use its GPU: {cause(error)}") from None
         finally:
             for place in places:
                 remove_placement_group(place)
-        self.watch(working=True)
-        if why_not:
-            say(f"note: {why_not}")
-            if self._resources.gpu == "auto":  # or else each GPU would hold one worker, and most cores none
-                self.gpu, self._look = 0.0, 0.0
-        elif not total:
-            say("note: torch cannot use the GPU that Ray assigns, so trials compute on the CPU")
-        return int(total * self.gpu) or None
 
 
 @contextmanager
 def _process_group() -> Iterator[int | None]:
-    """A process group for a local Ray, which ends with this context or with this process, however that dies.
+    """Give a process group for a local Ray, which ends with this context or with this process, however that dies.
 
     Ray's servers must stand apart from a signal to our own group, since a driver whose server dies hangs for a
     minute. And after a SIGKILL, Ray's agents would outlive the driver by a minute. Off Linux, Ray has its own way.
@@ -196,8 +200,8 @@ def _start(resources: Resources, group: int | None) -> None:
     try:  # Ray would also count GPUs that this build of torch cannot use
         with ray_internals.servers_in_group(group), ray_internals.fewer_servers():
             ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise StudyError(f"Ray did not start: {cause(error)}") from None
+    except Exception as error:  # after a slow start, Ray raises a bare Exception
+        raise StudyError(f"Ray did not start ({cause(error)}); the same command goes on from here") from None
 
 
 def _join(address: str) -> None:
@@ -213,7 +217,7 @@ def _join(address: str) -> None:
         ray.init(address, logging_level=logging.ERROR)
     except ray.exceptions.AuthenticationError:
         raise InputError(NO_TOKEN.format(address)) from None
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except Exception as error:  # Ray has no one type for this
         raise InputError(
             f"cannot join the Ray cluster at {address} ({' '.join(str(error.__cause__ or error).split())[:300]}); "
             "run this on one of its nodes, with its versions of Ray and Python, or use `msvr submit`"

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from ..console import say
-from ..errors import StudyError
+from ..errors import StudyError, encodable
 from ..notes import note
 from ..search.ledger import Ledger, checkpoint_name
 from ..storage.tensors import is_intact
@@ -18,26 +18,42 @@ DEATHS = 3
 STARTS = 3
 
 
+def _make_encodable(outcome: Outcome) -> None:
+    """Escape whatever the record could not hold in a worker's texts: its error, its notes, the names of its numbers."""
+    outcome.error, outcome.notes = encodable(outcome.error), encodable(outcome.notes)
+    for evaluation in outcome.members.values():
+        evaluation.rows[:] = encodable(evaluation.rows)
+
+
 class Dispatcher:
-    """`largest` bounds `pack: auto`. Executors call `should_stop` all the time, and return when it says so."""
+    """Hands out orders, enters their outcomes in the ledger, and decides what follows a fault.
+
+    `largest` is the most members that `pack: auto` may choose. Executors call `should_stop` all the time, and
+    return when it says so.
+    """
 
     def __init__(self, ledger: Ledger, largest: int, should_stop: Callable[[], bool]) -> None:
         self.ledger, self.largest, self.should_stop = ledger, largest, should_stop
-        #: Packs that were cut short.
+        #: Packs that were cut short, and run again before any new one.
         self._waiting = deque(ledger.packs)
         self._deaths: Counter[int] = Counter()
         self._failed_starts = 0
         #: After a pack has run out of memory, no later one is as large.
         self._size_limit = math.inf
-        self._excuses: Counter[int] = Counter()
+        #: How often a pack was tried again since an earlier pack may have spoiled its worker.
+        self._retries: Counter[int] = Counter()
         self._workers = 1
         #: Packs whose trials the user has all stopped, while a worker still has them.
         self._abandoned: set[int] = set()
         self.clock = Clock(ledger.study.budget.trial_minutes)
 
     def next_order(self, workers: int) -> Order | None:
-        """Ask only when a worker is free, so that the sampler has seen all results so far."""
+        """Return the next pack to train, or None if none can begin now.
+
+        Ask only when a worker is free, so that the sampler has seen all results so far.
+        """
         ledger, study = self.ledger, self.ledger.study
+        ledger.folder.check_held()
         pack = self._waiting.popleft() if self._waiting else ledger.new_pack(self.largest, workers, self._size_limit)
         if pack is None:
             return None
@@ -59,9 +75,11 @@ class Dispatcher:
         return f"trial {numbers[0]}" if len(numbers) == 1 else f"trials {', '.join(numbers)}"
 
     def report(self, pack: int, outcome: Outcome) -> list[int]:
-        """Enter an outcome. Returns the members that the worker goes on with; with none, it is free."""
+        """Enter an outcome. Return the members that the worker goes on with; with none, it is free."""
         if self._was_abandoned(pack):
             return []
+        self.ledger.folder.check_held()
+        _make_encodable(outcome)
         if outcome.error is not None:
             self._failed(pack, outcome)
             return []
@@ -79,7 +97,10 @@ class Dispatcher:
         return going_on
 
     def stop_trial(self, number: int) -> bool:
-        """Returns whether it was running. It leaves its pack at the next evaluation, or else its worker is killed."""
+        """End a trial because the user asked, and return whether it was running.
+
+        It leaves its pack at the next evaluation. If it was the pack's last member, its worker is killed.
+        """
         if (pack := self.ledger.stop(number)) is None:
             return False
         if pack not in self.ledger.packs:
@@ -91,13 +112,13 @@ class Dispatcher:
         return True
 
     def _was_abandoned(self, pack: int) -> bool:
-        """For a pack whose worker has answered or gone."""
+        """Tell whether the user has stopped all of a pack, whose worker has now answered or gone, and forget it."""
         found = pack in self._abandoned
         self._abandoned.discard(pack)
         return found
 
     def _failed(self, pack: int, outcome: Outcome) -> None:
-        """A worker that has trained other packs may have been spoiled by those, so its pack is not yet blamed."""
+        """Deal with a pack that has raised. If earlier packs may have spoiled its worker, it is not yet blamed."""
         members, error = self.ledger.packs[pack], str(outcome.error)
         if outcome.lost:
             self.worker_died(pack, error)
@@ -105,8 +126,8 @@ class Dispatcher:
         self.clock.stop(pack)
         if outcome.spoiled:
             say(f"a worker is replaced, since {self._named(pack)} met {error[:200]}")
-        if outcome.spoiled and outcome.reused and self._excuses[pack] < self._workers:
-            self._excuses[pack] += 1
+        if outcome.spoiled and outcome.reused and self._retries[pack] < self._workers:
+            self._retries[pack] += 1
             self._waiting.append(pack)
         elif len(members) == 1 and outcome.micro_batch:
             say(f"{self._named(pack)} goes on with micro_batch {outcome.micro_batch}")
@@ -116,7 +137,7 @@ class Dispatcher:
             self._narrow_down(pack, error, outcome.out_of_memory)
 
     def overdue(self) -> list[int]:
-        """Executors call this all the time, and kill the workers of these packs. It also names packs that are quiet."""
+        """Return the packs whose workers must be killed, and name the quiet ones. Executors call this all the time."""
         for pack, seconds in self.clock.gone_quiet():
             way_out = "budget.trial_minutes or `msvr stop --trial` ends a trial that hangs"
             say(f"{self._named(pack)}: no evaluation for {seconds:.0f} s; {way_out}")
@@ -133,7 +154,7 @@ class Dispatcher:
             self.clock.start(pack, sum(row["seconds"] for row in rows))  # a member's own share of earlier stretches
 
     def worker_never_started(self, pack: int, why: str, workers: int) -> None:
-        """That is no trial's fault."""
+        """Queue a pack again whose worker died as it started, which is no trial's fault. Give up if that goes on."""
         if self._was_abandoned(pack):
             return
         say(f"lost a worker: {why}")
@@ -143,7 +164,7 @@ class Dispatcher:
         self._waiting.append(pack)
 
     def worker_died(self, pack: int, why: str, *, out_of_memory: bool = False) -> None:
-        """The pack goes on from its checkpoint.
+        """Queue a pack again whose worker has died, to go on from its checkpoint, unless it seems to be the cause.
 
         A node that runs out of memory loses some worker, not always the cause, so a lone trial is retried.
         """
@@ -161,7 +182,8 @@ class Dispatcher:
             self._waiting.append(pack)
 
     def _narrow_down(self, pack: int, error: str, out_of_memory: bool) -> None:
-        """A pack is halved, until the member that is the cause fails alone."""
+        """Halve a faulty pack, so that in the end the member that is the cause fails alone."""
+        self.ledger.folder.check_held()
         size = len(self.ledger.packs[pack])
         if size == 1:
             say(f"{self._named(pack)} failed: {error[:200]}")

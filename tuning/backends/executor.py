@@ -13,10 +13,10 @@ from .dispatcher import Dispatcher
 
 
 class Executor(Protocol):
-    """It carries orders to a `Worker` and outcomes back, and decides nothing."""
+    """Carries orders to a `Worker` and outcomes back, and decides nothing."""
 
     def gpu_bytes(self, should_stop: Callable[[], bool]) -> int | None:
-        """A worker's share of its GPU's memory, or None if it computes on the CPU."""
+        """Return a worker's share of its GPU's memory, or None if it computes on the CPU. Call this first."""
 
     def compute(
         self, features: Features, inputs: Inputs, should_stop: Callable[[], bool]

@@ -12,7 +12,7 @@ from .dispatcher import Dispatcher
 
 
 class InProcess:
-    """`pack: auto` chooses as it would for so many `workers`. It cannot end a trial that hangs."""
+    """An executor that cannot end a trial that hangs. `pack: auto` chooses as it would for so many `workers`."""
 
     def __init__(self, workers: int) -> None:
         self.workers = workers

@@ -15,13 +15,21 @@ from .dispatcher import Dispatcher
 
 
 class OnRay:
-    """The user's code travels to the workers: `sources` are modules, and `functions` those of a notebook, pickled."""
+    """Trains on a connected Ray.
 
-    def __init__(self, ray_cluster: cluster.Cluster, sources: Mapping[str, bytes], functions: bytes) -> None:
-        self.cluster, self.code = ray_cluster, {"sources": sources, "functions": functions}
+    The user's code travels to the workers: `sources` are modules, and `functions` those of a notebook, pickled.
+    Image files do not, so every node that can run a trial must be able to read `files`.
+    """
+
+    def __init__(
+        self, ray_cluster: cluster.Cluster, sources: Mapping[str, bytes], functions: bytes, files: list[str]
+    ) -> None:
+        self.cluster, self.code, self._files = ray_cluster, {"sources": sources, "functions": functions}, files
 
     def gpu_bytes(self, should_stop: Callable[[], bool]) -> int | None:
-        return self.cluster.gpu_bytes(should_stop)
+        share = self.cluster.gpu_bytes(should_stop)
+        self.cluster.check_files(self._files)  # only now is it known whether nodes without a GPU run trials
+        return share
 
     def compute(
         self, features: Features, inputs: Inputs, should_stop: Callable[[], bool]
@@ -37,7 +45,7 @@ class OnRay:
 
 
 def pickled_functions(job: Job) -> bytes:
-    """The functions of a notebook or script, for other processes."""
+    """Pickle the job's functions that live in a notebook or script, so that other processes can have them."""
     cluster.prepare_environment()
     from ray import cloudpickle
 
@@ -55,5 +63,4 @@ def pickled_functions(job: Job) -> bytes:
 def connect(address: str | None, study: Study, inputs: Inputs) -> Iterator[OnRay]:
     sources, functions = user_code.gather(study), pickled_functions(study)
     with cluster.connect(address, study.resources) as ray_cluster:
-        ray_cluster.check_files(inputs.sample_paths())
-        yield OnRay(ray_cluster, sources, functions)
+        yield OnRay(ray_cluster, sources, functions, inputs.sample_paths())

@@ -1,6 +1,7 @@
 """Spreads a frozen backbone's pass over a cluster's workers."""
 
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,10 @@ from .ray_process import assigned_device, install_code
 
 
 class Backbone:
-    """Every call brings the reference to its work, in a list so that Ray leaves it a reference.
+    """An actor that runs a frozen backbone on pieces of rows.
 
-    Ray logs an error if the constructor of an actor that may restart is given one.
+    Ray logs an error if the constructor of an actor that may restart is given an object reference. So every call
+    brings the reference to the inputs, inside the list `shared`, where Ray does not resolve it.
     """
 
     _work: Any = None
@@ -43,8 +45,12 @@ class Backbone:
 def compute(
     features: Features, inputs: Inputs, cluster: Cluster, code: Mapping[str, Any], should_stop: Callable[[], bool]
 ) -> Iterator[tuple[Piece, np.ndarray]]:
-    """A worker gets a piece only once it runs, so one that waits for a node holds nothing up."""
-    waiting, shared = features.pieces(inputs)[::-1], [ray.put((inputs, features.name, code))]
+    """Yield each piece of rows with its features, in any order.
+
+    A worker gets a piece only once it runs, so one that waits for a node holds nothing up.
+    """
+    waiting = deque(features.pieces(inputs))
+    shared = [ray.put((inputs, features.name, code))]
     needs: dict[str, Any] = {
         "num_cpus": cluster.cpu,
         "num_gpus": cluster.gpu,
@@ -59,10 +65,11 @@ def compute(
         while left and not should_stop():
             cluster.watch(working=working)
             for answer in ray.wait(list(asked), timeout=0.1)[0]:
-                actor, result, working = asked.pop(answer), ray.get(answer), True
+                actor, result = asked.pop(answer), ray.get(answer)
+                working = True
                 if waiting:
-                    asked[actor.compute.remote(shared, waiting.pop())] = actor
-                if result:
+                    asked[actor.compute.remote(shared, waiting.popleft())] = actor
+                if result:  # the answer to `ready` is None
                     left -= 1
                     yield result
     except RayTaskError as error:

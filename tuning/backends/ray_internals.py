@@ -13,21 +13,21 @@ from unittest.mock import DEFAULT, patch
 
 
 def usable_cpus() -> float:
-    """The CPUs that a local Ray would count, a container's limit included. Publicly, only a started Ray tells."""
+    """Count the CPUs as a local Ray would, within a container's limit. The public way needs a started Ray."""
     from ray._private.utils import get_num_cpus
 
     return float(get_num_cpus(override_docker_cpu_warning=True))
 
 
 def address_of_local_cluster() -> str:
-    """What "auto" stands for. `ray.init` finds it too, but retries a stale one for minutes before we can check it."""
+    """Return the address that "auto" stands for, so that we can check it. `ray.init` retries a stale one for long."""
     from ray._private.services import canonicalize_bootstrap_address_or_die
 
     return canonicalize_bootstrap_address_or_die("auto")
 
 
 def servers_in_group(group: int | None) -> AbstractContextManager[Any]:
-    """Ray's servers start in this process group. `ray.init` has no setting for that."""
+    """Make Ray start its servers in this process group. `ray.init` has no setting for that."""
     from ray._private.services import ConsolePopen
 
     popen = ConsolePopen if group is None else partial(ConsolePopen, process_group=group)
@@ -35,23 +35,22 @@ def servers_in_group(group: int | None) -> AbstractContextManager[Any]:
 
 
 def fewer_servers() -> AbstractContextManager[Any]:
-    """A study's own Ray needs no autoscaler, nor the server that reports usage. They take seconds to start, and
-    `ray.init` has no setting for either."""
+    """Keep `ray.init` from starting the autoscaler and the server that reports usage, which take seconds."""
     return patch.multiple("ray._private.node.Node", start_monitor=DEFAULT, start_api_server=DEFAULT)
 
 
 def no_count_of_callbacks() -> AbstractContextManager[Any]:
-    """For its usage report, even one that is turned off, Tune imports MLflow, Weights & Biases and Comet."""
+    """Keep Tune from importing MLflow, Weights & Biases and Comet for a usage report that is turned off."""
     return patch("ray.air._internal.usage.tag_callbacks")
 
 
 def own_sigterm_handler() -> AbstractContextManager[Any]:
-    """Keeps `ray.init` from replacing our handler with one that exits at once, with code 15."""
+    """Keep `ray.init` from replacing our handler with one that exits at once, with code 15."""
     return patch("ray._private.utils.set_sigterm_handler")
 
 
 def autoscales() -> bool:
-    """Whether the cluster may grow, which no public call tells.
+    """Tell whether the cluster may grow, which no public call tells.
 
     Only an autoscaler's config names node types. Version 2 tells Ray the names; version 1 lists them in its
     status, where the nodes of a fixed cluster appear as node_ID.
@@ -66,7 +65,7 @@ def autoscales() -> bool:
 
 
 def forget_finished(trials: list[Any]) -> None:
-    """A callback is given Tune's own list, which Tune looks through at every step. This keeps it short."""
+    """Drop finished trials from Tune's own list, which callbacks are given, since Tune reads it all at every step."""
     trials[:] = [trial for trial in trials if not trial.is_finished()]
 
 
@@ -78,7 +77,7 @@ class Deaths:
 
 @contextmanager
 def surviving_workers(*, end_actors: bool) -> Iterator[Deaths]:
-    """A Tune experiment that starts in this context outlives any worker, and tells why it died.
+    """Make a Tune experiment that starts in this context outlive any worker, and note why that died.
 
     Stock Tune ends the whole experiment when Ray kills a worker for lack of memory, and gives callbacks no cause
     for any other death. It has no setting for either, so its actor manager is replaced.
@@ -110,5 +109,5 @@ def surviving_workers(*, end_actors: bool) -> Iterator[Deaths]:
 
 
 def actor_of(trial: Any) -> Any:
-    """A running Tune trial's actor, so that one that hangs can be killed. Tune itself only asks an actor to stop."""
+    """Return a running Tune trial's actor, so that one that hangs can be killed. Tune only asks it to stop."""
     return trial.temporary_state.ray_actor

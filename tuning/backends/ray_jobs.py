@@ -53,7 +53,7 @@ async def _follow(client: "JobSubmissionClient", job: str) -> str:
 
 
 def submit(script: str, address: str) -> int:
-    """Returns the job's exit code. The job goes on if this process or its connection ends first."""
+    """Run a script as a job, and return its exit code. It goes on if this process or its connection ends first."""
     client = _client(address)
     from aiohttp import ClientError
 
@@ -68,7 +68,8 @@ def submit(script: str, address: str) -> int:
     goes_on = f"follow it with `ray job logs -f {which}`, or stop it with `ray job stop {which}`"
     say(f"submitted {job}; it goes on if you leave")
     try:
-        place, info = job_files.announced(asyncio.run(_follow(client, job))), client.get_job_info(job)
+        log = asyncio.run(_follow(client, job))
+        place, info = job_files.announced(log), client.get_job_info(job)
     except Interrupted as interrupted:
         say(f"the job goes on; {goes_on}")
         return interrupted.code

@@ -17,16 +17,19 @@ from ..training.worker import Order, Outcome
 
 
 def assigned_device() -> torch.device:
-    """The GPU that Ray gave this process, or else the CPU. It sees no other, unless it is a `TeamProcess`."""
+    """Return the GPU that Ray gave this process, or else the CPU. It sees no other, unless it is a `TeamProcess`."""
     return pick_device("auto" if ray.is_initialized() and ray.get_gpu_ids() else "cpu")
 
 
 def install_code(code: Mapping[str, Any], folder: Path) -> None:
+    """Make the user's modules and functions, as the driver has sent them, available in this process."""
     user_code.install(code["sources"], folder)
     functions.registered.update(cloudpickle.loads(code["functions"]))  # they may use those modules
 
 
 class Process:
+    """Holds the inputs, and the worker of the current order."""
+
     #: Its place among the processes of a trial that has several.
     rank: int | None = None
 

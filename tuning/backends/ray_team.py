@@ -22,20 +22,22 @@ from .ray_process import Process, assigned_device
 
 
 def visible_gpus(places: Sequence[tuple[str, list[str]]]) -> list[list[str]]:
-    """From each process's node and GPUs: for each, all the team's GPUs on its node."""
+    """Return, for each process, all the team's GPUs on its node. `places` has each process's node and GPUs."""
     return [sorted({gpu for other, gpus in places if other == node for gpu in gpus}) for node, _ in places]
 
 
 class TeamProcess(Process):
+    """One of a trial's processes."""
+
     def __init__(self) -> None:
-        """The rest waits for `begin`. The user's code may start CUDA, which then fixes the GPUs that it sees."""
+        """Leave the user's code for `begin`, since it may start CUDA, which then fixes the GPUs that it sees."""
         self._gpu_index = 0
 
     def place(self) -> tuple[str, list[str]]:
         return ray.get_runtime_context().get_node_id(), [str(gpu) for gpu in ray.get_gpu_ids()]
 
     def see(self, gpus: list[str]) -> None:
-        """Ray shows an actor its own GPU alone, but NCCL links GPUs directly only if it sees both."""
+        """Show it these GPUs. Ray shows an actor only its own, but NCCL links two directly only if it sees both."""
         if gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
             self._gpu_index = gpus.index(str(ray.get_gpu_ids()[0]))
@@ -50,7 +52,7 @@ class TeamProcess(Process):
         super().__init__(inputs, code, folder)
 
     def open_store(self, minutes: float) -> tuple[str, int]:
-        """Where the processes find each other."""
+        """Open the store where the processes find each other, and return its host and port."""
         host = get_node_ip_address()
         self.store = TCPStore(host, 0, is_master=True, timeout=timedelta(minutes=minutes), wait_for_workers=False)
         return host, self.store.port
@@ -63,9 +65,10 @@ class TeamProcess(Process):
 
 
 class Team:
-    """Stands for one `Process`. It computes nothing itself, so it notices at once when one of its processes dies.
+    """Leads the processes of one trial, with the interface of a single `Process`.
 
-    A process that hangs is noticed by the others, whose wait for it has a limit.
+    It computes nothing itself, so it notices at once when one of them dies. One that hangs is noticed by the others,
+    whose wait for it has a limit.
     """
 
     def __init__(self, inputs: Inputs, code: Mapping[str, Any], folder: Path, resources: Resources) -> None:
@@ -96,7 +99,7 @@ class Team:
             process.keep.remote(members)
 
     def advance(self) -> Outcome:
-        """The first process's outcome, or the first failure. That ends the team, whose others are stuck."""
+        """Return the first process's outcome, or the first failure. That ends the team, since the rest is stuck."""
         answers = [process.advance.remote() for process in self.processes]
         waiting, patience = list(answers), None
         while waiting:

@@ -44,7 +44,7 @@ class _Leave(BaseException):
 
 @contextmanager
 def _unwrapped() -> Iterator[None]:
-    """Carries an error out of Tune as it is. Tune would turn it into a text."""
+    """Carry an error out of Tune as it is. Tune would turn it into a text."""
     try:
         yield
     except Exception as error:
@@ -110,6 +110,8 @@ class _Scheduler(FIFOScheduler):
 
 
 class _Hooks(tune.Callback):
+    """Tells the dispatcher of workers that start or die, and kills those of overdue packs."""
+
     def __init__(self, searcher: _Searcher, deaths: Deaths) -> None:
         self.searcher, self.dispatcher, self.deaths = searcher, searcher.dispatcher, deaths
         self.started: set[str] = set()
@@ -122,8 +124,9 @@ class _Hooks(tune.Callback):
         self.searcher.cluster.watch(working=bool(self.started))
         forget_finished(trials)
         overdue = self.dispatcher.overdue()
-        for trial in trials if overdue else ():
-            if self.searcher.running.get(trial.trial_id) in overdue and trial.trial_id in self.started - self.killed:
+        alive = self.started - self.killed
+        for trial in trials:
+            if trial.trial_id in alive and self.searcher.running.get(trial.trial_id) in overdue:
                 self.killed.add(trial.trial_id)
                 ray.kill(actor_of(trial))
 
@@ -136,9 +139,7 @@ class _Hooks(tune.Callback):
 
     @_unwrapped()
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        if (
-            self.dispatcher.should_stop()
-        ):  # a signal to the process group kills workers too, and that is no trial's fault
+        if self.dispatcher.should_stop():  # a signal to the process group kills workers too, and no trial is to blame
             raise _Leave
         pack, error = self.searcher.running.pop(trial.trial_id), self.deaths.latest
         memory = isinstance(error, OutOfMemoryError)
@@ -150,7 +151,8 @@ class _Hooks(tune.Callback):
             self.started.remove(trial.trial_id)
             self.dispatcher.worker_died(pack, why, out_of_memory=memory)
         elif isinstance(error, RayActorError) and error.actor_init_failed:
-            node = "".join(re.findall(r"ip=([\w.:]+)", str(error))[:1]) or "a node"
+            address = re.search(r"ip=([\w.:]+)", str(error))
+            node = address[1] if address else "a node"
             raise StudyError(
                 f"a worker cannot start on {node}: {why}. Every node needs msvr-tune {version('msvr-tune')}, and any "
                 "images or dataset that the study reads; mend that, and run the same command again"
@@ -161,6 +163,7 @@ class _Hooks(tune.Callback):
 
 @contextmanager
 def _quiet_tune() -> Iterator[None]:
+    """Give Tune our `ENVIRONMENT` and silence its log, and undo both afterwards."""
     logger, before = logging.getLogger("ray.tune"), {name: os.environ.get(name) for name in ENVIRONMENT}
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -170,10 +173,14 @@ def _quiet_tune() -> Iterator[None]:
     finally:
         logger.setLevel(level)
         for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> None:
+    """Train the dispatcher's orders as one Tune experiment, until it has no more or says to stop."""
     searcher = _Searcher(dispatcher, cluster)
     # Ray's object store brings the inputs to each node once, and its workers share that copy.
     shared = {

@@ -21,9 +21,10 @@ class Delivery:
     actor: Any
 
     def take(self) -> tuple[Outcome, Any]:
-        """Tune keeps every trial's last result for good, so this one is emptied."""
+        """Return the outcome and the handle, and forget both, since Tune keeps every trial's last result."""
         assert self.outcome
-        taken, self.outcome, self.actor = (self.outcome, self.actor), None, None
+        taken = self.outcome, self.actor
+        self.outcome, self.actor = None, None
         return taken
 
 
@@ -32,6 +33,8 @@ class Unfit(Exception):
 
 
 class PackTrainable(Trainable):
+    """Trains the order in its config. An iteration goes up to the next evaluation."""
+
     def setup(self, config: dict[str, Any], **shared: Any) -> None:
         # After a slow set-up, Tune would advise `reuse_actors`, which is on already.
         logging.getLogger(Trainable.__module__).setLevel(logging.WARNING)
@@ -42,6 +45,7 @@ class PackTrainable(Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.trainer.take(new_config["order"])
+        self.config = {}  # Tune sends it along with every result, and the order may hold a large checkpoint
         return True
 
     def keep(self, members: list[int]) -> None:

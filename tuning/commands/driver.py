@@ -10,7 +10,7 @@ from ..backends.executor import Connect, Executor
 from ..backends.in_process import InProcess
 from ..config import Study
 from ..console import say
-from ..errors import StudyError
+from ..errors import FolderLost, StudyError
 from ..notes import NoteLog, note_log
 from ..plan import manifest
 from ..plan.resolve import Plan, make_plan
@@ -19,33 +19,38 @@ from ..search.callbacks import Callback, Callbacks
 from ..search.ledger import Ledger
 from ..search.recorder import Recorder
 from ..signals import Signals
-from ..storage import job_files, locations, saved_table
+from ..storage import saved_table
 from ..storage.folder import Folder
-from ..storage.remote_folder import RemoteFolder
+from ..storage.live import Live
 from . import backbones
 from .progress import Progress
 from .steering import Steering
 
 
-def open_folder(out: str | Path) -> Folder:
-    path = locations.local_path(out)
-    return RemoteFolder(str(out), manifest.NAME) if path is None else Folder(path, manifest.NAME)
-
-
 def drive(
-    study: Study, out: str | Path, connect: Connect, deadline: float, signals: Signals, callbacks: Sequence[Callback]
+    study: Study,
+    out: str | Path,
+    folder: Folder,
+    live: Live,
+    *,
+    connect: Connect,
+    deadline: float,
+    signals: Signals,
+    callbacks: Sequence[Callback],
 ) -> dict[str, Any]:
-    """Run a study until it ends, is stopped or reaches the `deadline`, and return its summary."""
-    listeners, out = Callbacks(callbacks), job_files.results_place(out)
+    """Run a study until it ends, is stopped or reaches the `deadline`, and return its summary.
+
+    `folder` and `live` are those of `out`, which the caller holds.
+    """
+    listeners = Callbacks(callbacks)
     with note_log() as log:
-        plan, folder = make_plan(study, out), open_folder(out)
+        plan = make_plan(study, out)
         try:
-            with folder:
-                driver = _Driver(_begin(plan, folder, listeners, log), out, deadline, signals)
-                driver.run(connect)
+            driver = _Driver(_begin(plan, folder, listeners, log), live, deadline, signals)
+            driver.run(connect)
         except OSError as error:
             raise StudyError(
-                f"cannot write to {folder.location}: {locations.shown(error.strerror or str(error))}. "
+                f"cannot write to {folder.path}: {error.strerror or error}. "
                 "The trials recorded there are safe; mend that and run the same command again"
             ) from error
     return driver.result()
@@ -57,17 +62,18 @@ def _begin(plan: Plan, folder: Folder, callbacks: Callbacks, log: NoteLog) -> Re
     if plan.table:
         folder.write(saved_table.NAME, plan.table)
     log.start_printing()
+    folder.flush()  # a store that takes no writes shows now, before any trial
     return Recorder(Ledger(plan.strategy, folder, content, callbacks), content["record"].get("edits", ()), log.notes)
 
 
 class _Driver:
     """One start of a study, in a folder that this process holds."""
 
-    def __init__(self, recorder: Recorder, out: str | Path, deadline: float, signals: Signals) -> None:
+    def __init__(self, recorder: Recorder, live: Live, deadline: float, signals: Signals) -> None:
         self._recorder, self._ledger, self._signals = recorder, recorder.ledger, signals
         self._inputs, self._folder = recorder.ledger.workload.inputs, recorder.ledger.folder
         self._progress = Progress(self._ledger, deadline)
-        self._steering = Steering(out, recorder, self._progress)
+        self._steering = Steering(live, recorder, self._progress)
         self._dispatcher = Dispatcher(self._ledger, 1, self._tick)
 
     def run(self, connect: Connect) -> None:
@@ -94,9 +100,11 @@ class _Driver:
         raise StudyError(f"no {strategy.needs} finished {when}; run the same command again to go on")
 
     def _say_plan(self) -> None:
-        (first, *others), done = self._ledger.strategy.describe(), self._ledger.counts.total()
-        resumed = f", {done} {'trials' if others else 'of them'} done" if done else ""
-        for line in (f"{first}{resumed}; results in {self._folder.location}", *others):
+        headline, *details = self._ledger.strategy.describe()
+        if done := self._ledger.counts.total():
+            headline += f", {done} {'trials' if details else 'of them'} done"
+        say(f"{headline}; results in {self._folder.location}")
+        for line in details:
             say(line)
 
     def _poll(self) -> bool:
@@ -114,7 +122,10 @@ class _Driver:
         return should_stop or bool(self._signals.code)
 
     def _train(self, executor: Executor) -> None:
-        """After a signal the record is written before Ray is shut down, since a kill may follow within seconds."""
+        """Run the backbones, then the trials.
+
+        After a signal the record is written here, before Ray is shut down, since a kill may follow within seconds.
+        """
         self._inputs.gpu_bytes = executor.gpu_bytes(self._tick)
         if not backbones.make_features(self._inputs, self._folder, executor, self._poll):
             if self._signals.code:
@@ -128,6 +139,8 @@ class _Driver:
                 self._dispatcher.largest = self._ledger.workload.space.largest_pack()
             if not self._tick():
                 executor.run(self._dispatcher)
+        except FolderLost:
+            raise
         except StudyError:
             self._recorder.write("interrupted")
             raise
@@ -135,10 +148,12 @@ class _Driver:
             self._recorder.write("interrupted")
 
     def _end(self) -> None:
+        """Write the final record and the report, and say why a finished study ran fewer trials than expected."""
         ledger, edits = self._ledger, self._recorder.edits
         unfinished = "stopped" if self._steering.stopped else "out of time"
         self._recorder.write("finished" if ledger.finished else unfinished, final=True)
         write_report(self._folder)
+        self._folder.flush()
         if not ledger.finished:
             return
         if reason := ledger.strategy.why_cut_short():

@@ -38,7 +38,7 @@ def _is_launcher(source: bytes) -> bool:
 
 
 def script(study: Path | None, out: str | None, overrides: Iterable[str], *, compare: bool = False) -> str:
-    """The launcher's text. The study is checked as far as that is possible without its data."""
+    """Return a launcher's text. The study is checked as far as that is possible without its data."""
     content = config_file.override(config_file.read(study or DIGITS), overrides)
     if compare:
         content["compare"] = content.get("compare") or {}
@@ -49,7 +49,9 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
         own_parts.load_for_study(checked)
     paths = [getattr(checked.data, key, None) for key in PATH_KEYS]
     paths += [each for each in checked.search.learn_from if not is_uri(each)]
-    for path in filter(None, [*paths, checked.model.options.get("weights") if checked.model else None]):
+    if checked.model:
+        paths.append(checked.model.options.get("weights"))
+    for path in filter(None, paths):
         if not str(path).startswith(config_file.HUB):
             say(f"note: {path} is not sent; the cluster's head node must have it at that path")
     content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
@@ -60,6 +62,7 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
 
 
 def write(text: str, file: Path) -> None:
+    """Write a launcher, unless its name would do harm or replace another kind of file."""
     if file.stem in ("msvr", "ray", "torch", *sys.stdlib_module_names):
         raise InputError(f"a launcher named {file.name} would hide the module {file.stem}; choose another --file")
     if not re.fullmatch(r"[\w.+-]+", file.name):

@@ -36,10 +36,15 @@ from .finished_run import standing_result
 
 
 class TooLarge(StudyError):
-    """The run is out of memory, and could go on with the `micro_batch` that is its second argument."""
+    """The run is out of memory, and could go on with a smaller `micro_batch`."""
+
+    def __init__(self, reason: str, micro_batch: int) -> None:
+        super().__init__(reason, micro_batch)
+        self.reason, self.micro_batch = reason, micro_batch
 
 
 def checked_device(name: str) -> torch.device:
+    """Return the device of this name. On a GPU, a kernel is run first, to see that it works."""
     device = pick_device(name)
     if device.type == "cuda":
         probe(device.index or 0)
@@ -47,8 +52,9 @@ def checked_device(name: str) -> torch.device:
 
 
 def with_micro_batch(content: dict[str, Any], error: TooLarge) -> dict[str, Any]:
-    say(f"note: {error.args[0]}; it goes on with micro_batch {error.args[1]}")
-    return content | {"solver": (content.get("solver") or {}) | {"micro_batch": error.args[1]}}
+    """Return the run config with the `micro_batch` that the error proposes, and say so."""
+    say(f"note: {error.reason}; it goes on with micro_batch {error.micro_batch}")
+    return content | {"solver": (content.get("solver") or {}) | {"micro_batch": error.micro_batch}}
 
 
 def run_to_end(content: dict[str, Any], path: Path, device: torch.device) -> dict[str, Any]:
@@ -106,7 +112,9 @@ def _attempt(
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=NotCompiled))  # the notes say it
         training = Training({0: run}, inputs, device, problem=problem, over_processes=rank is not None)
-        if folder := None if rank else stack.enter_context(_writing_to(path)):
+        folder = None
+        if not rank:
+            folder = stack.enter_context(_writing_to(path))
             folder.check_same_run(run, fingerprint)
         progress = _from_first(folder.begin(content, table, fingerprint) if folder else None, rank)
         if progress.checkpoint:
@@ -141,6 +149,7 @@ def _advance(training: Training) -> Evaluation:
 
 
 def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunFolder | None) -> dict[str, Any]:
+    """Train to the end, score the result and return the summary. Only the first process has a `folder` to write."""
     run, rows, began = training.run, list(progress.rows), time.monotonic() - progress.seconds
     while not training.finished:
         evaluation = _advance(training)

@@ -18,6 +18,8 @@ BAR_INTERVAL, LINE_INTERVAL = 0.25, 10.0
 
 
 class Progress:
+    """A bar on a terminal, and otherwise a line now and then. `deadline` is by `time.monotonic`."""
+
     def __init__(self, ledger: Ledger, deadline: float) -> None:
         self._ledger, self._strategy, self.deadline = ledger, ledger.strategy, deadline
         self._has_hinted = False
@@ -27,8 +29,9 @@ class Progress:
             self._bar = Bar(SpinnerColumn(), BarColumn(12), text, console=Console(stderr=True), transient=True)
             self._task = self._bar.add_task("starting workers", total=1)
         self._due = 0.0
+        #: The time and the fraction done at the first result. The pace is measured from there, without start-up.
         self._origin: tuple[float, float] | None = None
-        self._first = self._done()[0]
+        self._fraction_at_start = self._done()[0]
 
     def __enter__(self) -> Self:
         if self._bar:
@@ -41,6 +44,7 @@ class Progress:
                 self._bar.stop()
 
     def _done(self) -> tuple[float, str]:
+        """Return the fraction of the study that is done, and the same in words."""
         return self._strategy.progress(self._ledger.running)
 
     def seconds_left(self) -> float | None:
@@ -52,12 +56,13 @@ class Progress:
         return max(0.0, min((now - began) * (1 - fraction) / (fraction - first), self.deadline - now))
 
     def update(self) -> None:
+        """Show the progress, if enough time has passed since it was last shown."""
         now = time.monotonic()
         if now < self._due:
             return
         fraction, words = self._done()
-        if self._origin is None:  # the pace is measured from the first result on, so that start-up is not in it
-            if fraction == self._first:
+        if self._origin is None:
+            if fraction == self._fraction_at_start:
                 return
             self._origin = now, fraction
         self._due = now + (BAR_INTERVAL if self._bar else LINE_INTERVAL)

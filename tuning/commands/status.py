@@ -1,35 +1,24 @@
 """`msvr status` and `msvr stop`, for a study that another process runs, perhaps on another host."""
 
-import json
-import math
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, StudyError
 from ..storage import locations
-from ..storage.live import STATUS, live_at
+from ..storage.live import KEYS, live_at, read_status
 from ..wording.edits import as_text
 
 #: The seconds for which `stop` waits to see its effect.
 PATIENCE = 60.0
 MOST_LISTED = 20
-KEYS = ("status", "host", "metric", "mode", "trials", "planned", "running", "best", "seconds_left", "updated")
 _GO_ON = "the same `msvr tune` command goes on from here"
 _ADVICE = {
     "died": f"its driver is gone, and {_GO_ON}",
     **dict.fromkeys(("interrupted", "stopped", "out of time"), _GO_ON),
 }
-
-
-def _posted(location: str | Path) -> dict[str, Any] | None:
-    with suppress(json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-        content = json.loads(locations.read(location, STATUS) or b"")
-        return {key: content[key] for key in KEYS}
-    return None
 
 
 def _from_record(location: str | Path) -> dict[str, Any]:
@@ -39,8 +28,10 @@ def _from_record(location: str | Path) -> dict[str, Any]:
     from ..record.files import read_manifest, read_summary
 
     study, summary = read_manifest(location), read_summary(location)
-    by = (study.get("compare") or {}).get("by", ())
-    rivals = math.prod(len(as_list(study[LISTED[key]] if key in LISTED else study["space"].get(key))) for key in by)
+    rivals = 1
+    for key in (study.get("compare") or {}).get("by", ()):
+        choices = study[LISTED[key]] if key in LISTED else study["space"].get(key)
+        rivals *= len(as_list(choices))
     counts = schema.counts_by_state(summary.get("trials", {}))
     ended, best = summary.get("status") == "finished", summary.get("best_trial")
     return dict.fromkeys(KEYS) | {
@@ -55,21 +46,22 @@ def _from_record(location: str | Path) -> dict[str, Any]:
 
 def status(location: str | Path) -> dict[str, Any]:
     """Return how far the study in this folder or at this URI is. docs/steering.md lists the keys."""
-    found = _posted(location) or _from_record(location)
+    found = read_status(location) or _from_record(location)
     try:
         alive = found["status"] == "running" and live_at(location).has_driver(found["host"])
     except OSError as error:
         raise InputError(f"cannot read {locations.shown(location)}: {locations.shown(str(error))}") from None
     if found["status"] == "running" and not alive:
-        found = _posted(location) or _from_record(location)  # it may have ended just now
-        return found | {"status": "died", "seconds_left": None} if found["status"] == "running" else found
+        found = read_status(location) or _from_record(location)  # it may have ended just now
+        if found["status"] == "running":
+            return found | {"status": "died", "seconds_left": None}
     if found["seconds_left"] is not None:
         found["seconds_left"] = max(0.0, found["seconds_left"] - (time.time() - found["updated"]))
     return found
 
 
 def stop(location: str | Path, trial: int | None = None, *, wait: bool = True) -> str:
-    """Ask the driver to end the study with a full record, or to end one trial. Returns what happened, in words."""
+    """Ask the driver to end the study with a full record, or to end one trial. Return what happened, in words."""
     found, live, place = status(location), live_at(location), locations.shown(location)
     is_running = found["status"] == "running"
     if trial is None and not is_running:
@@ -88,9 +80,10 @@ def stop(location: str | Path, trial: int | None = None, *, wait: bool = True) -
     def has_ended() -> bool:
         if trial is not None:
             return trial not in live.stop_requests()
-        return status(location)["status"] != "running" and not live.has_driver(None)
+        posted = read_status(location)
+        return not live.has_driver(posted["host"] if posted and posted["status"] == "running" else None)
 
-    deadline = time.monotonic() + PATIENCE * wait
+    deadline = time.monotonic() + (PATIENCE if wait else 0)
     while not (ended := has_ended()) and time.monotonic() < deadline:
         time.sleep(live.interval / 3)
     if not ended:
@@ -98,7 +91,7 @@ def stop(location: str | Path, trial: int | None = None, *, wait: bool = True) -
     return f"The study has stopped; {_GO_ON}." if trial is None else f"Trial {trial} has ended."
 
 
-def _trial(entry: dict[str, Any], metric: str) -> str:
+def _trial_text(entry: dict[str, Any], metric: str) -> str:
     value = "no value yet" if entry["value"] is None else f"{metric} {entry['value']:.5g}"
     return f"trial {entry['trial']}" + (f" on seed {entry['seed']}" if entry.get("rerun") else "") + f", {value}"
 
@@ -108,16 +101,19 @@ def lines(found: dict[str, Any]) -> Iterator[str]:
     state, running = found["status"], found["running"]
     where = f" on {found['host']}" if state == "running" and found["host"] else ""
     yield f"Status:  {state}{where}" + (f"; {_ADVICE[state]}" if state in _ADVICE else "")
+    if found["planned"] is None:  # a new study's driver is still loading
+        return
     counts = ", ".join(f"{count:,} {name}" for name, count in found["trials"].items() if count)
     ended = f"{sum(found['trials'].values()):,} of {found['planned']:,} have ended"
     yield f"Trials:  {ended}" + (f" ({counts})" if counts else "")
     if best := found["best"]:
         settings = f", with {as_text(best['settings'])[1:-1]}" if "settings" in best else ""
-        yield f"Best:    {_trial(best, found['metric'])}{settings}"
+        yield f"Best:    {_trial_text(best, found['metric'])}{settings}"
     if found["seconds_left"] is not None:
         yield f"Left:    about {timedelta(seconds=round(found['seconds_left']))}"
     title = "Running:" if state == "running" else "Waiting:"
-    for place, entry in enumerate(running[:MOST_LISTED]):
-        yield f"{'' if place else title:9}{_trial(entry, found['metric'])}, at evaluation {entry['evaluations']}"
+    for entry in running[:MOST_LISTED]:
+        yield f"{title:9}{_trial_text(entry, found['metric'])}, at evaluation {entry['evaluations']}"
+        title = ""
     if len(running) > MOST_LISTED:
         yield f"{'':9}and {len(running) - MOST_LISTED:,} more"

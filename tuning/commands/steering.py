@@ -1,54 +1,62 @@
 """The driver's side of `msvr status` and `msvr stop`: it posts its status, and does what it is asked."""
 
-import socket
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from ..backends.dispatcher import Dispatcher
 from ..console import say
+from ..errors import FolderLost
 from ..record import schema
 from ..record.files import to_json
 from ..record.trial import Trial
 from ..search.recorder import Recorder
-from ..storage.live import STATUS, live_at
+from ..storage.live import Live
 from .progress import Progress
 
 
-def _entry(trial: Trial) -> dict[str, Any]:
-    about = {"trial": trial.number, "seed": trial.config["seed"], "rerun": trial.role == "rerun"}
-    return about | {"evaluations": len(trial.evaluations), "value": trial.value, "settings": trial.point}
+def _as_entry(trial: Trial) -> dict[str, Any]:
+    """Describe a trial as the status lists it."""
+    return {
+        "trial": trial.number,
+        "seed": trial.config["seed"],
+        "rerun": trial.role == "rerun",
+        "evaluations": len(trial.evaluations),
+        "value": trial.value,
+        "settings": trial.point,
+    }
 
 
 class Steering:
     """Talks to other processes. A disk or a store that fails here costs no trial: writing the record reports it."""
 
-    def __init__(self, out: str | Path, recorder: Recorder, progress: Progress) -> None:
-        self._live, self._recorder, self._ledger, self._progress = live_at(out), recorder, recorder.ledger, progress
+    def __init__(self, live: Live, recorder: Recorder, progress: Progress) -> None:
+        self._live, self._recorder, self._ledger, self._progress = live, recorder, recorder.ledger, progress
         #: The user has asked the study to stop.
         self.stopped = False
-        self._due = 0.0
-        self._posted: dict[str, Any] = {}
+        self._next_look = 0.0
+        self._last_news: dict[str, Any] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        before = self._recorder.summary
-        with suppress(OSError):
-            self._live.dismiss(None)  # it was meant for an earlier driver
+        """Post that the study runs, and at the end how it has ended."""
         self._post("running")
         try:
-            with self._live.heartbeat():
-                yield
-        finally:
-            summary = self._recorder.summary
-            self._post("interrupted" if summary is before or summary["status"] == "running" else summary["status"])
+            yield
+        except FolderLost:
+            raise
+        except BaseException:
+            self._post("interrupted")
+            raise
+        self._post(self._recorder.summary["status"])
 
     def update(self, dispatcher: Dispatcher) -> None:
-        """Obey any requests, and post the status. It returns at once until its interval has passed."""
-        if time.monotonic() < self._due:
+        """Obey any requests, and post the status. This returns at once until its interval has passed."""
+        if time.monotonic() < self._next_look:
             return
+        self._ledger.folder.check_held()
         requests = []
         with suppress(OSError):
             requests = self._live.stop_requests()
@@ -56,10 +64,10 @@ class Steering:
             self._obey(trial, dispatcher)
         self._ledger.take_enqueued()
         self._post("running")
-        self._due = time.monotonic() + self._live.interval
+        self._next_look = time.monotonic() + self._live.interval
 
     def _obey(self, trial: int | None, dispatcher: Dispatcher) -> None:
-        """A request goes only once the record has its effect, so that a kill does not lose it."""
+        """Stop a trial or the study. The request goes only once the record has its effect, so a kill keeps it."""
         if trial is None:
             say("stopping, as `msvr stop` asked")
             self.stopped = True
@@ -71,20 +79,22 @@ class Steering:
             self._live.dismiss(trial)
 
     def _post(self, status: str) -> None:
+        """Post the status, if anything in it has changed and the folder is still ours."""
         ledger, strategy = self._ledger, self._ledger.strategy
         best = strategy.winner()
-        content = {
+        news = {
             "status": status,
-            "host": socket.gethostname(),
             "metric": strategy.goal.metric,
             "mode": strategy.goal.mode,
             "trials": schema.counts_by_state(ledger.counts),
             "planned": strategy.planned,
-            "running": [*map(_entry, ledger.running)],
-            "best": _entry(best) if best else None,
+            "running": [_as_entry(trial) for trial in ledger.running],
+            "best": _as_entry(best) if best else None,
         }
-        if content != self._posted:
-            left = self._progress.seconds_left() if status == "running" else None
-            with suppress(OSError):
-                self._live.put(STATUS, to_json(content | {"seconds_left": left, "updated": time.time()}).encode())
-                self._posted = content
+        if news == self._last_news:
+            return
+        seconds_left = self._progress.seconds_left() if status == "running" else None
+        with suppress(OSError, FolderLost):
+            ledger.folder.check_held()
+            self._live.post(json.loads(to_json(news | {"seconds_left": seconds_left})))
+            self._last_news = news

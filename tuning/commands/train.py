@@ -41,8 +41,9 @@ def train(
         raise InputError(f"--processes must be {allowed}, not {processes}")
     if not 0 < wait_minutes < math.inf:
         raise InputError(f"--wait-minutes must be a number above 0, not {wait_minutes}")
-    for line in lines if launched == 1 or os.environ.get("RANK") == "0" else ():
-        say(line)
+    if launched == 1 or os.environ.get("RANK") == "0":
+        for line in lines:
+            say(line)
 
     from . import one_run, train_processes  # these take seconds to import, so the config is checked first
 

@@ -42,6 +42,7 @@ def _device(name: str, local_rank: int) -> torch.device:
 
 
 def as_one_of_torchrun(content: dict[str, Any], path: Path, device: str, wait_minutes: float) -> dict[str, Any]:
+    """Train as one of the processes that `torchrun` has started, and return the summary."""
     own, where = not distributed.is_initialized(), _device(device, int(os.environ["LOCAL_RANK"]))
     if own:
         process_group.join(where, wait_minutes)
@@ -50,7 +51,7 @@ def as_one_of_torchrun(content: dict[str, Any], path: Path, device: str, wait_mi
     except LostProcess as error:
         raise StudyError(f"{error}; the same command goes on from the checkpoint") from None
     except one_run.TooLarge as error:
-        raise StudyError(f"{error.args[0]}; go on with --set solver.micro_batch={error.args[1]}") from None
+        raise StudyError(f"{error.reason}; go on with --set solver.micro_batch={error.micro_batch}") from None
     if own:
         distributed.destroy_process_group()
     return summary
@@ -59,6 +60,7 @@ def as_one_of_torchrun(content: dict[str, Any], path: Path, device: str, wait_mi
 def start(
     content: dict[str, Any], run: RunConfig, path: Path, device: str, processes: int, wait_minutes: float
 ) -> dict[str, Any]:
+    """Train in so many new processes, start them again if one is lost, and return the summary."""
     if pick_device(device).type == "cuda" and processes > torch.cuda.device_count():
         raise InputError(f"{processes} processes need as many GPUs, and there are {torch.cuda.device_count()}")
     code = pickled_functions(run) if user_code.in_memory(run) else None
@@ -92,21 +94,32 @@ def _attempt(job: dict[str, Any]) -> Exception | None:
             )
             children.append(stack.enter_context(child))
             stack.callback(child.kill)
-        while not any(codes := [child.poll() for child in children]) and codes[0] is None:
-            time.sleep(0.05)
+        codes = _wait_for_result_or_failure(children)
         if codes[0] == 0:  # it has written the result
             return None
-        failures = [pickle.loads(file.read_bytes()) for file in scratch.glob("failure-*")]
-        lost = LostProcess(f"one has ended with the code {next(filter(None, codes))}")
-        return min([*failures, lost], key=lambda error: isinstance(error, LostProcess))
+        failures: list[Exception] = [pickle.loads(file.read_bytes()) for file in scratch.glob("failure-*")]
+        failures.append(LostProcess(f"one has ended with the code {next(filter(None, codes))}"))
+        causes = [error for error in failures if not isinstance(error, LostProcess)]  # the others may follow from them
+        return (causes or failures)[0]
+
+
+def _wait_for_result_or_failure(children: list["subprocess.Popen[bytes]"]) -> list[int | None]:
+    """Return the exit codes so far, as soon as the first process has ended or any has failed."""
+    while True:
+        codes = [child.poll() for child in children]
+        if codes[0] is not None or any(codes):
+            return codes
+        time.sleep(0.05)
 
 
 def _end_with_parent() -> None:
+    """Exit as soon as the parent, which holds our standard input, is gone."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
 def _main(scratch: Path, rank: int) -> int:
+    """Do the job in `scratch` as one of its processes, leave any failure there, and return the exit code."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     job = pickle.loads((scratch / "job").read_bytes())
     sys.path[:] = job["sys.path"]

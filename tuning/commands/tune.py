@@ -11,6 +11,7 @@ from ..config import Study, config_file
 from ..errors import exit_is_failure
 from ..search.callbacks import Callback
 from ..signals import Signals
+from ..storage import job_files, study_folder
 
 if TYPE_CHECKING:
     from ..backends.executor import Connect, Executor
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def default_out(study: config_file.Source | None, *, compare: bool = False) -> Path:
-    name = Path(study).stem if isinstance(study, str | Path) else "study" if study else "digits"
+    """Return the folder for a study's results if the user names none."""
+    name = "study" if study else "digits"
+    if isinstance(study, str | Path):
+        name = Path(study).stem
     return Path("runs") / (f"{name}-compare" if compare else name)
 
 
@@ -48,7 +52,7 @@ def tune(
 def run_here(
     study: config_file.Source, out: str | Path, workers: int = 2, callbacks: Sequence[Callback] = ()
 ) -> dict[str, Any]:
-    """As `tune`, in this process and with no Ray. `pack: auto` chooses as it would for so many workers."""
+    """Run a study as `tune` does, but in this process. `pack: auto` chooses as it would for so many `workers`."""
     from ..backends.in_process import InProcess
 
     return _run(study, out, (), lambda *_: nullcontext(InProcess(workers)), callbacks)
@@ -64,11 +68,15 @@ def _run(
     began = time.monotonic()
     with Signals() as signals, exit_is_failure():
         checked = config_file.read_study(study, overrides)
-        with signals.defer():  # an exception in the midst of torch's import can abort the process
-            from .driver import drive  # this takes seconds to import, so the study is checked first
-
         deadline = began + 60 * (checked.budget.minutes or math.inf)
-        return drive(checked, out or default_out(study), connect, deadline, signals, callbacks)
+        place = job_files.results_place(out or default_out(study))
+        with study_folder.hold(place) as (folder, live):
+            with signals.defer():  # an exception in the midst of torch's import can abort the process
+                from .driver import drive  # this takes seconds to import, so it comes last
+
+            return drive(
+                checked, place, folder, live, connect=connect, deadline=deadline, signals=signals, callbacks=callbacks
+            )
 
 
 def compare(
@@ -79,7 +87,7 @@ def compare(
     overrides: Iterable[str] = (),
     callbacks: Sequence[Callback] = (),
 ) -> dict[str, Any]:
-    """As `tune`, with `budget.trials` for each rival, whose winners are then rerun on fresh seeds."""
+    """Run a study as `tune` does, with `budget.trials` for each rival, and rerun their winners on fresh seeds."""
     content = config_file.read(study or config_file.DIGITS)
     content["compare"] = content.get("compare") or {}
     return tune(

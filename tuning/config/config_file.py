@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -14,7 +16,7 @@ from msvr.algorithms.errors import unknown
 from msvr.algorithms.parts.kinds import PART_KINDS
 from msvr.datasets.spec import PATH_KEYS
 
-from ..errors import InputError
+from ..errors import InputError, encodable
 from ..paths import expanded, is_uri
 from . import functions
 from .domains import as_list
@@ -24,8 +26,10 @@ from .study import Study
 MAX_BYTES = 2**20
 #: How the name of weights on the Hugging Face hub begins.
 HUB = "hf://"
-#: Aliases multiply, so a short file with many could stand for a huge one.
-MAX_ALIASES = 20
+#: Aliases multiply, so a short file could stand for a huge one. These bound their number, and the text that they add.
+MAX_ALIASES, MAX_ALIAS_BYTES = 20, 2**18
+#: How deeply lists and mappings may be nested.
+MAX_DEPTH = 50
 _PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("search", "learn_from"), ("imports",))
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
 _EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
@@ -40,12 +44,30 @@ class _Loader(yaml.SafeLoader):
     """Reads 1e-3 as a number, keeps `no` and dates as text, and refuses a key that stands twice."""
 
     aliases = 0
+    alias_bytes = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self.aliases += self.check_event(yaml.AliasEvent)
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias:
+            self._count_alias(node)
+        return node
+
+    def _count_alias(self, target: Any) -> None:
+        """Add up what the alias would take if it were written out, and stop as soon as that is too much."""
+        self.aliases += 1
         if self.aliases > MAX_ALIASES:
             raise yaml.YAMLError(f"more than {MAX_ALIASES} aliases")
-        return super().compose_node(parent, index)
+        waiting = [target]
+        while waiting:
+            node = waiting.pop()
+            self.alias_bytes += len(node.value) + len("- \n")
+            if self.alias_bytes > MAX_ALIAS_BYTES:
+                raise yaml.YAMLError(f"its aliases stand for more than {MAX_ALIAS_BYTES // 1024} KiB")
+            if isinstance(node, yaml.SequenceNode):
+                waiting += node.value
+            elif isinstance(node, yaml.MappingNode):
+                waiting += chain.from_iterable(node.value)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
@@ -78,16 +100,33 @@ for _side in (_Loader, _Dumper):
 
 
 def parse(text: str | bytes, source: str) -> Any:
+    """Read YAML as plain values. `source` names it in an error."""
     try:
-        return json.loads(json.dumps(yaml.load(text, _Loader)))  # leaves only plain values, and keys as text
+        content = json.loads(json.dumps(yaml.load(text, _Loader)))  # leaves only plain values, and keys as text
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
         raise InputError(f"{source}{line}: {error.problem}{tabs}") from None
     except yaml.reader.ReaderError:
         raise InputError(f"{source} is not UTF-8 text; save it as UTF-8") from None
-    except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(source) from None
+    except (yaml.YAMLError, TypeError, ValueError) as error:
         raise InputError(f"{source} is not plain YAML: {error}") from None
+    _check_depth(content, source)
+    return content
+
+
+def _too_deep(source: str) -> InputError:
+    return InputError(f"{source} has lists or mappings that are nested more than {MAX_DEPTH} deep")
+
+
+def _check_depth(content: Any, source: str, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise _too_deep(source)
+    if isinstance(content, Mapping | list | tuple):
+        for item in content.values() if isinstance(content, Mapping) else content:
+            _check_depth(item, source, depth + 1)
 
 
 def dump(content: Any) -> str:
@@ -95,7 +134,7 @@ def dump(content: Any) -> str:
 
 
 def read(source: Source) -> dict[str, Any]:
-    """A config as plain values, with absolute paths. In a file, relative ones start at its folder."""
+    """Return a config as plain values, with absolute paths. In a file, relative ones start at its folder."""
     folder = Path.cwd()
     if isinstance(source, Job):
         content = source.model_dump(mode="json", exclude_unset=True)
@@ -105,6 +144,7 @@ def read(source: Source) -> dict[str, Any]:
         if source.data and source.data.table is not None:
             content["data"]["table"] = source.data.table
     elif isinstance(source, Mapping):
+        _check_depth(source, "the config")
         content = _copied(functions.with_names(source))
     else:
         content, folder = _parse_file(Path(source)), Path(source).absolute().parent
@@ -125,25 +165,29 @@ def _parse_file(path: Path) -> Any:
 
 
 def _copied(content: Any) -> Any:
-    """Its dicts and lists are new. All else, such as a data frame, is shared."""
+    """Copy the dicts and lists of a config. All else, such as a data frame, is shared."""
     if isinstance(content, Mapping):
         return {key: _copied(value) for key, value in content.items()}
     return [_copied(item) for item in content] if isinstance(content, list) else content
 
 
 def _model_options(content: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, Any]]:
-    """Each mapping that may hold a model's options, with what their keys begin with, and that model's name."""
+    """Yield each mapping that may hold a model's options, with what their keys begin with, and that model's name."""
     model, rungs = content.get("model"), content.get("ladder")
     name = model.get("name") if isinstance(model, dict) else model
     places = [(model, "", name)]
     if isinstance(model, dict) and isinstance(second := model.get("second"), dict):
         places.append((second, "", second.get("name")))
-    for rung in (each for each in rungs if isinstance(each, dict)) if isinstance(rungs, list) else ():
-        places += [(rung, "model.", name), (rung.get("model"), "", name)]
+    if isinstance(rungs, list):
+        for rung in rungs:
+            if isinstance(rung, dict):
+                places += [(rung, "model.", name), (rung.get("model"), "", name)]
     return ((options, prefix, name) for options, prefix, name in places if isinstance(options, dict))
 
 
 def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Make a config's relative paths start at `folder`, and read the files that `search.start` names."""
+
     def absolute(path: Any) -> Any:
         if isinstance(path, list):
             return [*map(absolute, path)]
@@ -167,7 +211,7 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _starts_in(entry: Any, folder: Path) -> list[Any]:
-    """An entry of `search.start` may name a file that `msvr export` has printed."""
+    """Return the settings in one entry of `search.start`, which may name a file that `msvr export` has printed."""
     if not isinstance(entry, str | Path):
         return as_list(entry)
     starts = as_list(_parse_file(folder / expanded(entry)))
@@ -188,22 +232,35 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
             keys[1:3] = [f"{keys[1]}.{keys[2]}"]
         if keys[0] in _NAMED and keys[1:] == ["name"]:  # the options of the old name would not fit the new
             keys.pop()
-        holders = [content]
-        for depth, key in enumerate(keys[:-1]):
-            for holder in holders:
-                if depth == 0 and key in _NAMED:
-                    named = [{"name": x} if isinstance(x, str) else x for x in as_list(holder.get(key) or _NAMED[key])]
-                    holder[key] = named if len(named) > 1 else named[0]
-                if not all(isinstance(each, dict) for each in as_list(holder.get(key)) or [None]):
-                    holder[key] = {}
-            holders = [each for holder in holders for each in as_list(holder[key])]
-        for holder in holders:
-            holder[keys[-1]] = _as_typed(text, keys)
+        if len(keys) > MAX_DEPTH:
+            raise _too_deep("--set")
+        if len(keys) > 1 and keys[0] in _NAMED:
+            content[keys[0]] = _with_name_keys(content.get(keys[0]) or _NAMED[keys[0]])
+        for section in _sections_at(content, keys[:-1]):
+            section[keys[-1]] = _as_typed(text, keys)
     return _anchored(content, Path.cwd())
 
 
+def _with_name_keys(given: Any) -> Any:
+    """Write `mlp` as `{name: mlp}`, so that options can be added. A list of several is rewritten one by one."""
+    named = [{"name": each} if isinstance(each, str) else each for each in as_list(given)]
+    return named if len(named) > 1 else named[0]
+
+
+def _sections_at(content: dict[str, Any], keys: list[str]) -> list[dict[str, Any]]:
+    """Return the mappings that a path of keys leads to, and make those that are missing. A list leads to several."""
+    sections = [content]
+    for key in keys:
+        for section in sections:
+            below = as_list(section.get(key))
+            if not below or not all(isinstance(each, dict) for each in below):
+                section[key] = {}
+        sections = [each for section in sections for each in as_list(section[key])]
+    return sections
+
+
 def _as_typed(text: str, keys: list[str]) -> Any:
-    """The value of a `--set`. Under `data` it is often a mark or a cell, which YAML would refuse or change."""
+    """Read the value of a `--set`. Under `data` it is often a mark or a cell, which YAML would refuse or change."""
     source = f"--set {'.'.join(keys)}"
     if keys[0] != "data" or len(keys) < 2 or (len(text) > 1 and text[0] in "[{'\""):
         return parse(text, source)
@@ -221,20 +278,40 @@ def _as_typed(text: str, keys: list[str]) -> Any:
 
 
 def validate(kind: type[Config], content: Mapping[str, Any]) -> Config:
+    """Build a study or a run config from plain values, or say in one line what is wrong with them."""
+    for key in ("space", "ladder", "metric", "search"):
+        _refuse_unstorable(content.get(key), key)
     try:
         checked = kind.model_validate({key: value for key, value in content.items() if value is not None})
     except ValidationError as error:
         raise InputError(_explain(kind, error)) from None
-    _refuse_truths(content, checked, "")
+    _refuse_booleans(content, checked, "")
     return checked
 
 
-def _refuse_truths(given: Any, checked: Any, key: str) -> None:
-    """pydantic takes true for the number 1."""
+def _refuse_unstorable(given: Any, key: str) -> None:
+    """Refuse a text or a number that the record's tables could not hold, before any trial is spent on it."""
+    if isinstance(given, Mapping):
+        for name, value in given.items():
+            _refuse_unstorable(name, key)
+            if name != "learn_from":  # it is in no table
+                _refuse_unstorable(value, f"{key}.{name}")
+    elif isinstance(given, list | tuple):
+        for item in given:
+            _refuse_unstorable(item, key)
+    elif isinstance(given, str | Path) and (escaped := encodable(str(given))) != str(given):
+        raise InputError(f"{key}: {escaped[-200:]} is not UTF-8 text; if it is a file or a folder, rename it")
+    elif isinstance(given, int) and abs(given) > sys.float_info.max:
+        raise InputError(f"{key}: the number is too large")
+
+
+def _refuse_booleans(given: Any, checked: Any, key: str) -> None:
+    """Refuse true or false in place of a number, which pydantic takes for 1 or 0."""
     if isinstance(given, bool) and not isinstance(checked, bool) and isinstance(checked, int | float):
         raise InputError(f"{key}: must be a number, not {str(given).lower()}")
-    for name, value in given.items() if isinstance(given, Mapping) else ():
-        _refuse_truths(value, getattr(checked, name, None), f"{key}.{name}" if key else name)
+    if isinstance(given, Mapping):
+        for name, value in given.items():
+            _refuse_booleans(value, getattr(checked, name, None), f"{key}.{name}" if key else name)
 
 
 def read_study(study: Source | None, overrides: Iterable[str] = ()) -> Study:
@@ -242,6 +319,7 @@ def read_study(study: Source | None, overrides: Iterable[str] = ()) -> Study:
 
 
 def _explain(kind: type[Job], error: ValidationError) -> str:
+    """Put the first of pydantic's complaints into the user's words."""
     stray = ("extra_forbidden", "unexpected_keyword_argument")
     faults = sorted(error.errors(), key=lambda fault: fault["type"] not in stray)  # a misspelt key is also missing
     fault = faults[0]
@@ -263,6 +341,7 @@ def _explain(kind: type[Job], error: ValidationError) -> str:
 
 
 def _keys_at(kind: Any, section: list[str]) -> list[str]:
+    """Return the keys that a config of this kind may have in a section, such as ["search", "confirm"]."""
     if section[:1] == ["space"]:
         return ["low", "high", "log"]
     for key in section:

@@ -11,14 +11,23 @@ from msvr.algorithms.settings import BOUNDS
 from .job import Section
 from .run import BATCH
 
+#: The largest end of a range, and the largest whole `low`. Beyond them, the samplers overflow.
+MAX_END, MAX_WHOLE_LOW = 1e300, 2**63
+
 
 class Range(Section):
+    """All numbers from `low` to `high`. With `log`, they are drawn evenly on a logarithmic scale."""
+
     low: int | float
     high: int | float
     log: bool = False
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_ends(self) -> Self:
+        if max(abs(self.low), abs(self.high)) > MAX_END:
+            raise ValueError(f"the ends of a range must lie within ±{MAX_END:g}")
+        if isinstance(self.low, int) and abs(self.low) > MAX_WHOLE_LOW:
+            raise ValueError(f"a whole low must lie within ±2^63; for fractions, write {self.low:g}")
         if self.low > self.high:
             raise ValueError(f"low ({self.low}) is above high ({self.high})")
         if self.log and self.low <= 0:
@@ -26,6 +35,7 @@ class Range(Section):
         return self
 
     def is_whole(self, key: str) -> bool:
+        """Tell whether the setting with this key takes only whole numbers."""
         if key in BOUNDS:
             return BOUNDS[key].whole
         return isinstance(self.low, int) and isinstance(self.high, int) and not key.startswith("objective.")
@@ -43,6 +53,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_domain(value: Any) -> Any:
+    """Check what a study file gives for a setting, and turn a mapping into a `Range`."""
     if value == []:
         raise ValueError("a choice needs at least one value")
     if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
@@ -74,10 +85,12 @@ def varies(domain: Any) -> bool:
 
 
 def middle(key: str, domain: Any) -> Any:
+    """Return a domain's typical value: a range's centre, the median of batch sizes, or the first of other choices."""
     if not isinstance(domain, Range):
         values = as_list(domain)
         return sorted(values)[(len(values) - 1) // 2] if key in BATCH else values[0]
-    centre = math.sqrt(domain.low * domain.high) if domain.log else (domain.low + domain.high) / 2
+    centre = math.sqrt(float(domain.low) * domain.high) if domain.log else (domain.low + domain.high) / 2
+    centre = min(centre, domain.high)  # the product of huge ends is infinite
     return round(centre) if domain.is_whole(key) else centre
 
 

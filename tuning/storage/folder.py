@@ -3,26 +3,26 @@
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError
+from ..errors import FolderLost, InputError
 
 LOCK = ".lock"
 #: How long a writer waits for the lock. `msvr status` holds it for a moment, to see whether it is free.
 LOCK_SECONDS = 0.3
+#: The suffix of a file that is still being written.
 PARTIAL = ".partial"
 #: What file managers and file systems leave in a folder that is otherwise empty.
 LITTER = {LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 @contextmanager
-def _partial_for(path: Path) -> Iterator[Path]:
-    """A name beside the path that no other writer has. Whatever is still there afterwards is removed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def partial_beside(path: Path) -> Iterator[Path]:
+    """Give a temporary name beside the path that no other writer has, and remove its file afterwards."""
     partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:12]}{PARTIAL}")
     try:
         yield partial
@@ -31,7 +31,8 @@ def _partial_for(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _to_disk(path: Path) -> Iterator[IO[bytes]]:
+def _open_synced(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for writing, and wait at the end until its content is on the disk."""
     with path.open("wb") as file:
         yield file
         file.flush()
@@ -40,9 +41,10 @@ def _to_disk(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """After a crash or on a full disk, the path holds its old content or the new. Of two writers, the last wins."""
-    with _partial_for(path) as partial:
-        with _to_disk(partial) as file:
+    """Open a file that takes the path's place once it is whole, so that a crash leaves the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with partial_beside(path) as partial:
+        with _open_synced(partial) as file:
             yield file
         partial.replace(path)
 
@@ -53,36 +55,69 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 class Folder:
-    """Entering takes the lock. The folder must be new, empty, or hold the file `marker`."""
+    """A folder that this process holds from entering to leaving. It must be new, empty, or hold the file `marker`."""
 
     def __init__(self, path: Path, marker: str) -> None:
         self.path, self.location, self._marker = path, str(path), marker
         self._lock = FileLock(path / LOCK, timeout=LOCK_SECONDS)
+        #: Tells the folder that was entered from any other that later has its path.
+        self._identity: os.stat_result | None = None
+        #: The folder and those of its parents that entering has made, innermost first.
+        self._made: list[Path] = []
 
     def __enter__(self) -> Self:
         try:
+            self._made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             self.check_contents([entry.name for entry in self.path.iterdir()])
+            self._take_lock()
+            self._identity = self.path.stat()
+        except OSError as error:
+            raise InputError(f"cannot write to {self.location}: {error.strerror}") from None
+        return self
+
+    def _take_lock(self) -> None:
+        """Become the only writer, and remove the files that a killed one had half written."""
+        try:
             self._lock.acquire()
         except Timeout:
             raise InputError(
                 f"{self.location} is in use by another msvr command; wait, or choose another --out"
             ) from None
-        except OSError as error:
-            raise InputError(f"cannot write to {self.location}: {error.strerror}") from None
         for partial in self.path.rglob(f".*{PARTIAL}"):
             partial.unlink()
-        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            if isinstance(error, Exception):
+                self.check_held()  # a lost folder is the true cause of whatever went wrong
+            self._remove_if_unused()
+        finally:
+            self._lock.release()
+
+    def _remove_if_unused(self) -> None:
+        """Leave no trace of a command that was refused before it wrote anything."""
+        with suppress(OSError):
+            if [entry.name for entry in self.path.iterdir()] == [LOCK]:
+                (self.path / LOCK).unlink()
+                for folder in self._made:
+                    folder.rmdir()
 
     def check_contents(self, names: list[str]) -> None:
+        """Refuse a folder whose entries, `names`, show that it is used for something else."""
         others = sorted(name for name in names if name not in LITTER and not name.endswith(PARTIAL))
         if others and self._marker not in others:
             raise InputError(
                 f"{self.location} holds other files, such as {others[0]}; choose an empty folder for --out"
             )
 
-    def __exit__(self, *error: object) -> None:
-        self._lock.release()
+    def check_held(self) -> None:
+        """Raise `FolderLost` if the path no longer leads to the folder that was entered."""
+        if self._identity and not (self.path.exists() and os.path.samestat(self._identity, self.path.stat())):
+            raise FolderLost(
+                f"{self.location} was moved or deleted while in use. If it was moved, it has all the work so far: "
+                "run the command again, with its new place as --out"
+            )
 
     def read(self, name: str) -> bytes | None:
         return (self.path / name).read_bytes() if (self.path / name).is_file() else None
@@ -90,36 +125,49 @@ class Folder:
     def names(self, folder: str) -> list[str]:
         return [f"{folder}/{file.name}" for file in (self.path / folder).glob("*")]
 
+    def _prepare(self, name: str) -> Path:
+        """Return the path of a file that is about to be written, and make its subfolders, but never the folder."""
+        self.check_held()
+        for subfolder in reversed(Path(name).parents[:-1]):
+            (self.path / subfolder).mkdir(exist_ok=True)
+        return self.path / name
+
     def write(self, name: str, content: bytes | str) -> None:
-        self.write_together({name: content.encode() if isinstance(content, str) else content})
+        """Replace a file. What UTF-8 cannot hold of a text is written as an escape, which JSON reads back."""
+        self.write_together({name: content.encode(errors="backslashreplace") if isinstance(content, str) else content})
 
     def write_together(self, files: Mapping[str, bytes]) -> None:
-        """No file is replaced until all are on the disk. Then they take their places, in this order."""
+        """Replace several files. They take their places, in this order, only once all are on the disk."""
         with ExitStack() as stack:
-            partials = {name: stack.enter_context(_partial_for(self.path / name)) for name in files}
+            partials = {name: stack.enter_context(partial_beside(self._prepare(name))) for name in files}
             for name, content in files.items():
-                with _to_disk(partials[name]) as file:
+                with _open_synced(partials[name]) as file:
                     file.write(content)
             for name, partial in partials.items():
                 partial.replace(self.path / name)
                 self.touch(name)
 
     def extend(self, name: str, content: bytes) -> None:
-        """Append to a file whatever it lacks of `content`, for readers that follow it. Any other is replaced."""
+        """Give a file this content by appending, for readers that follow it. If its start differs, replace it."""
         present = self.read(name) or b""
         if not content.startswith(present):
             self.write(name, content)
             return
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        with (self.path / name).open("ab") as file:
+        with self._prepare(name).open("ab") as file:
             if file.write(content[len(present) :]):
                 self.touch(name)
 
-    def touch(self, name: str) -> None:
-        """Note that a file has changed, for `publish`."""
-
     def remove(self, name: str) -> None:
+        self.check_held()
         (self.path / name).unlink(missing_ok=True)
 
+    # These three serve a folder whose lasting copy lies elsewhere. A local folder is its own.
+
+    def touch(self, name: str) -> None:
+        """Note that a file has changed, and must be copied again."""
+
     def publish(self) -> None:
-        """Bring the lasting copy up to date. For a local folder, this is that copy."""
+        """Try to bring the lasting copy up to date. A failure is made good at a later call."""
+
+    def flush(self) -> None:
+        """Bring the lasting copy up to date, or raise."""

@@ -18,18 +18,20 @@ FOLLOWED = "MSVR_RESULTS"
 
 
 def announce(out: str) -> None:
+    """Write the place of the results to the job's log, if `msvr submit` follows that."""
     if FOLLOWED in os.environ:
         place = locations.local_path(out) or locations.shown(out)
         print(f"{FOLLOWED}={json.dumps(str(place))}", flush=True)
 
 
 def announced(log: str) -> str | None:
+    """Return the place of the results that a job's log names, if it names one."""
     lines = (line.partition("=") for line in log.splitlines())
     return next((json.loads(place) for name, _, place in lines if name == FOLLOWED), None)
 
 
 def _upload_of(path: Path) -> Path | None:
-    """The job's temporary working directory, if the path lies in one."""
+    """Return the job's temporary working directory, if the path lies in one."""
     return next((each for each in (path, *path.parents) if each.parent.name == "working_dir_files"), None)
 
 
@@ -38,7 +40,7 @@ def _inputs() -> Path:
 
 
 def results_place(out: str | Path) -> str | Path:
-    """`out`, unless it would vanish with the job. Then the same relative path, from the home folder."""
+    """Return `out`, or if that would vanish with the job, the same relative path from the home folder."""
     path = locations.local_path(out)
     if path is None or (upload := _upload_of(path)) is None:
         return out
@@ -46,7 +48,7 @@ def results_place(out: str | Path) -> str | Path:
 
 
 def with_lasting_inputs(study: Study) -> Study:
-    """The study with lasting copies of the files that came with the job, so that its run configs stay usable."""
+    """Return the study with lasting copies of the files that came with the job, so that its configs stay usable."""
     if (upload := _upload_of(Path.cwd())) is None:
         return study
     copy = _inputs() / upload.name  # Ray names an upload by its content
@@ -72,7 +74,7 @@ def with_lasting_inputs(study: Study) -> Study:
 
 
 def unpack(files: Mapping[str, bytes]) -> Path:
-    """A lasting folder that holds these files, and is named by them."""
+    """Write these files to a lasting folder that is named by their content, and return it."""
     folder = _inputs() / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
     try:
         for name, content in files.items():

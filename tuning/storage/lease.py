@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pyarrow.fs import FileSystem
 
-from ..errors import InputError, StudyError
+from ..errors import FolderLost, InputError
 from .locations import read_object
 
 NAME = ".lease"
@@ -17,7 +17,10 @@ BEAT, TERM = 10.0, 60.0
 
 
 class Lease:
-    """`owner` must be a name that no other living process uses. A lease in that name is taken over at once."""
+    """A file in the store that names the driver, which renews it all the time.
+
+    `owner` must be a name that no other living process uses. A lease in that name is taken over at once.
+    """
 
     def __init__(self, system: FileSystem, root: str, owner: str, location: str) -> None:
         self._system, self._path, self._owner, self._location = system, f"{root}/{NAME}", owner, location
@@ -25,7 +28,7 @@ class Lease:
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
     def _rival(self) -> tuple[str, float] | None:
-        """The host and the last heartbeat of another driver that holds the lease."""
+        """Return the host and the last heartbeat of another driver that holds the lease, if one does."""
         try:
             held = json.loads(read_object(self._system, self._path))
             return None if held["owner"] == self._owner else (held["host"], float(held["beat"]))
@@ -36,7 +39,7 @@ class Lease:
             return "an unknown host", written.timestamp() if written else time.time()
 
     def is_held(self) -> bool:
-        """By another driver, which has been heard of within the term."""
+        """Tell whether another driver holds the lease, and has renewed it within the term."""
         return (rival := self._rival()) is not None and rival[1] + TERM > time.time()
 
     def _renew(self) -> None:
@@ -54,9 +57,9 @@ class Lease:
         self._heart.start()
 
     def check(self) -> None:
-        """Call this before writing. Of two drivers that began together, or after a long stall, one gives way."""
+        """Raise if another driver has the lease, as after a long stall or a start at the same time."""
         if rival := self._rival():
-            raise StudyError(f"another msvr command, on {rival[0]}, has taken over {self._location}")
+            raise FolderLost(f"another msvr command, on {rival[0]}, has taken over {self._location}")
 
     def _beat(self) -> None:
         while not self._released.wait(BEAT):

@@ -15,7 +15,7 @@ READS = 50
 
 
 def local_path(location: str | Path) -> Path | None:
-    """The folder that a location names, unless it is a URI of another file system."""
+    """Return the local folder that a location names, or None if it is a URI of another file system."""
     text = str(location)
     if text.startswith("file://"):
         return Path(file_system(text)[1])
@@ -23,11 +23,12 @@ def local_path(location: str | Path) -> Path | None:
 
 
 def shown(location: str | Path) -> str:
-    """A location without the password that a URI may hold."""
+    """Return a location without the password that a URI may hold."""
     return re.sub(r"(?<=://)[^/@:]*:[^@]*@", "", str(location))
 
 
 def file_system(uri: str) -> "tuple[FileSystem, str]":
+    """Return a URI's file system, and its path there."""
     from pyarrow import ArrowException
     from pyarrow.fs import FileSystem
 
@@ -39,7 +40,7 @@ def file_system(uri: str) -> "tuple[FileSystem, str]":
 
 
 def read_object(system: "FileSystem", path: str) -> bytes:
-    """One version of a file that may be replaced meanwhile.
+    """Read one version of a file that may be replaced meanwhile.
 
     pyarrow asks for the size and then for that many bytes, and cannot tie the two requests to one version. So the
     bytes are fetched in one request, and count only if the file's metadata, with its ETag, are the same afterwards.
@@ -55,7 +56,7 @@ def read_object(system: "FileSystem", path: str) -> bytes:
 
 
 def read(location: str | Path, name: str) -> bytes | None:
-    """A file's content, or None if there is no such file."""
+    """Return a file's content, or None if there is no such file."""
     try:
         if (path := local_path(location)) is not None:
             return (path / name).read_bytes()
@@ -68,7 +69,7 @@ def read(location: str | Path, name: str) -> bytes | None:
 
 
 def names_in(location: str | Path) -> list[str]:
-    """Of the files and folders directly in a location; none if it is no folder."""
+    """Return the names of the files and folders directly in a location. There are none if it is no folder."""
     from pyarrow.fs import FileSelector
 
     try:

@@ -11,7 +11,7 @@ AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 def detached(job: AnyJob, out: str | Path) -> tuple[AnyJob, bytes | None]:
-    """The job with a path in place of its data frame, and what the caller must write to `out` as NAME."""
+    """Return the job with a path in place of its data frame, and what the caller must write to `out` as NAME."""
     if job.data is None or job.data.table is None:
         return job, None
     from msvr.datasets.frames import as_parquet, image_columns

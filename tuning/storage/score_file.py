@@ -18,6 +18,7 @@ NUMBER = re.compile(r"[-+]([\d.,]+(e[-+]?\d+)?%?|inf|infinity)", re.IGNORECASE)
 
 
 def check_target(out: Path | None, table: Path) -> None:
+    """Refuse an `--out` of an unknown type, or one that would replace the rows to score."""
     if out is not None and out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"--out must end in .csv or .parquet, not {out.name!r}")
     if out is not None and out.exists() and table.exists() and out.samefile(table):
@@ -25,7 +26,7 @@ def check_target(out: Path | None, table: Path) -> None:
 
 
 def as_text(cell: object) -> object:
-    """A spreadsheet runs a cell that begins like a formula, and names and copied cells are the user's text."""
+    """Put a quote before a text that begins like a formula, which a spreadsheet would otherwise run."""
     risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if risky and not NUMBER.fullmatch(str(cell)) else cell
 

@@ -17,7 +17,7 @@ def to_bytes(content: Any) -> bytes:
 
 
 def _checksums_hold(content: bytes) -> bool:
-    """torch writes a zip file with checksums, but never reads those."""
+    """Verify the checksums of the zip file that torch has written. torch itself never reads them."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             return archive.testzip() is None
