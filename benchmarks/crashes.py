@@ -7,11 +7,12 @@ Other faults cut a stored file of a small study, or flip a byte of it. The study
 refuse and delete nothing.
 
 Last, `train` and `tune` are killed, and meet a full disk, at each of their writes in turn. The folder must then give
-the old model, the new one or a refusal, and the same command must end with the new one. `--writes` runs only this.
+the old model, the new one or a refusal, and the same command must end with the new one. And a store refuses
+the writes of a study, from each one on. The same command must then end with every finished trial, and run none of them
+again. `--writes` runs only these two parts.
 """
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
@@ -19,26 +20,20 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
-from importlib import import_module
 from itertools import product
-from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from signal import SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM
-from typing import IO, Any
 
 import torch
 from common import print_table
 
-from msvr.tuning import cli
-from msvr.tuning.backends import cluster
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 import damage
 import faults
+import stores
 import writes
 from lab import Lab
-from processes import Process
 
 FAULTS: dict[str, Callable[..., None]] = {
     "SIGKILL": partial(faults.signal_driver, number=SIGKILL),
@@ -64,37 +59,6 @@ DAMAGES = {f"{how}: `{pattern}`": (pattern, how) for pattern in damage.FILES for
 KINDS = [*DAMAGES, *FAULTS, *DAMAGES]
 
 
-class Forked(Process):
-    """An `msvr` command that is forked from this process, which spares it the seconds that its imports take."""
-
-    def spawn(self, command: list[str], stdout: IO[bytes], stderr: IO[bytes], **_: Any) -> Any:
-        def run() -> None:
-            os.setsid()
-            os.dup2(stdout.fileno(), 1)
-            os.dup2(stderr.fileno(), 2)
-            sys.argv = command
-            cli.main()
-
-        self.child = get_context("fork").Process(target=run)
-        self.child.start()
-        self.pid = self.child.pid
-        return self
-
-    returncode = property(lambda self: self.child.exitcode)
-
-    def poll(self) -> int | None:
-        return self.child.exitcode
-
-    def wait(self) -> None:
-        self.child.join()
-
-
-class ForkingLab(Lab):
-    def msvr(self, *arguments: Any, **options: Any) -> Process:
-        self.processes.append(Forked("msvr", *arguments))
-        return self.processes[-1]
-
-
 def at_each_write() -> bool:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -112,15 +76,24 @@ def at_each_write() -> bool:
     return all(row[-1] == "0" for row in rows)
 
 
+def at_each_upload() -> bool:
+    endings: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        for number in range(stores.count_writes(Path(scratch))):
+            try:
+                endings[stores.hit(Path(scratch), number)] += 1
+            except Exception:
+                endings["wrong"] += 1
+                print(f"a store that refuses from write {number} on: {traceback.format_exc()}", file=sys.stderr)
+    print_table(("when the store refused", "writes"), ((ending, str(count)) for ending, count in endings.items()))
+    return "wrong" not in endings
+
+
 def seeded_faults(numbers: Iterable[int], seed: int) -> bool:
     tried: Counter[str] = Counter()
     passed: Counter[str] = Counter()
-    with ForkingLab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
+    with Lab() as lab, tempfile.TemporaryDirectory() as scratch, faults.small_disk(Path(scratch)) as disk:
         lab.head(cpus=1)
-        os.environ.update(lab.env)  # before Ray is imported
-        cluster.prepare_environment()
-        for name in ("commands.driver", "backends.ray_tune", "commands.results", "report.page"):
-            import_module(f"msvr.tuning.{name}")
         subject, stored = None, damage.Stored(lab.root)
         for number in numbers:
             name, random = KINDS[number % len(KINDS)], Random(f"{seed} {number}")
@@ -147,8 +120,12 @@ def main() -> None:
     parser.add_argument("--writes", action="store_true", help="only the faults at each write; needs no Ray or root")
     options = parser.parse_args()
     torch.set_num_threads(1)  # a fork of a process with threads can hang
-    passed = options.writes or seeded_faults(options.numbers or range(106), options.seed)
-    sys.exit(not ((options.numbers or at_each_write()) and passed))
+    passed = []
+    if not options.writes:
+        passed.append(seeded_faults(options.numbers or range(106), options.seed))
+    if not options.numbers:
+        passed += [at_each_write(), at_each_upload()]
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

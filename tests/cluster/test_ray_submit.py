@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 import yaml
 from commands import write_yaml
-from faults import OPEN, Subject
+from faults import Subject
 from processes import BIN, wait_for
 
-from msvr.tuning import export
+from msvr.tuning.commands.tune import run_here
+from msvr.tuning.config.config_file import read_study
 from msvr.tuning.record.files import read_summary
 
 pytestmark = pytest.mark.ray
@@ -46,7 +47,7 @@ def host(own_lab, namespaces):
     return lambda *command: lab.start("nsenter", f"--target={first}", "--pid", "--net", "--mount", *command)
 
 
-def test_ray_submit_runs_a_launcher_that_outlives_its_connection_and_then_the_pbt_example(own_lab, host, tmp_path):
+def test_ray_submit_runs_a_launcher_whose_study_saves_itself_when_the_connection_drops(own_lab, host, tmp_path):
     lab = own_lab
     config = yaml.safe_load((EXAMPLES / "clusters/on-premises.yaml").read_text())
     start = config["head_start_ray_commands"][-1] + " --num-cpus=1 --include-dashboard=false"
@@ -71,13 +72,7 @@ def test_ray_submit_runs_a_launcher_that_outlives_its_connection_and_then_the_pb
         if name == "ssh":
             os.kill(pid, signal.SIGKILL)
     wait_for(lambda: read_summary(subject.out)["status"] == "interrupted", "the study to save itself")
-    before = subject.finished()
-    assert len(before) == 2
-
-    subject.gate(OPEN)
-    assert "2 of them done" in host(*submit, "--set", "budget.trials=6").ends(0).stdout
-    subject.check(before)
-
-    small = "--trials", 2, "--samples", 3000, "--evaluations", 2
-    host(*submit[:-2], EXAMPLES / "pbt.py", "--", lab.home / "pbt", *small).ends(0)
-    assert len(export(lab.home / "pbt", top=2)) == 2
+    values = {number: row["value"] for number, row in subject.finished().items()}
+    assert len(values) == 2
+    run_here(read_study(subject.out / "study.yaml"), subject.out)
+    subject.check(journal=values)

@@ -11,7 +11,9 @@ from commands import msvr
 from processes import free_port
 
 from msvr.tuning import InputError, Resources
-from msvr.tuning.backends import cluster
+from msvr.tuning.backends import cluster, ray_jobs
+from msvr.tuning.backends.ray_process import Process
+from msvr.tuning.commands import launchers
 from msvr.tuning.config.config_file import read_study
 
 
@@ -48,7 +50,8 @@ def test_a_web_server_is_neither_a_head_nor_a_dashboard(web_server, monkeypatch)
     with pytest.raises(InputError, match="not a Ray head"):
         connect(web_server)
     assert "is not a Ray dashboard" in msvr("submit", "--address", f"http://{web_server}", code=2).stderr
-    assert "URL of the Ray dashboard" in msvr("submit", "--address", web_server, code=2).stderr
+    with pytest.raises(InputError, match="URL of the Ray dashboard"):
+        ray_jobs.submit("", web_server)
 
 
 def test_what_this_machine_lacks_is_named(monkeypatch):
@@ -59,6 +62,11 @@ def test_what_this_machine_lacks_is_named(monkeypatch):
         connect("local", cpu=1024)
     with pytest.raises(InputError, match="one GPU at most"):
         read_study(None, ["resources.gpu=2"])
+
+
+def test_a_node_with_another_version_is_named(tmp_path):
+    with pytest.raises(RuntimeError, match=r"the node has msvr-tune .*, and the driver has 0\.0\.1"):
+        Process(None, {"version": "0.0.1"}, tmp_path)
 
 
 def test_a_share_of_a_gpu_does_not_span_two():
@@ -77,7 +85,8 @@ def test_usage_statistics_and_the_uv_hook_are_off_unless_asked_for(monkeypatch):
 )
 def test_a_launcher_is_not_written_where_it_would_do_harm(tmp_path, name, message):
     (tmp_path / "mine.py").write_text("mine")
-    assert message in msvr("launcher", "--file", name, code=2, cwd=tmp_path).stderr
+    with pytest.raises(InputError, match=message):
+        launchers.write(launchers.script(None, None, ()), tmp_path / name)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"mine.py": "mine"}
 
 
@@ -88,9 +97,10 @@ def test_a_launcher_says_so_when_the_cluster_lacks_msvr(tmp_path):
     assert done.stderr.startswith("error: install msvr-tune for")
 
 
-def test_a_launcher_does_not_swallow_the_one_before_it(tmp_path):
+def test_a_launcher_does_not_swallow_the_one_before_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text("def make_model(input_shape, outputs): ...")
-    command = "launcher", "--set", "model=mine:make_model"
-    first = (tmp_path / msvr(*command, cwd=tmp_path).stdout.strip()).read_text()
+    first = launchers.script(None, None, ["model=mine:make_model"])
+    launchers.write(first, tmp_path / "launch_digits.py")
     assert "def make_model" in first
-    assert (tmp_path / msvr(*command, cwd=tmp_path).stdout.strip()).read_text() == first
+    assert launchers.script(None, None, ["model=mine:make_model"]) == first

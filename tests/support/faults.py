@@ -165,8 +165,14 @@ def signal_driver(subject, random, number, *, group=False, local=False, early=Fa
         time.sleep(random.uniform(0, 4))
     else:
         driver = subject.run_up_to_a_moment(random, local=local)
+    interrupt(subject, driver, number, group=group, early=early)
+
+
+def interrupt(subject, driver, number, *, group=False, early=False):
+    """Send a running driver a signal, see how it ends, and finish its study."""
+    if not early:
         worker = subject.log()[-1]["pid"]  # it must be seen now, or it could be left behind unseen
-        driver.until(lambda: worker in (driver.family() if local else subject.lab.workers()), "its worker was seen")
+        driver.until(lambda: worker in (*driver.family(), *subject.lab.workers()), "its worker was seen")
     (os.killpg if group else os.kill)(driver.pid, number)
     driver.ends(CODES[number])
     if number != signal.SIGKILL:
@@ -182,15 +188,18 @@ def kill_worker(subject, random):
     _outlive(subject, driver)
 
 
-def remove_node(subject, random):
-    """The study needs a GPU, which only this node has. Another takes its place once the study waits."""
-    node = subject.lab.node(cpus=1, gpus=1)
-    driver = subject.run_up_to_a_moment(random, "resources.gpu=1")
+def replace_node(subject, random, cpus):
+    """Run on the only node with so many CPUs, kill that, and add another once the study waits. Return the driver."""
+    node = subject.lab.node(cpus=cpus)
+    driver = subject.run_up_to_a_moment(random, f"resources.cpu={cpus}")
     node.kill()
     driver.until(lambda: "waiting for a node" in driver.stderr, "it said that it waits")
-    node = subject.lab.node(cpus=1, gpus=1)
-    _outlive(subject, driver)
-    node.kill()
+    subject.lab.node(cpus=cpus)
+    return driver
+
+
+def remove_node(subject, random):
+    _outlive(subject, replace_node(subject, random, cpus=2))
 
 
 def _outlive(subject, driver):
@@ -202,8 +211,11 @@ def _outlive(subject, driver):
 
 
 def fill_disk(subject, random):
-    """The subject's results must lie on a `small_disk`."""
-    driver = subject.run_up_to_a_moment(random)
+    run_out_of_disk(subject, subject.run_up_to_a_moment(random))
+
+
+def run_out_of_disk(subject, driver):
+    """Fill the `small_disk` that a running driver writes to, see how it ends, and finish its study."""
     ballast = subject.out.parent / "ballast"
     with ballast.open("wb", buffering=0) as file:
         try:
@@ -261,30 +273,38 @@ def lose_process(subject, random, number=signal.SIGKILL):
     _outlive(subject, driver)
 
 
-def interrupt_train(subject, random, number=signal.SIGINT, processes=1, whom="driver"):
-    """`msvr train` goes on from its checkpoint, to the result of a run with no break."""
-    folder = Path(tempfile.mkdtemp(dir=subject.folder))
-    config = {key: value for key, value in yaml.safe_load(subject.file.read_text()).items() if key == "problem"}
+def write_run_config(subject, random):
+    """Write a run of the subject's problem into a new folder, and return its file."""
+    config = {"problem": yaml.safe_load(subject.file.read_text())["problem"], "imports": str(subject.file.parent)}
     config |= {"solver": {"blocks_per_step": 3, "samples_per_block": 4}, "budget": {"samples": 3000}}
-    config |= {"imports": str(subject.file.parent), "seed": random.randrange(100)}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    file = Path(tempfile.mkdtemp(dir=subject.folder)) / "config.yaml"
+    file.write_text(yaml.safe_dump(config | {"seed": random.randrange(100)}))
+    return file
+
+
+def check_resumed_run(driver, config, tolerance):
+    """The driver must go on from a checkpoint in "out" beside the config, to the result of a run with no break."""
+    assert "going on from evaluation" in driver.ends(0).stderr
+    calm = train(config, config.with_name("calm"))
+    values = [pq.read_table(config.parent / name / "steps.parquet")["value"].to_pylist() for name in ("out", "calm")]
+    assert np.allclose(*values, rtol=tolerance, atol=0)
+    assert json.loads(driver.stdout)["samples"] == calm["samples"]
+    assert not (config.parent / "out" / "checkpoint.pt").exists()
+
+
+def interrupt_train(subject, random, number=signal.SIGINT, processes=1, whom="driver"):
+    config = write_run_config(subject, random)
+    command = "train", config, "--out", config.with_name("out")
     moment = len(subject.log()) + processes * random.randint(2, 6)
     subject.gate(moment)
-    driver = subject.lab.msvr("train", folder / "config.yaml", "--out", folder / "out", f"--processes={processes}")
+    driver = subject.lab.msvr(*command, f"--processes={processes}")
     subject.reach(driver, moment)
     os.kill(driver.pid if whom == "driver" else subject.log()[-1]["pid"], number)
     if whom == "driver":
         driver.ends(CODES[number])
-        assert (folder / "out" / "checkpoint.pt").exists()
+        driver = subject.lab.msvr(*command)
     subject.gate(OPEN)
-    if whom == "driver":
-        driver = subject.lab.msvr("train", folder / "config.yaml", "--out", folder / "out")
-    assert "going on from evaluation" in driver.ends(0).stderr
-    calm = train(config, folder / "calm")
-    values = [pq.read_table(folder / name / "steps.parquet")["value"].to_pylist() for name in ("out", "calm")]
-    assert np.allclose(*values, rtol=0 if processes == 1 else 1e-9, atol=0)
-    assert json.loads(driver.stdout)["samples"] == calm["samples"]
-    assert not (folder / "out" / "checkpoint.pt").exists()
+    check_resumed_run(driver, config, tolerance=0 if processes == 1 else 1e-9)
 
 
 @contextmanager

@@ -27,7 +27,8 @@ class Gated(Planted):
         entry = {"pid": os.getpid(), "gpu": os.environ.get("CUDA_VISIBLE_DEVICES"), "weights": weights}
         with (self.control / "log").open("a") as log:
             log.write(json.dumps(entry) + "\n")
-        time.sleep(self.pause)
+        if (self.control / "slow").exists():
+            time.sleep(1.1)  # so that a checkpoint is due
         while (self.control / "log").read_text().count("\n") >= int((self.control / "gate").read_text()):
             time.sleep(0.05)
 
@@ -59,9 +60,9 @@ class Gated(Planted):
         return super().inner(blocks, batch)
 
 
-def make_problem(control, pause=0.0, fault=None):
+def make_problem(control, fault=None):
     problem = Gated(20, 8, 4)
-    problem.control, problem.pause, problem.fault = Path(control), pause, fault
+    problem.control, problem.fault = Path(control), fault
     problem.on_worker = sys.argv[0].endswith(("default_worker.py", "train_processes.py")) or "train" in sys.argv
     problem.name = uuid.uuid4().hex
     return problem

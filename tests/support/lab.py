@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from forks import RAY_SETTINGS, Forked
 from processes import BIN, Process, free_port, wait_for
 
 NOT_WORKERS = ("ray::IDLE", "ray::Dashboard", "ray::RuntimeEnv")
@@ -23,9 +24,7 @@ class Lab:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "RAY_TMPDIR": str(self.root),
             "TMPDIR": str(self.root),
-            "RAY_AUTH_MODE": "token",
-            "RAY_enable_worker_prestart": "0",
-            "RAY_prestart_worker_first_driver": "0",
+            **RAY_SETTINGS,
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
             # On two busy cores, the dashboard needs about as long to start as Ray allows it.
@@ -47,15 +46,16 @@ class Lab:
         while len(self.processes) > keep:
             self.processes.pop().kill()
 
-    def start(self, *command, env=None, **options):
-        self.processes.append(Process(*command, env=self.env | (env or {}), **options))
+    def start(self, *command, env=None, kind=Process, **options):
+        self.processes.append(kind(*command, env=self.env | (env or {}), **options))
         return self.processes[-1]
 
     def msvr(self, *arguments, **options):
-        return self.start(BIN / "msvr", *arguments, **options)
+        return self.start("msvr", *arguments, kind=Forked, **options)
 
-    def _node(self, cpus, gpus, *flags, env):
+    def _node(self, cpus, gpus, *flags, env, within=()):
         node = self.start(
+            *within,
             *(BIN / "ray", "start", "--block", f"--num-cpus={cpus}", f"--num-gpus={gpus}", *flags),
             *("--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"),
             f"--dashboard-agent-listen-port={free_port()}",
@@ -71,9 +71,11 @@ class Lab:
         servers = f"--include-dashboard={jobs}", f"--dashboard-port={web}", f"--ray-client-server-port={free_port()}"
         return self._node(cpus, gpus, "--head", f"--port={port}", *servers, *flags, env=env)
 
-    def node(self, cpus, gpus=0, env=None):
+    def node(self, cpus, gpus=0, env=None, within=()):
+        """Add a node. `within` is a command that runs the node's own."""
         joining = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", **(env or {})}
-        return self._node(cpus, gpus, f"--address={self.address}", "--node-ip-address=127.0.0.1", env=joining)
+        flags = f"--address={self.address}", "--node-ip-address=127.0.0.1"
+        return self._node(cpus, gpus, *flags, env=joining, within=within)
 
     def workers(self):
         """Ray names a process after its latest task, so these are all that are not idle or Ray's own."""

@@ -20,7 +20,7 @@ def wait_for(condition, what, timeout=240):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
-        time.sleep(0.03)
+        time.sleep(0.1)
     return result
 
 

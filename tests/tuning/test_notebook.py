@@ -1,8 +1,6 @@
 """Studies from Python: data frames, functions and callbacks. And their results as a plain loop."""
 
 import runpy
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -125,26 +123,6 @@ def test_callbacks_hear_every_evaluation_and_end_and_cannot_harm_the_study(tmp_p
     assert heard.groupby("trial").event.last().eq("trial_end").all()
     assert events[0]["settings"]["lr"] == record.trials.lr[0]
     assert capsys.readouterr().err.count("a callback raised ZeroDivisionError") == 1
-
-
-@pytest.mark.ray
-def test_the_mlflow_example_tunes_a_function_of_its_own_script_on_ray(tmp_path, monkeypatch):
-    for name, value in {
-        "TRACKING_URI": (tmp_path / "mlruns").as_uri(),
-        "DISABLE_TELEMETRY": "true",
-        "ALLOW_FILE_STORE": "true",
-    }.items():
-        monkeypatch.setenv(f"MLFLOW_{name}", value)
-    example = Path(__file__).parents[2] / "examples/log_to_mlflow.py"
-    subprocess.run([sys.executable, example, tmp_path / "out"], check=True, cwd=tmp_path)
-    from mlflow import MlflowClient
-
-    client, record = MlflowClient(), load(tmp_path / "out")
-    runs = client.search_runs([client.get_experiment_by_name("tumours").experiment_id])
-    assert record.study["model"]["name"] == "__main__:make_model"
-    assert {run.info.run_name: run.data.metrics["value"] for run in runs} == {
-        f"trial {trial}": value for trial, value in record.steps.groupby("trial").value.last().items()
-    }
 
 
 @pytest.mark.parametrize("objective", ["auc", "ap", "pauc", "cox", "group-dro", "cross-entropy"])

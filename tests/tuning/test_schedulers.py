@@ -1,9 +1,10 @@
-"""The trainables under Ray's own schedulers, and what `msvr export` and `msvr report` make of such an experiment."""
+"""The trainables under Ray's own schedulers, and studies, on one Ray that the caller has started."""
 
 import json
 import runpy
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import ray
@@ -13,11 +14,14 @@ from ray.tune.schedulers import HyperBandScheduler
 from ray.tune.schedulers.pb2 import PB2
 
 from msvr import tuning
+from msvr.tuning.backends import ray_internals
+from msvr.tuning.commands.tune import run_here
 from msvr.tuning.record import experiment
+from msvr.tuning.record.files import read_table
 from msvr.tuning.report import report
 
 pytestmark = pytest.mark.ray
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/pbt.py"))
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLES = 4000
 SOLVER = {"method": "msvr-v2", "lr": 0.05, "alpha": 0.5, "beta": 0.4, "gamma_scale": 0.1, **TINY["space"]}
 PLANTED = {"data": TINY["data"], "solver": SOLVER, "budget": {"samples": SAMPLES, "evaluations": 4}}
@@ -25,7 +29,8 @@ PLANTED = {"data": TINY["data"], "solver": SOLVER, "budget": {"samples": SAMPLES
 
 @pytest.fixture(scope="module", autouse=True)
 def own_ray():
-    ray.init("local", num_cpus=1, include_dashboard=False)  # one actor, which every trial reuses
+    with ray_internals.fewer_servers():
+        ray.init("local", num_cpus=1, include_dashboard=False)  # one actor, which every trial reuses
     yield
     ray.shutdown()
 
@@ -33,9 +38,8 @@ def own_ray():
 @pytest.fixture(scope="module")
 def population(tmp_path_factory):
     place = tmp_path_factory.mktemp("experiments") / "pbt"
-    return place, EXAMPLE["search"](
-        str(place), EXAMPLE["JOB"], EXAMPLE["SOLVER"], trials=4, samples=12_000, evaluations=5
-    )
+    with patch("sys.argv", ["pbt.py", str(place), "--trials=4", "--samples=12000", "--evaluations=5"]):
+        return place, runpy.run_path(str(EXAMPLES / "pbt.py"), run_name="__main__")["results"]
 
 
 def fit(place, scheduler, solver, trials):
@@ -43,7 +47,7 @@ def fit(place, scheduler, solver, trials):
         tuning.MSVRTrainable,
         param_space=PLANTED | {"solver": SOLVER | solver},
         tune_config=tune.TuneConfig(
-            metric="value", mode="min", scheduler=scheduler, num_samples=trials, reuse_actors=True
+            metric="value", mode="min", scheduler=scheduler, num_samples=trials, reuse_actors=True, time_budget_s=120
         ),
         run_config=tune.RunConfig(storage_path=str(place.parent), name=place.name, verbose=0),
     ).fit()
@@ -72,7 +76,7 @@ def test_every_exported_schedule_repeats_its_trial(population, tmp_path):
     ):
         again = tuning.train(config, tmp_path / str(trial.trial), device="cpu")
         assert again["val"] == trial.value
-        steps = experiment.record.read_table(tmp_path / str(trial.trial), "steps.parquet", {}).to_pandas()
+        steps = read_table(tmp_path / str(trial.trial), "steps.parquet", {}).to_pandas()
         columns = ["samples", "lr", "batch", "value"]
         assert steps[columns].values.tolist() == found.steps[found.steps.trial == trial.trial][columns].values.tolist()
 
@@ -99,7 +103,85 @@ def test_an_experiment_that_is_running_or_damaged(population, tmp_path):
     assert (found.summary["status"], found.trials.trial.tolist()) == ("running", [1, 2, 3])
     file.write_text(json.dumps(state)[:-20])
     with pytest.raises(tuning.InputError, match="is damaged"):
-        tuning.export(place)
+        tuning.load(place)
+
+
+def test_the_pbt_example_goes_on_when_the_last_trial_to_report_diverges(tmp_path):
+    kind = runpy.run_path(str(EXAMPLES / "pbt.py"))["SynchronousPBT"]
+    mutations = {"solver": {"lr": [0.03, 0.05]}}
+    scheduler = kind("training_iteration", perturbation_interval=1, hyperparam_mutations=mutations, synch=True)
+    *sound, wild = fit(tmp_path / "pbt", scheduler, {"lr": tune.grid_search([0.03, 0.05, 1e9])}, 1)
+    assert (wild.metrics["diverged"], wild.metrics["training_iteration"], wild.metrics["value"]) == (True, 1, 1e30)
+    assert [result.metrics["complete"] for result in sound] == [True, True]
+
+
+def test_the_tuner_example_prunes_and_its_model_by_name_is_exported(tmp_path):
+    results = runpy.run_path(str(EXAMPLES / "own_tuner.py"))["search"](tmp_path, trials=8)
+    iterations = [result.metrics["training_iteration"] for result in results]
+    assert not results.errors
+    assert min(iterations) < max(iterations) == 8
+    assert len({result.metrics["pid"] for result in results}) < 4
+    best = results.get_best_result()
+    assert (best.config["model"], best.metrics["value"] > 0.98) == ("linear", True)
+    (config,) = tuning.export(results.experiment_path)
+    assert tuning.train(config, tmp_path / "again", device="cpu")["val"] == best.metrics["value"]
+
+
+def test_the_function_example_scores_under_a_stock_tuner_as_in_a_study(tmp_path):
+    example = runpy.run_path(str(EXAMPLES / "own_function.py"))
+    best = example["with_stock_tune"](tmp_path / "stock", trials=1).get_best_result()
+    space = {key: value for key, value in best.config.items() if key != "seed"}
+    study = {"function": "own_function:train", "imports": EXAMPLES, "metric": "ap", "space": space}
+    assert run_here(study | {"search": {"keep": "last"}}, tmp_path / "out")["val"] == best.metrics["ap"]
+
+
+def test_the_mlflow_example_tunes_a_function_of_its_own_script_and_leaves_ray_running(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setattr("sys.argv", ["log_to_mlflow.py", str(tmp_path / "out")])
+    monkeypatch.chdir(tmp_path)
+    client = runpy.run_path(str(EXAMPLES / "log_to_mlflow.py"), run_name="__main__")["MlflowClient"]()
+    record = tuning.load(tmp_path / "out")
+    runs = client.search_runs([client.get_experiment_by_name("tumours").experiment_id])
+    assert record.study["model"]["name"] == "__main__:make_model"
+    assert {run.info.run_name: run.data.metrics["value"] for run in runs} == {
+        f"trial {trial}": value for trial, value in record.steps.groupby("trial").value.last().items()
+    }
+    assert ray.is_initialized()
+
+
+def test_compare_prunes_the_members_of_running_packs(tmp_path):
+    study = TINY | {"methods": "msvr-v2", "rules": ["constant", "stagewise"], "search": {"pack": 8}}
+    summary = tuning.compare(study, tmp_path, overrides=["compare={by: rule, seeds: 2}"])
+    assert {arm["name"]: arm["n"] for arm in summary["comparison"]["arms"]} == {"constant": 2, "stagewise": 2}
+    sizes = tuning.load(tmp_path).steps.query("seed == 0").groupby(["pack", "evaluation"]).size().unstack()
+    assert (sizes[1] == 8).all()
+    assert (sizes[4] <= 4).all()
+    assert "stagewise" in msvr("compare", tmp_path / "study.yaml", "--out", tmp_path).stdout
+
+
+def test_a_staged_trainable_goes_on_from_its_checkpoint(tmp_path):
+    config = PLANTED | {"solver": SOLVER | {"method": "msvr-v3"}, "budget": {"samples": SAMPLES}}
+    first, second = tuning.StagewiseTrainable(config), tuning.StagewiseTrainable(config)
+    first.train()
+    second.restore(first.save(str(tmp_path)))
+    calm, resumed = ([trainable.train() for _ in range(7)][-1] for trainable in (first, second))
+    assert (resumed["value"], resumed["stage"], resumed["done"]) == (calm["value"], 2, True)
+
+
+def test_a_diverged_trainable_saves_and_restores_its_end(tmp_path):
+    first, second = (tuning.MSVRTrainable(PLANTED | {"solver": SOLVER | {"lr": lr}}) for lr in (1e9, 0.05))
+    assert first.train()["diverged"]
+    second.restore(first.save(str(tmp_path)))
+    assert second.train().items() >= {"diverged": True, "done": True, "value": 1e30}.items()
+
+
+def test_a_named_trainable_fixes_its_method():
+    config = {"data": TINY["data"], "budget": {"samples": SAMPLES}}
+    assert tuning.SOXTrainable(config).training.run.solver.method == "sox"
+    with pytest.raises(tuning.InputError, match="runs method msvr-v1"):
+        tuning.MSVRv1Trainable(config | {"solver": {"method": "sox"}})
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_best():

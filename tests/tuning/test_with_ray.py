@@ -1,26 +1,20 @@
 """The ordinary path on one machine, with Ray, TensorBoard and a browser."""
 
 import json
-import runpy
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-import ray
-from commands import TINY, msvr, write_yaml
+from commands import msvr, write_yaml
 from playwright.sync_api import expect, sync_playwright
-from ray import tune
-from ray.tune.schedulers import ASHAScheduler
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from msvr import tuning
 
 pytestmark = pytest.mark.ray
-EXAMPLES = Path(__file__).parents[2] / "examples"
 MODULE = """
 from torch import nn
 
@@ -49,6 +43,7 @@ def study(tmp_path_factory):
         "budget": {"trials": 14, "samples": 16_000, "evaluations": 4},
         "space": {"model.kind": ["sound", "also sound", "broken"]},
         "search": {"pack": 1, "start": starts},
+        "resources": {"workers": 1},
     }
     done = msvr("tune", write_yaml(folder / "study.yaml", content), "--out", folder / "out")
     return folder / "out", done
@@ -67,7 +62,8 @@ def test_the_user_sees_progress_a_table_and_the_next_commands(study):
     summary = tuning.load(out).summary
     assert "/14 trials" in done.stderr
     assert "Traceback" not in done.stderr
-    assert done.stdout.lstrip().startswith("Best trial of each method")
+    assert done.stdout.startswith(f"Winner: trial {summary['best_trial']} ")
+    assert "Best trial of each method" in done.stdout
     assert all(f" {method} " in done.stdout for method in ("sox", "msvr-v1", "msvr-v2", "msvr-v3"))
     assert f"test auc {summary['test']:.5g}" in done.stdout
     assert f"tensorboard --logdir '{out}/tensorboard'" in done.stdout
@@ -77,7 +73,7 @@ def test_the_user_sees_progress_a_table_and_the_next_commands(study):
 
 def test_train_on_the_export_gives_its_trials_value_again(study, tmp_path):
     (tmp_path / "best.yaml").write_text(msvr("export", study[0]).stdout)
-    again = json.loads(msvr("train", "best.yaml", "--out", "run", "--device", "cpu", cwd=tmp_path).stdout)
+    again = tuning.train(tmp_path / "best.yaml", tmp_path / "run", device="cpu")
     record = tuning.load(study[0])
     rows = record.steps[record.steps.trial == record.summary["best_trial"]]
     assert (again["val"], again["test"]) == pytest.approx((record.summary["val"], record.summary["test"]), abs=1e-6)
@@ -130,56 +126,3 @@ def test_a_browser_shows_the_curves_and_every_searched_column(study, tensorboard
         expect(page.locator("tf-hparams-table-view")).to_contain_text("-0013")
         expect(page.locator("tf-hparams-table-view")).to_contain_text("complete", timeout=60_000)
         page.screenshot(path=tmp_path / "hparams.png")
-
-
-@pytest.fixture(scope="module")
-def own_ray():
-    ray.init("local", num_cpus=2, include_dashboard=False)
-    yield
-    ray.shutdown()
-
-
-def test_the_example_runs_with_the_stock_searcher_and_scheduler(own_ray, tmp_path):
-    results = runpy.run_path(str(EXAMPLES / "own_tuner.py"))["search"](tmp_path, trials=10)
-    iterations = [result.metrics["training_iteration"] for result in results]
-    assert not results.errors
-    assert min(iterations) < max(iterations) == 8
-    assert len({result.metrics["pid"] for result in results}) < 5
-    assert results.get_best_result().metrics["value"] > 0.98
-
-
-def test_under_asha_a_diverged_run_ends_at_once_and_a_checkpoint_restores(own_ray, tmp_path):
-    solver = {"method": "msvr-v3", "lr": 0.05, "alpha": 0.5, "beta": 0.4, "gamma_scale": 0.1, **TINY["space"]}
-    config = {"data": TINY["data"], "budget": {"samples": 4000}, "solver": solver}
-    wild, calm = tune.Tuner(
-        tuning.StagewiseTrainable,
-        param_space=config | {"solver": solver | {"lr": tune.grid_search([1e9, 0.05])}},
-        tune_config=tune.TuneConfig(metric="value", mode="min", scheduler=ASHAScheduler(), reuse_actors=True),
-        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
-    ).fit()
-    assert (wild.metrics["diverged"], wild.metrics["training_iteration"], wild.metrics["value"]) == (True, 1, 1e30)
-    assert calm.metrics["stage"] == 2
-
-    first, second = tuning.StagewiseTrainable(config), tuning.StagewiseTrainable(config)
-    first.train()
-    second.restore(first.save(str(tmp_path / "checkpoint")))
-    assert [second.train() for _ in range(7)][-1]["value"] == calm.metrics["value"]
-
-
-def test_a_named_trainable_fixes_its_method(own_ray):
-    config = {"data": TINY["data"], "budget": {"samples": 4000}}
-    assert tuning.SOXTrainable(config).training.run.solver.method == "sox"
-    with pytest.raises(tuning.InputError, match="runs method msvr-v1"):
-        tuning.MSVRv1Trainable(config | {"solver": {"method": "sox"}})
-
-
-def test_compare_runs_packs_on_the_callers_ray_and_leaves_it_running(own_ray, tmp_path):
-    study = TINY | {"methods": "msvr-v2", "rules": ["constant", "stagewise"], "search": {"pack": 8}}
-    summary = tuning.compare(study, tmp_path, overrides=["compare={by: rule, seeds: 2}"])
-    record = tuning.load(tmp_path)
-    assert {arm["name"]: arm["n"] for arm in summary["comparison"]["arms"]} == {"constant": 2, "stagewise": 2}
-    sizes = record.steps.query("seed == 0").groupby(["pack", "evaluation"]).size().unstack()
-    assert (sizes[1] == 8).all()
-    assert (sizes[4] <= 4).all()
-    assert ray.is_initialized()
-    assert "fresh seeds" in msvr("compare", tmp_path / "study.yaml", "--out", tmp_path).stdout

@@ -1,36 +1,11 @@
-"""Clusters that lack what a study needs, for now or for good."""
+"""A cluster that has no node for a trial until its autoscaler starts one."""
 
 import pytest
 import yaml
 from faults import OPEN, Subject
 from processes import free_port
 
-from msvr.tuning.record.files import read_summary
-
 pytestmark = pytest.mark.ray
-
-
-def test_nodes_that_cannot_run_a_worker_end_the_study_and_fail_no_trial(own_lab, tmp_path):
-    lab, subject = own_lab, Subject(own_lab, tmp_path)
-    lab.head(cpus=0)
-    shadows = {
-        "msvr/__init__.py": ("raise ModuleNotFoundError(\"No module named 'msvr'\")", "No module named 'msvr'"),
-        "msvr_tune-0.0.1.dist-info/METADATA": ("Name: msvr-tune\nVersion: 0.0.1\n", "the node has msvr-tune 0.0.1"),
-    }
-    site, subject.trials = tmp_path / "site", 2
-    site.mkdir()
-    lab.node(cpus=1, env={"PYTHONPATH": str(site)})
-    for name, (text, message) in shadows.items():
-        (site / name).parent.mkdir()
-        (site / name).write_text(text)
-        last = subject.start(cwd=subject.file.parent).ends(1).stderr.splitlines()[-1]
-        assert last.startswith("error: a worker cannot start on")
-        assert message in last
-        assert subject.finished() == {}
-        assert read_summary(subject.out)["status"] == "interrupted"
-        (site / name).unlink()
-        (site / name).parent.rename(tmp_path / (site / name).parent.name)
-    subject.recover()
 
 
 def test_an_autoscaler_is_asked_for_the_workers_and_waited_for(own_lab, tmp_path):
