@@ -38,10 +38,18 @@ def test_a_model_that_changes_its_input_in_place_trains_as_one_that_does_not(tmp
     assert changed["test"] > 0.9
 
 
-@pytest.mark.parametrize("squash", [True, False])
-def test_a_squashed_output_gets_a_note(tmp_path, capsys, squash):
-    train(case("ends-in-sigmoid", {"group": "site"}, squash=squash) | {"objective": "group-dro"}, tmp_path)
-    assert ("looks squashed" in capsys.readouterr().err) == squash
+def test_a_model_that_ends_in_a_sigmoid_is_refused_unless_checks_are_only_noted(tmp_path, capsys):
+    def run(name, squash, **data):
+        train(
+            case("ends-in-sigmoid", {"group": "site", **data}, squash=squash) | {"objective": "group-dro"},
+            tmp_path / name,
+        )
+        return capsys.readouterr().err
+
+    with pytest.raises(InputError, match="stay between 0 and 1, as after a sigmoid"):
+        run("refused", squash=True)
+    assert "looks squashed" in run("noted", squash=True, checks="note")
+    assert "looks squashed" not in run("raw", squash=False)
 
 
 def test_logits_and_a_tuples_first_item_are_the_scores(tmp_path):

@@ -28,8 +28,11 @@ class Inputs:
         """`revisions` has the commit of each hub model with which the job was begun, if it is being resumed."""
         self.dataset, self.supervised = _load(job), job.supervised
         self.files = ModelFiles(revisions or {})
-        for text in self.dataset.notes if self.dataset else ():
-            note(text)
+        #: Whether what looks wrong is refused, and not only noted.
+        self.enforces_checks = job.data is None or job.data.checks == "enforce"
+        if self.dataset:
+            for text in self.dataset.notes:
+                note(text)
         #: For each frozen backbone, what it makes of every row. features.py fills this.
         self.features: dict[str, Any] = {}
         self.placement = Placement(self.dataset, self.features)

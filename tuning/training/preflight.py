@@ -1,6 +1,6 @@
 """Tries a problem before a run or a study begins."""
 
-from contextlib import suppress
+import math
 from typing import Any
 
 import torch
@@ -27,31 +27,36 @@ def one_batch(problem: Problem, b1: int, b2: int) -> tuple[Tensor, Any]:
     return blocks, problem.sample(blocks, b2, torch.Generator())
 
 
-def _check_outputs(problem: Supervised) -> None:
-    """Note a model whose outputs are squashed, and refuse a metric of the user's that fails."""
+def _output_range(problem: Supervised) -> tuple[float, float]:
+    """Return the least and the largest output at large random weights, where raw scores lie far outside −1 to 1."""
     evaluator, (_, batch) = Evaluator(problem), one_batch(problem, 2, 16)
-    own_network = not isinstance(problem.model, Dense | Encoder | Towers) and not problem.pretrained
     own = evaluator.flatten()
-    large_weights = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
+    large = 10 * torch.randn(own.shape, generator=torch.Generator().manual_seed(0)).to(own)
+    try:
+        with evaluating(problem), evaluator.own_randomness():
+            outputs = [evaluator.each(point, lambda _: [problem.scores(batch.x)])[0] for point in (large, -large)]
+    except Exception:  # a model may raise on such weights, which shows nothing
+        return -math.inf, math.inf
+    return float(torch.stack(outputs).min()), float(torch.stack(outputs).max())
 
-    def largest_output(point: Tensor) -> float:
-        return float(evaluator.each(point, lambda _: [problem.scores(batch.x).abs().max()])[0])
 
-    with evaluating(problem), evaluator.own_randomness():
-        # Raw scores grow with the weights. A model may raise on such weights, which shows nothing.
-        with suppress(Exception):
-            if own_network and largest_output(large_weights) <= 1 and largest_output(-large_weights) <= 1:
-                note(
-                    "the model's output looks squashed, as by a sigmoid or softmax; the objectives need raw scores, "
-                    "so leave that last layer out"
-                )
-        if problem.own_metric:
-            try:
+def _check_outputs(problem: Supervised, inputs: Inputs) -> None:
+    """Refuse a model that gives probabilities, and a metric of the user's that fails."""
+    if not isinstance(problem.model, Dense | Encoder | Towers) and not problem.pretrained:
+        least, largest = _output_range(problem)
+        advice = "the objectives need raw scores, so leave that last layer out"
+        if 0 <= least < largest <= 1 and inputs.enforces_checks:
+            raise InputError(f"the model's outputs stay between 0 and 1, as after a sigmoid or softmax; {advice}")
+        if -1 <= least <= largest <= 1:
+            note(f"the model's output looks squashed, as by a sigmoid or tanh; {advice}")
+    if problem.own_metric:
+        try:
+            with evaluating(problem), Evaluator(problem).own_randomness():
                 problem.evaluate("val")
-            except Exception as error:
-                raise InputError(
-                    f"{problem.metric}(outputs, outcomes) must return one number, but gave {describe(error)}"
-                ) from error
+        except Exception as error:
+            raise InputError(
+                f"{problem.metric}(outputs, outcomes) must return one number, but gave {describe(error)}"
+            ) from error
 
 
 def check_runs(problem: Problem, inputs: Inputs) -> None:
@@ -70,7 +75,7 @@ def check_runs(problem: Problem, inputs: Inputs) -> None:
         except Exception as error:
             note(f"the model raised on a first batch: {describe(error)}")
         else:
-            _check_outputs(problem)
+            _check_outputs(problem, inputs)
     elif not isinstance(problem, Planted):
         for fault in find_faults(problem, draws=0):
             if fault.fatal:
