@@ -44,7 +44,8 @@ def row(work: str, against: str, ours: float, theirs: float, *, faster: float = 
     if at_most:
         result = f"{ours / theirs:.2f}×", f"at most {at_most:.3g}×", ours / theirs <= at_most
     else:
-        result = f"{theirs / ours:.1f}× faster", f"{faster}× faster" if faster else "none", theirs / ours >= faster
+        said = f"{theirs / ours:.1f}× faster" if ours <= theirs else f"{ours / theirs:.1f}× slower"
+        result = said, f"{faster}× faster" if faster else "none", theirs / ours >= faster
     return work, against, *times, *result[:2], "yes" if result[2] else "no"
 
 

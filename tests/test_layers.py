@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 #: A part may import those in the rows above its own.
 LAYERS = {
     "algorithms": [
-        ("errors",),
+        ("errors", "upgrade"),
         ("options", "own", "outputs", "batches"),
         ("problem", "models", "sources"),
         ("parts", "rows"),

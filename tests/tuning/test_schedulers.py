@@ -103,7 +103,7 @@ def test_an_experiment_that_is_running_or_damaged(population, tmp_path):
     assert (found.summary["status"], found.trials.trial.tolist()) == ("running", [1, 2, 3])
     file.write_text(json.dumps(state)[:-20])
     with pytest.raises(tuning.InputError, match="is damaged"):
-        tuning.load(place)
+        tuning.export(place)
 
 
 def test_the_pbt_example_goes_on_when_the_last_trial_to_report_diverges(tmp_path):

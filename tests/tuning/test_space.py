@@ -1,5 +1,6 @@
 import json
 import math
+from collections import deque
 from statistics import median
 
 import numpy as np
@@ -196,6 +197,12 @@ def test_pruning_keeps_the_slow_starter_that_wins_in_the_end(tmp_path):
     assert early[winner] > early.quantile(0.25)  # plain halving, which is down to a quarter here, would drop it
     assert results["halving"]["best_trial"] == winner
     assert results["halving"]["trials"]["pruned"] >= 6
+
+
+def test_a_sequence_that_is_no_list_is_read_as_one():
+    study = {"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": [8]}, "space": {"lr": [0.1, 0.2]}}
+    like_hydras = study | {"model": {"name": "mlp", "hidden": deque([8])}, "space": {"lr": deque([0.1, 0.2])}}
+    assert read_study(like_hydras).model_dump(mode="json") == read_study(study).model_dump(mode="json")
 
 
 def test_values_from_numpy_and_torch_are_plain_values():

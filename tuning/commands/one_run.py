@@ -173,10 +173,11 @@ def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunF
         "train_objective": kept["train_objective"],
         **{name: rows[-1][name] for name in ("samples", "passes")},
         "seconds": time.monotonic() - began,
-        "notes": list(logged()),
+        "outcomes_fingerprint": inputs.dataset.outcomes_fingerprint if inputs.dataset else None,
         **evaluation.plan,
     }
     held_out = held_out_outputs(training.problem, inputs) if sound else None  # `test` has put the kept weights there
+    summary["notes"] = list(logged())
     if folder:
         if sound:
             keep_model(folder, run, inputs, training.weights(0), held_out)

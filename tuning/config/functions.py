@@ -2,7 +2,7 @@
 
 import sys
 import sysconfig
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,7 @@ def _plain(content: Any) -> Any:
     """Replace the numbers and arrays of NumPy, pandas or torch with Python's own. A table stays as it is."""
     if isinstance(content, Mapping):
         return {key: value if key == "table" else _plain(value) for key, value in content.items()}
-    if isinstance(content, list | range):
+    if isinstance(content, Sequence) and not isinstance(content, str | bytes | tuple):  # such as Hydra's ListConfig
         return [_plain(item) for item in content]
     if type(content) is tuple:
         return tuple(map(_plain, content))

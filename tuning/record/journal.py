@@ -13,7 +13,7 @@ from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from ..errors import InputError, StudyError, describe
+from ..errors import InputError, StudyError, describe, encodable
 from . import upgrade
 from .trial import Trial
 
@@ -186,8 +186,9 @@ class Journal:
         attributes, number = frozen.user_attrs, self._id_of(study, frozen)
         fields = upgrade.trial_fields(attributes["msvr"] | attributes.get("msvr/update", {}))
         trial = Trial(id=number, mode=self._mode, **fields)
+        trial.error = encodable(trial.error)  # Parquet takes only valid UTF-8
         while evaluation := attributes.get(f"msvr/{len(trial.evaluations) + 1}"):
-            trial.evaluations.append(evaluation)
+            trial.evaluations.append(evaluation | {"rows": encodable(evaluation["rows"])})
         return trial
 
     def _study(self, name: str) -> int:
