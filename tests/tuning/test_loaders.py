@@ -57,7 +57,11 @@ def test_loaders_change_no_result_and_a_run_resumes_with_others(make_input, data
     assert shared.problem.data.source.items.loaders.count == 2
     for solver in (run(shared, 3), run(resumed, 3)):
         assert torch.equal(flat(solver.problem), flat(run(alone, 6 - alone.t).problem))
-    assert shared.problem.evaluate("val") == alone.problem.evaluate("val")
+    scores = []
+    for solver in (shared, alone):
+        torch.manual_seed(0)  # random transforms act on the validation rows too
+        scores.append(solver.problem.evaluate("val"))
+    assert scores[0] == scores[1]
 
 
 def test_slow_items_load_in_other_processes_by_default_and_quick_ones_here():
