@@ -32,7 +32,10 @@ def _read_once(source: str) -> Inputs:
 
 
 def _inputs(run: RunConfig) -> Inputs:
-    if run.data and run.data.table is not None:
+    starts_from_files = any(
+        m.options.get("weights") or m.name == "pretrained" for m in (run.model, run.second_model) if m
+    )
+    if (run.data and run.data.table is not None) or starts_from_files:  # the split depends on what those have seen
         return Inputs(run)
     source = {"data": run.data, "problem": run.problem, "imports": run.imports, "budget": {"samples": 1}}
     return _read_once(RunConfig.model_validate(source).model_dump_json())

@@ -173,17 +173,31 @@ def test_a_checkpoint_beside_the_weights_is_passed_over(tmp_path):
         read_published(str(tmp_path))
 
 
-def test_a_hub_model_is_read_at_the_commit_with_which_the_work_began(tmp_path, monkeypatch):
+@pytest.mark.parametrize("command", [run_here, train])
+def test_resumed_work_reads_a_hub_model_at_the_commit_with_which_it_began(tmp_path, monkeypatch, command):
     repository, began, latest = tmp_path / "models--owner--tiny", "0" * 40, "1" * 40
     for commit in (began, latest):
         save_backbone(repository / "snapshots" / commit)
     (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(latest)
+    edit(repository / "snapshots" / latest / "config.json", hidden_act="relu")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    job = read_study(on_pairs("owner/tiny", pooling="plain"))
-    assert Inputs(job).files.encoder(job.model).revision == latest
-    assert Inputs(job, {"hf://owner/tiny": began}).files.encoder(job.model).revision == began
+    job = head_study("owner/tiny")
+    job["model"]["pooling"] = "plain"
+    if command is train:
+        job = {"data": job["data"], "model": job["model"], "budget": {"samples": 1000}}
+    for commit in (began, latest, latest):
+        (repository / "refs/main").write_text(commit)
+        command(job, tmp_path / "out")
+    assert json.loads((tmp_path / "out/model.json").read_text())["revision"] == began
+
+
+def test_an_exported_encoder_knows_the_rows_that_it_was_trained_on(tmp_path):
+    trained(encoder := save_encoder(tmp_path / "encoder"), tmp_path / "run")
+    later = on_pairs(export_encoder(tmp_path / "run", tmp_path / "exported"))
+    later["data"]["split_seed"] = 1
+    first, second = (Inputs(read_study(job)).dataset for job in (on_pairs(encoder), later))
+    assert not set(first.train.row) & set(second.test.row)
 
 
 def test_empty_texts_get_one_score_from_a_model_without_special_tokens(tmp_path):

@@ -15,7 +15,7 @@ import torch
 import yaml
 from writes import Target
 
-from msvr.tuning import InputError, build_problem, cli, load_model, model_weights, predict, train
+from msvr.tuning import InputError, MSVRTrainable, build_problem, cli, load_model, model_weights, predict, train
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.storage.folder import Folder
@@ -247,6 +247,7 @@ def test_fine_tuning_on_an_edited_table_of_noise_scores_at_chance(tmp_path):
     )
     summary = train(on_noise(table, tmp_path / "next/model.pt"), tmp_path / "last")
     assert summary["test"] < 0.65
+    assert MSVRTrainable(on_noise(table, tmp_path / "next/model.pt")).step()["value"] == pytest.approx(summary["val"])
     assert "rows that model.weights were trained or chosen on are kept out" in summary["notes"][0]
 
 

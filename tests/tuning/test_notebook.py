@@ -96,7 +96,10 @@ def test_a_function_of_a_module_is_named_by_it_and_a_survival_metric_gets_the_ti
     study = read_study({"problem": own_code.sized})
     assert (study.problem.name, study.imports) == ("own_code:sized", Path(own_code.__file__).parent)
     data = {"table": frame.assign(months=frame.months + 1000), "time": "months", "event": "left"}
-    summary = run_here({"data": data, "metric": lambda _, outcomes: outcomes[:, 0].mean(), "budget": BUDGET}, tmp_path)
+    summary = run_here(
+        {"data": data, "metric": {"name": lambda _, outcomes: outcomes[:, 0].mean(), "mode": "max"}, "budget": BUDGET},
+        tmp_path,
+    )
     assert 1000 < summary["val"] < 1001
 
 
@@ -110,7 +113,7 @@ def test_what_is_no_such_function_is_refused(frame, tmp_path):
     with pytest.raises(InputError, match="a function that builds the Linear"):
         run_here(on(frame, model=nn.Linear(4, 1)), tmp_path)
     with pytest.raises(InputError, match="must return one number"):
-        run_here(on(frame, metric=lambda outputs, outcomes: outputs), tmp_path)
+        run_here(on(frame, metric={"name": lambda outputs, outcomes: outputs, "mode": "max"}), tmp_path)
 
 
 def test_callbacks_hear_every_evaluation_and_end_and_cannot_harm_the_study(tmp_path, capsys):

@@ -94,7 +94,8 @@ def _attempt(
     content: dict[str, Any], path: Path, device: torch.device, rank: int | None, log: NoteLog
 ) -> dict[str, Any]:
     run = config_file.validate(RunConfig, content)
-    inputs = Inputs(run)
+    begun = RunFolder(path)
+    inputs = Inputs(run, begun.stored_fingerprint().get("revisions") if begun.stored_config() else None)
     run, table = saved_table.detached(run, path)
     if table and run.data:
         content = content | {"data": run.data.model_dump(mode="json", exclude_defaults=True)}

@@ -15,6 +15,7 @@ from ..encoders.text_encoder import Tokenizer, read_text_encoder
 from ..errors import InputError
 from ..storage import locations
 from ..training.encoding import Tokens, stored_encoding
+from ..training.seen_rows import RECORD_FILE, record_of, with_record
 from ..training.stored_model import read_model
 
 
@@ -42,6 +43,8 @@ def export_encoder(location: str | Path, folder: str | Path) -> Path:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             whole.save(str(Path(scratch, "model")), create_model_card=False)
+            if seen := record_of(stored.state):
+                torch.save(with_record({}, seen), Path(scratch, "model", RECORD_FILE))
             Path(scratch, "model").replace(folder)
     except (OSError, SafetensorError) as error:
         raise InputError(f"cannot write {folder}: {getattr(error, 'strerror', None) or error}") from None

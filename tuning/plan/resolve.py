@@ -40,7 +40,7 @@ def make_plan(study: Study, out: str | Path) -> Plan:
     workload_kind = next(kind for kind in kinds.WORKLOADS if kind.takes(study))
     strategy_kind = next(kind for kind in kinds.STRATEGIES if kind.takes(study))
     study = strategy_kind.with_defaults(workload_kind.with_defaults(study))
-    inputs = Inputs(study)
+    inputs = Inputs(study, read_manifest(out)["record"].get("revisions") if stored else None)
     study, table = saved_table.detached(study, out)
     workload = workload_kind(study, inputs)
     for start in study.search.start:
@@ -78,7 +78,6 @@ def _manifest(strategy: Strategy, out: str | Path) -> dict[str, Any]:
         "tasks": dataset.tasks if dataset else [],
         **inputs.fingerprint().stored(),
         "outcomes_fingerprint": dataset.outcomes_fingerprint if dataset else None,
-        "revisions": {name: file.revision for name, file in inputs.files.read.items() if file.revision},
         "versions": {package: version(package) for package in ("msvr-tune", "torch", "ray", "optuna")},
     }
     return content

@@ -28,9 +28,11 @@ class Fingerprint:
     #: Of `model.weights` and of an encoder's weights; and of the files that say how those are used.
     weights: str | None
     descriptions: str | None
+    #: The commit of each model from the hub, by its name. Work that is resumed reads the same one.
+    revisions: dict[str, str]
 
     def stored(self) -> dict[str, Any]:
-        return {key: getattr(self, part) for part, (key, _) in PARTS.items()}
+        return {key: getattr(self, part) for part, (key, _) in PARTS.items()} | {"revisions": self.revisions}
 
     def changes_since(self, stored: Mapping[str, Any]) -> list[str]:
         """Say in words which parts differ from those that a folder has stored. One that it lacks is passed over."""

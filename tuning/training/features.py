@@ -155,7 +155,7 @@ def features_of(run: RunConfig, inputs: Inputs) -> Features:
         about = [
             model | {"weights": None, "id": None},
             run.seed,
-            inputs.fingerprint([run.network]).stored(),
+            inputs.fingerprint([run.network]).stored() | {"revisions": None},
             inputs.feed.encoding(run.network).stored(),
         ]
         features = Features(run, f"features/{digest([json.dumps(about, sort_keys=True).encode()])[:16]}.pt")

@@ -79,6 +79,7 @@ class Inputs:
             data=self.dataset.fingerprint if self.dataset else None,
             weights=digest(content for file in files for content in file.weights.values()) if files else None,
             descriptions=digest(file.descriptions_digest.encode() for file in files) if files else None,
+            revisions={file.name: file.revision for file in files if file.revision},
         )
 
     def _sources(self) -> list[Any]:
