@@ -40,7 +40,7 @@ class Split:
 class SeenRows:
     """The rows that a model was trained or chosen on, as digests. They must not judge a model that starts from it."""
 
-    keys: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.uint64))  # see tabular/seen_rows.py
+    keys: np.ndarray = field(default_factory=lambda: np.zeros((0, 5), np.uint64))  # see tabular/seen_rows.py
     trained: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # (rows,): false for a validation row
 
 

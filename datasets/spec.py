@@ -29,7 +29,7 @@ SPLIT_KEYS = ("split_by", "split_after")
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|idx|row|no|nr|#)$)|[a-z]I[Dd]$")
 SUBJECT_NAME = re.compile(
     rf"{ID_NAME.pattern}|(?i:^(patient|subject|person|participant|user|customer|client|speaker|author|writer|session"
-    r"|household|mrn)([\W_]?(id|n[or]|num|number|name|code))?$)"
+    r"|household|mrn|donor|animal|mouse|rat)([\W_]?(id|n[or]|num|number|name|code))?$)"
 )
 IMAGE_SETS = ("mnist", "fashion-mnist", "kmnist", "usps", "cifar-10", "cifar-100", "svhn", "stl-10")
 NAMES = ("digits", "planted", *IMAGE_SETS)

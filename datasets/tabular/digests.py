@@ -15,6 +15,8 @@ from msvr.datasets.splitting import Outcomes
 #: An array with longer rows is taken for a picture or a signal, which is never equal to another by chance.
 MOST_VALUES_BY_CHANCE = 4096
 BLOCK_ROWS = 8192
+#: The digest of ranks reads so many columns, and cuts them into bins that hold about so many bits in all.
+RANKED_COLUMNS, RANK_BITS = 16, 32
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,9 @@ class Contents:
     digests: np.ndarray
     #: Yields each column's values, for inputs that could be equal by chance. Equal texts and images are copies.
     columns: Callable[[], Iterator[np.ndarray]] | None = None
-    #: (rows, 2) uint64, for a table: a rough digest of each half of the columns. One of them outlasts most edits.
-    halves: np.ndarray | None = None
+    #: (rows, 3) uint64, for a table: digests of which one outlasts most edits. Two are rough digests of half of the
+    #: columns each, and the third is of the row's ranks.
+    rough: np.ndarray | None = None
     #: (rows, 2) uint64, for pairs: the digest of each side.
     sides: np.ndarray | None = None
 
@@ -69,7 +72,23 @@ def of_table(columns: Sequence[tuple[np.ndarray, Sequence[str] | None]], rows: n
             whole = combined(whole, exact)
             half[position % 2] = combined(half[position % 2], rough)
         digests[block], halves[:, block] = whole, half
-    return Contents(digests, lambda: (values[rows] for values, _ in columns), halves.T)
+    return Contents(
+        digests, lambda: (values[rows] for values, _ in columns), np.stack([*halves, _of_ranks(columns, rows)], axis=1)
+    )
+
+
+def _of_ranks(columns: Sequence[tuple[np.ndarray, Sequence[str] | None]], rows: np.ndarray) -> np.ndarray:
+    """Return a digest of the quantiles in which a row's numbers lie. Most outlast rounding and a change of units."""
+    ranked, digests = columns[:RANKED_COLUMNS], np.zeros(len(rows), np.uint64)
+    bins = 2 ** min(6, RANK_BITS // max(1, len(ranked)))
+    for values, names in ranked:
+        if names is None:
+            numbers = np.nan_to_num(values[rows], nan=np.inf)
+            edges = np.sort(numbers)[np.arange(1, bins) * len(rows) // bins]
+            digests = combined(digests, np.searchsorted(edges, numbers).astype(np.uint64))
+        else:
+            digests = combined(digests, of_bytes(name.encode() for name in names)[values[rows]])
+    return digests
 
 
 def _number_bits(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -29,7 +29,7 @@ MOST_ROWS, MOST_TASKS = 100_000, 16
 #: Of the columns that are no features and have no telling name, so many are read.
 MOST_UNUSED_COLUMNS = 30
 #: A column of subjects has at least so many of them, if its name says what it is, and if not.
-FEWEST_NAMED_SUBJECTS, FEWEST_SUBJECTS = 8, 20
+FEWEST_NAMED_SUBJECTS, FEWEST_SUBJECTS = 5, 20
 #: Outcomes of related rows that correlate more than this are refused.
 STRONG = 0.25
 
@@ -56,12 +56,12 @@ def check_related_rows(
     if not columns or trains.all():
         return []
     sample, in_file_order = _Sample(rows, trains, _targets(outcomes, rows)), np.sort(rows[rows < outcomes.sizes[0]])
-    subjects, times, notes = [], [], []
+    subjects, dated, notes = [], {}, []
     for name, column in columns.items():
         is_feature = name in features
         moments = _moments(name, column, in_file_order, is_feature=is_feature)
         if moments is not None and config.split_after is None and _neighbours_are_alike(moments, sample):
-            times.append(name)
+            dated[name] = moments
         elif moments is not None and config.split_after is None and is_feature:
             notes.append(
                 f"column {name!r} counts the rows like an id or a time, so later rows may score worse than these; "
@@ -73,7 +73,9 @@ def check_related_rows(
             subjects.append(name)
 
     # Rows may be alike for a reason that a feature holds, as when controls are matched by age. That is no leak.
-    rest = _unexplained(sample, [each for name, each in features.items() if subjects and name not in subjects])
+    suspects = {*subjects, *dated}
+    rest = _unexplained(sample, [each for name, each in features.items() if suspects and name not in suspects])
+    times = [name for name, moments in dated.items() if _neighbours_are_alike(moments, rest)]
     strong = [n for n in subjects if _subject_correlation(n, columns[n], rest, is_feature=n in features) > STRONG]
     if weak := [name for name in subjects if name not in strong]:
         notes.append(
@@ -152,13 +154,16 @@ def _subject_correlation(name: str, column: Values, sample: _Sample, *, is_featu
     is_text = isinstance(column, Categories)
     values = column.numbered()[rows] if isinstance(column, Categories) else column[rows]
     present = np.flatnonzero(~np.isnan(values))
-    sizes = np.unique(values[present], return_counts=True)[1]
+    _, which, sizes = np.unique(values[present], return_inverse=True, return_counts=True)
+    if named and len(sizes) > FEWEST_SUBJECTS:  # a value that fills so many rows stands for "unknown"
+        is_rare = sizes <= len(present) / 4
+        present, sizes = present[is_rare[which]], sizes[is_rare]
     few_rows_each = 20 * len(sizes) > len(present)
     if len(sizes) < (FEWEST_NAMED_SUBJECTS if named else FEWEST_SUBJECTS) or not 1 < sizes.max() <= len(present) / 4:
         return 0.0
     if not (named or few_rows_each or is_feature):  # it may have been dropped for being a finer label
         return 0.0
-    shared = float(np.isin(values[~trains], values[trains]).mean())
+    shared = float(np.isin(values[~trains], values[present[trains[present]]]).mean())
     order = present[np.argsort(values[present])]
     first, second = order[:-1], order[1:]
     same = values[first] == values[second]
@@ -205,6 +210,11 @@ def _neighbours_are_alike(moments: np.ndarray, sample: _Sample) -> bool:
     return _correlation(sample.targets, first[across], second[across]) > STRONG
 
 
+def has_lost_digits(column: Values) -> bool:
+    """Tell whether a column has numbers so long that different ids may have been read as one float."""
+    return isinstance(column, np.ndarray) and bool((np.abs(column) >= 2**53).any())
+
+
 def unused_columns(tables: Sequence[TableFile], used: Collection[str]) -> dict[str, Values]:
     """Read the columns that are neither inputs nor outcomes. A person's rows are alike even if the id is dropped."""
     never_filled = tables[0].unused
@@ -229,7 +239,7 @@ def _read_roughly(tables: Sequence[TableFile], names: list[str]) -> dict[str, Va
     columns: dict[str, Values] = {}
     for name in names:
         texts = pa.chunked_array(chunks.pop(name)).cast(pa.large_string()).combine_chunks()
-        if (numbers := tables[0].notation.numbers(texts)) is not None:
+        if (numbers := tables[0].notation.numbers(texts)) is not None and not has_lost_digits(numbers):
             columns[name] = numbers
             continue
         encoded = pc.utf8_trim_whitespace(texts.fill_null("")).dictionary_encode()

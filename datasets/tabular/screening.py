@@ -20,6 +20,9 @@ _WAY_IN = {
     "an id or free text": "data.text trains on such a text, and data.keep overrides this",
     "paths of images": "data.image trains on those images",
 }
+#: A column with such a name is also tried in other units of time, which differ by these factors.
+_START_NAME = re.compile(r"(?i)start|entry|enter|begin")
+_TIME_UNITS = (7, 12, 24, 30.4, 52, 60, 365, 3600, 86400)
 
 
 def screen(
@@ -48,6 +51,11 @@ def screen(
     return values, notes
 
 
+def _stays_below(values: np.ndarray, time: np.ndarray, ordered_time: np.ndarray) -> bool:
+    above_if_unrelated = np.searchsorted(ordered_time, values[~np.isnan(values)]).sum() / len(time)
+    return bool(above_if_unrelated >= 8 and (values > time).sum() <= above_if_unrelated / 20)
+
+
 def _start_times(features: dict[str, Values], time: np.ndarray, rows: np.ndarray) -> list[str]:
     """Name the features that a survival time never falls below, although their ranges overlap."""
     findings, time = [], time[rows]
@@ -55,9 +63,8 @@ def _start_times(features: dict[str, Values], time: np.ndarray, rows: np.ndarray
     for name, column in features.items():
         if isinstance(column, Categories):
             continue
-        values = column[rows]
-        above_if_unrelated = np.searchsorted(ordered, values[~np.isnan(values)]).sum() / len(rows)
-        if above_if_unrelated >= 8 and (values > time).sum() <= above_if_unrelated / 20:
+        units = [1, *_TIME_UNITS, *(1 / each for each in _TIME_UNITS)] if _START_NAME.search(name) else [1]
+        if any(_stays_below(column[rows] * unit, time, ordered) for unit in units):
             findings.append(
                 f"column {name!r} hardly ever exceeds data.time, like the start of a row's time at risk, and so gives "
                 "the outcome away; if it is that, save the time from start to end as data.time and list this column "

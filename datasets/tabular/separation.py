@@ -37,6 +37,7 @@ def separated(partition: Partition, contents: Contents, config: DataConfig, seen
         copies = find_copies(contents, answers, split)
     found = np.full(len(rows), -1)
     found[~common] = seen_rows.match(keys[~common], seen)
+    notes += config.refuse_or_note(seen_rows.lost_to_edits(keys, found, seen))
     # The last split in which a row may stand. Rows that chose the starting weights may choose again, but not test.
     last = np.full(len(rows), TEST)
     last[found >= 0] = np.where(seen.trained[found[found >= 0]], TRAIN, VAL)

@@ -11,7 +11,7 @@ from msvr.datasets.assembly import assemble
 from msvr.datasets.dataset import Dataset, SeenRows
 from msvr.datasets.formats.npz import ArrayTable
 from msvr.datasets.formats.table import TableFile
-from msvr.datasets.spec import SPLIT_KEYS, DataConfig, DataError, Dialect, listing
+from msvr.datasets.spec import SPLIT_KEYS, SUBJECT_NAME, DataConfig, DataError, Dialect, listing
 from msvr.datasets.splitting import Outcomes, Partition, partition_rows
 from msvr.datasets.tabular import digests, features, numbers, related_rows, screening
 from msvr.datasets.tabular.columns import Categories, ColumnReader, Values
@@ -122,7 +122,10 @@ def check_other_columns(
     first, roles, read = tables["train"], _roles(tables, config), read or {}
     exempt = {*first.select("keep", config.keep), *inputs, *roles.labels}
     exempt |= {name for name in (roles.time, roles.event, roles.split_by, roles.split_after) if name is not None}
-    columns = {**read, **related_rows.unused_columns(list(tables.values()), {*exempt, *read})}
+    exact = {
+        name for name, each in read.items() if not (SUBJECT_NAME.search(name) and related_rows.has_lost_digits(each))
+    }
+    columns = {**read, **related_rows.unused_columns(list(tables.values()), {*exempt, *exact})}
     suspects = {name: column for name, column in columns.items() if name not in exempt}
     return related_rows.check_related_rows(suspects, feature_columns or {}, partition, config)
 

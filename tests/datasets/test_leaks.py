@@ -217,6 +217,9 @@ SUBJECTS = {
     "text": ("who", lambda index: "P" + index.astype(str), {}),
     "numbers": ("who", lambda index: index * 37 % 131, {}),
     "a measurement of the person": ("height", lambda index: 170 + np.sin(index), {}),
+    "unknown in many rows": ("patient_id", lambda index: np.where(index < 40, -1, index), {}),
+    "long numbers": ("patient_id", lambda index: 10**17 + index, {}),
+    "an animal": ("mouse", lambda index: "M" + index.astype(str), {"drop": "mouse"}),
     "dropped": ("who", lambda index: index * 37 % 131, {"drop": "who"}),
     "the group": ("patient_id", lambda index: index, {"group": "patient_id"}),
     "beside a text": ("who", lambda index: "P" + index.astype(str), {"text": "c0"}),
@@ -238,7 +241,7 @@ def test_a_column_that_may_name_a_person_is_refused_until_a_key_settles_it(case)
 @pytest.mark.parametrize(
     "frame",
     [
-        visits(10, 40),
+        visits(6, 60),
         visits(30, 2),
         repeated(noise(400), 1 + 3 * (np.arange(400) < 25)).assign(c0=np.random.default_rng(0).normal(size=475)),
         visits().assign(y=lambda frame: frame.y ^ (np.arange(480) % 6 == 0)),
@@ -292,17 +295,26 @@ def test_a_time_series_is_refused_until_a_key_settles_it(name):
     assert frame.index[later.train.row].max() < frame.index[later.test.row].min()
 
 
+def test_a_date_whose_effect_a_feature_holds_passes():
+    random = np.random.default_rng(0)
+    days = random.integers(0, 22000, 1000)
+    born = (pd.Timestamp("1940-01-01") + pd.to_timedelta(days, "D")).strftime("%Y-%m-%d")
+    frame = noise(1000).assign(date_of_birth=born, age=80 - days // 365)
+    assert loaded(frame.assign(y=frame.age + random.normal(0, 10, 1000) > 50)).train.x.shape[1] == 7
+
+
 def test_a_date_beside_unrelated_outcomes_and_an_id_beside_sorted_ones_pass():
     days = pd.date_range("2020-01-01", periods=400).strftime("%Y-%m-%d")
     assert loaded(noise().assign(date=days)).train.x.shape[1] == 6
     assert loaded(noise().sort_values("y").assign(id=range(400))).train.x.shape[1] == 6
 
 
-@pytest.mark.parametrize("late", [1, 0.3])
-def test_the_start_of_the_time_at_risk_is_no_feature(late):
+@pytest.mark.parametrize(("late", "unit"), [(1, 1), (0.3, 1), (1, 365.25), (1, 1 / 12)])
+def test_the_start_of_the_time_at_risk_is_no_feature(late, unit):
     random = np.random.default_rng(0)
     start = np.where(random.random(400) < late, random.uniform(0, 200, 400), 0)
     frame, keys = noise().assign(entry=start, exit=start + random.exponential(50, 400)), {"time": "exit", "event": "y"}
+    frame["exit"] *= unit
     with pytest.raises(DataError, match=r"'entry' hardly ever exceeds data\.time.* data\.drop.* data\.keep"):
         loaded(frame, labels=[], **keys)
     assert loaded(frame, labels=[], **keys, keep="entry").train.x.shape[1] == 7
@@ -330,6 +342,19 @@ def test_rows_that_the_weights_have_seen_are_not_held_out(edit):
     assert len(test) > 0.8 * len(tested)
     assert "model.weights" in data.notes[-1]
     assert any("model.weights" in note for note in loaded(edited, earlier.seen, checks="note").notes)
+
+
+@pytest.mark.parametrize(("columns", "digits"), [(4, 2), (4, 9), (12, 1), (12, 2), (12, 9), (40, 1), (40, 3)])
+def test_a_rescaled_and_rounded_table_is_known_again_or_refused(columns, digits):
+    frame = noise(600, columns)
+    earlier, edited = loaded(frame), frame[1:].assign(c0=frame.c0 * 2.54, c1=frame.c1 * 0.45).round(digits)
+    try:
+        test = originals(edited, loaded(edited, earlier.seen))[2]
+    except DataError as error:
+        assert "rounded or rescaled copies" in str(error)  # noqa: PT017
+    else:
+        assert len(originals(frame, earlier)[0] & test) <= 0.1 * len(test)
+    assert loaded(noise(600, columns, seed=1), earlier.seen).notes == []
 
 
 @pytest.mark.parametrize("frame", [noise(), noise(columns=4, levels=2)])
@@ -367,6 +392,6 @@ def test_digests_never_change():
     """Stored models hold them."""
     table = digests.of_table([(np.array([0.1, np.nan]), None), (np.array([0, 0]), ["a"])], np.arange(2))
     assert table.digests.tolist() == [17646934825326406975, 2651895173114818794]
-    assert table.halves[0].tolist() == [2052312982166934483, 2530705419466895388]
+    assert table.rough[0].tolist() == [2052312982166934483, 2530705419466895388, 2740657424424591405]
     assert digests.of_texts(["A  b"])[0] == 2952434739088078779
     assert digests.of_array(np.ones((1, 2)), np.arange(1)).digests[0] == 16131919437653723765

@@ -208,6 +208,7 @@ def test_only_an_old_export_keeps_the_unused_columns_of_a_libsvm_file(tmp_path):
     (tmp_path / "rows.libsvm").write_text("".join(rows))
     written = {"data": {"path": str(tmp_path / "rows.libsvm")}, "model": "linear"}
     exported = written | {"solver": {"reference": {"samples": 100}}, "threads": 1}
+    exported |= {"seed": 0, "model": {"name": "linear", "freeze": []}}
     widths = [build_problem(config, "cpu").data.x.shape[1] for config in (written, exported | {"format": 4}, exported)]
     assert widths == [3, 3, 2500]
 
@@ -380,7 +381,13 @@ def test_an_old_folder_keeps_a_split_that_leaks_and_a_metric_with_no_mode_and_sa
     before = command(noted | {"metric": {"name": higher, "mode": "max"}}, tmp_path / "old")
     as_format_3(tmp_path / "old")
     assert "checks" not in next((tmp_path / "old").glob("[sr][tu]*.yaml")).read_text()
+    if command is run_here:
+        assert "patient_id&#39; have like outcomes" in report([tmp_path / "old"]).read_text()
     after = command(job, tmp_path / "old")
+    if command is run_here:
+        with pytest.raises(InputError, match="'patient_id'"):
+            run_here(tmp_path / "old/study.yaml", tmp_path / "new")
+        assert run_here(tmp_path / "old/study.yaml", tmp_path / "old")["test"] == before["test"]
     assert (after["test"], after["mode"]) == (before["test"], "max")
     assert any("'patient_id'" in note for note in after["notes"])
 
@@ -393,5 +400,7 @@ def test_old_exports_and_scripts_keep_their_split_and_new_ones_spell_it_out(proj
     assert build_problem(config, "cpu").mode == build_problem(in_a_script, "cpu").mode == "max"
     with pytest.raises(InputError, match="'patient_id'"):
         build_problem(config | {"format": 4}, "cpu")
+    with pytest.raises(InputError, match="'patient_id'"):  # one that is written by hand, with an export's other keys
+        build_problem(config | {"model": "linear"}, "cpu")
     run_here(read_study("study.yaml", ["budget.trials=1"]), "new")
     assert [export(name)[0]["data"]["checks"] for name in ("study", "new")] == ["note", "enforce"]

@@ -13,7 +13,10 @@ from rich.cells import cell_len
 
 from msvr.tuning import load
 from msvr.tuning.commands.results import show
+from msvr.tuning.commands.terminal import Page
 from msvr.tuning.commands.tune import run_here
+from msvr.tuning.record.verdict import Entrant, judge
+from msvr.tuning.wording import comparisons
 
 COMMANDS = ("Report:", "Curves:", "Config:", "Settle:")
 
@@ -97,3 +100,22 @@ def test_an_extended_comparison_keeps_only_the_reruns_of_its_present_winners(tmp
     earlier, present = winners(1), winners(8)
     assert earlier != present
     assert sorted(load(tmp_path).seeds.trial) == sorted(2 * [*present])
+
+
+@pytest.mark.parametrize(
+    ("scores", "words"),
+    [
+        ({"a": {1: 0.1, 2: 0.11}, "b": {1: 0.6, 2: 0.61, 3: 0.6}}, "b ranks above a only because more of its reruns"),
+        ({"a": {}, "b": {}}, "No rerun on the 3 fresh seeds gave a score"),
+    ],
+)
+def test_a_rival_that_leads_by_the_failures_of_others_is_not_said_to_be_ahead(scores, words):
+    verdict = judge([Entrant(name, own) for name, own in scores.items()], 1) | {"seeds": [1, 2, 3]}
+    assert words in comparisons.finding(verdict)
+
+
+def test_long_names_that_differ_at_their_end_stay_apart(capsys):
+    page = Page()
+    page.table("", ["name", "value"], [["an-owner/" * 9 + end, "1"] for end in ("small", "large")])
+    page.print()
+    assert re.findall(r"….*(small|large) ", capsys.readouterr().out) == ["small", "large"]

@@ -58,4 +58,8 @@ class Page:
 
 
 def _fitted(cell: str, width: int) -> str:
-    return set_cell_size(cell, width) if cell_len(cell) <= width else set_cell_size(cell, width - 1) + "…"
+    """Pad a cell to the width, or cut out its middle, since long names often differ only at their end."""
+    if cell_len(cell) <= width:
+        return set_cell_size(cell, width)
+    start = set_cell_size(cell, (width - 1) // 3)
+    return f"{start}…{set_cell_size(cell[::-1], width - 1 - cell_len(start))[::-1]}"

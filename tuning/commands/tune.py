@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..config import Study, config_file
 from ..errors import exit_is_failure
+from ..record import upgrade
 from ..search.callbacks import Callback
 from ..signals import Signals
 from ..storage import job_files, study_folder
@@ -67,7 +68,7 @@ def _run(
 ) -> dict[str, Any]:
     began = time.monotonic()
     with Signals() as signals, exit_is_failure():
-        checked = config_file.read_study(study, overrides)
+        checked = config_file.read_study(study and upgrade.study_file(config_file.read(study)), overrides)
         deadline = began + 60 * (checked.budget.minutes or math.inf)
         place = job_files.results_place(out or default_out(study))
         with study_folder.hold(place) as (folder, live):

@@ -12,10 +12,13 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msvr.datasets.spec import DataConfig, format_of
+from pydantic import ValidationError
+
+from msvr.datasets.spec import DataConfig, DataError, format_of
 
 from ..config.job import DEFAULT_PROMPT
 from ..config.scales import Scale, scale_of
@@ -27,6 +30,8 @@ from .trial import Trial
 
 if TYPE_CHECKING:  # a run config is upgraded before anything slow is imported
     import pyarrow as pa
+
+    from .tables import Record
 
 Json = dict[str, Any]
 
@@ -109,10 +114,19 @@ def _is_old_export(config: Json) -> bool:
     """Recognise an export from before format 4, which does not name its format, by keys that each has had."""
     solver, model, data = (config.get(key) for key in ("solver", "model", "data"))
     if isinstance(solver, dict):
-        return "threads" in config and "reference" in solver
-    # The config in an exported script has no solver. It spells out the model's options, but not `data.checks`.
+        spells_out_model = "problem" in config or (isinstance(model, dict) and "freeze" in model)
+        return {"threads", "seed"} <= config.keys() and "reference" in solver and spells_out_model
+    # The config in an exported script has no solver, and does not spell out `data.checks`.
     has_options = isinstance(model, dict) and {"freeze", "augment", "head_only"} <= model.keys()
     return has_options and "seed" in config and isinstance(data, dict) and "checks" not in data
+
+
+def study_file(content: Json) -> Json:
+    """Take from an upgraded folder's study.yaml the key that kept its old split. Only that folder inherits it."""
+    about, data = content.get("record"), content.get("data")
+    if isinstance(about, dict) and "upgraded" in about and isinstance(data, dict):
+        return content | {"data": {key: value for key, value in data.items() if key != "checks"}}
+    return content
 
 
 # A study's folder
@@ -254,6 +268,21 @@ def summary(stored: Json, study: Mapping[str, Any], read_trials: Callable[[], Se
         if key in stored:
             upgraded[key] = _verdict(key, stored[key], study, read_trials())
     return upgraded
+
+
+def with_leaks_noted(record: "Record") -> "Record":
+    """Add the notes on its data to an old study's summary, which has none. This reads the data, if it is in files."""
+    study, about = record.study, record.study["record"]
+    if "upgraded" not in about or "notes" in record.summary or not (study["data"] or {}).get("path"):
+        return record
+    from msvr.datasets.load import load_dataset
+
+    notes = ["an earlier release did not check this study for leaks, and its data has changed or is not at hand"]
+    with suppress(DataError, ValidationError):
+        dataset = load_dataset(DataConfig.model_validate(study["data"]))
+        if dataset.fingerprint == about["fingerprint"]:
+            notes = dataset.notes
+    return replace(record, summary=record.summary | {"notes": notes})
 
 
 def _verdict(key: str, stored: Json, study: Mapping[str, Any], trials: Sequence[Trial]) -> Json:

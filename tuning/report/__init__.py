@@ -13,9 +13,10 @@ NAME = "report.html"
 
 def _page(locations: Sequence[str | Path], target: float | None = None) -> bytes:
     from ..record.reader import open_record
+    from ..record.upgrade import with_leaks_noted
     from .page import render
 
-    records = [open_record(each) for each in locations]
+    records = [with_leaks_noted(open_record(each)) for each in locations]
     return render(records, target).encode(errors="replace")
 
 

@@ -43,7 +43,12 @@ def rows(verdict: Json) -> list[RivalRow]:
     table = []
     for arm in verdict["arms"]:
         leads = arm["name"] == verdict["leader"]
-        standing = "leads" if leads else "clearly behind" if arm["clearly_behind"] else "not clearly behind"
+        if not arm["n"]:
+            standing = "no score"
+        elif leads:
+            standing = "leads"
+        else:
+            standing = "clearly behind" if arm["clearly_behind"] else "not clearly behind"
         table.append(RivalRow(arm["name"], span(arm), None if leads else span(arm["difference"]), arm["n"], standing))
     return table
 
@@ -82,6 +87,11 @@ def _is_behind_on_seeds(arm: Json) -> bool:
 def finding(verdict: Json) -> str:
     """Say in a sentence who leads, and why that does or does not make a winner."""
     leader, rivals, seeds = verdict["leader"], verdict["arms"][1:], f"{len(verdict['seeds'])} fresh seeds"
+    if not verdict["arms"][0]["n"]:
+        return f"No rerun on the {seeds} gave a score."
+    failing = [arm["name"] for arm in rivals if arm["n"] < verdict["arms"][0]["n"] and not arm["clearly_behind"]]
+    if failing:
+        return f"On {seeds}, {leader} ranks above {', '.join(failing)} only because more of its reruns gave a score."
     if close := [arm for arm in rivals if not arm["clearly_behind"]]:
         names = ", ".join(arm["name"] for arm in close)
         if all(_is_behind_on_seeds(arm) for arm in close):
@@ -108,7 +118,7 @@ def beyond_the_seeds(verdict: Json, *, comparing: bool) -> list[str]:
     sentences = []
     if tuning := _about(verdict, "tuning"):
         sentences.append(f"Tuning the rivals again could move a difference by about {tuning}.")
-    elif comparing:
+    elif comparing and sum(arm["n"] > 0 for arm in verdict["arms"]) > 1:
         sentences.append("How much the tuning matters is not known, since no rival has a second trial with a score.")
     if same := ", ".join(arm["name"] for arm in verdict["arms"] if arm.get("behind_at_same_settings")):
         sentences.append(f"At settings that both tried, the leader was also ahead of {same}.")

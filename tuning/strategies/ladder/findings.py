@@ -12,6 +12,9 @@ from .rung import Rung
 #: With fewer trials, the smallest rung has not searched broadly.
 BROAD = 12
 
+#: A forecast whose value falls short of the best by more than this share of it did not hold.
+MOST_SHORTFALL = 0.1
+
 
 def plan(rungs: Sequence[Rung], *, has_probe: bool) -> list[str]:
     """Return the lines that say what the ladder will do."""
@@ -80,7 +83,10 @@ def _forecast_held(evidence: Evidence) -> bool | None:
     if len(full.trials) < 2 or full.running or not full.board.leaders:
         return None
     forecast, best = full.trials[0], full.board.leaders[0]
-    is_near = evidence.loss(forecast.value) <= evidence.loss(best.value) + evidence.tolerance(best.value)
+    tolerance = evidence.tolerance(best.value)
+    if not evidence.space.goal.scale.logarithmic:  # ties or penalties on the smallest rung can make that far too wide
+        tolerance = min(tolerance, MOST_SHORTFALL * abs(best.value or 0))
+    is_near = evidence.loss(forecast.value) <= evidence.loss(best.value) + tolerance
     return is_near and forecast not in evidence.went_wrong(full)
 
 
@@ -117,12 +123,12 @@ def _warnings(evidence: Evidence, allowance: Allowance) -> Iterator[str]:
                 f"({small.value:.4g}): the forecast is off, or the larger run overfits. `msvr export --trial "
                 f"{small.number}` gives the smaller config"
             )
-    if (tried := len(smallest.trials)) < min(BROAD, smallest.budget):
+    if (tried := len(smallest.trials)) < min(BROAD, smallest.budget) and not smallest.has_tried_all:
         yield (
             f"the smallest rung had time for only {tried} trial{'s' * (tried > 1)}; raise budget.full_runs, give a "
             "smaller rung or, if a full run is quick, do without a ladder"
         )
-    if not smallest.left and allowance.cost < allowance.full_runs / 2:
+    if not smallest.left and not smallest.has_tried_all and allowance.cost < allowance.full_runs / 2:
         yield "over half of budget.full_runs is left, and the smallest rung has run all its trials; raise budget.trials"
     if allowance.cost > allowance.full_runs:
         yield (
