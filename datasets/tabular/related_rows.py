@@ -196,7 +196,8 @@ def _moments(name: str, column: Values, rows: np.ndarray, *, is_feature: bool) -
     moves = steps[np.abs(steps) > 0]
     if len(moves) < 20 or max((moves > 0).mean(), (moves < 0).mean()) <= 0.95:
         return None
-    whole = (moves == np.rint(moves)).all() and len(moves) > 0.95 * len(steps)
+    # A counter may have gaps, but not such wide ones as a measurement by which the file is sorted.
+    whole = (moves == np.rint(moves)).all() and len(moves) > 0.95 * len(steps) and np.median(np.abs(moves)) <= 20
     even = np.isclose(steps, np.median(moves), rtol=0.01).mean() > 0.6
     return column if named or whole or even else None
 

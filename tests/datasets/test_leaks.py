@@ -267,6 +267,8 @@ def test_people_are_found_in_survival_data_and_in_arrays(tmp_path):
 def test_columns_whose_rows_are_not_alike_or_that_are_measurements_pass():
     age = np.random.default_rng(0).integers(20, 80, 500)
     assert loaded(noise(500).assign(age=age, y=age > 60)).notes == []
+    income = np.sort(np.random.default_rng(0).integers(10_000, 200_000, 500))
+    assert loaded(noise(500).assign(income=income, y=income > 100_000)).notes == []
     assert loaded(noise(500).assign(patient_id=[f"P{i // 4}" for i in range(500)])).notes == []
     matched = noise(2000).assign(
         pair_id=[f"P{i // 2}" for i in range(2000)], age=noise(1000).c0.repeat(2).round(1).values
