@@ -9,13 +9,14 @@ import json
 import os
 import shutil
 import signal
+from contextlib import chdir
 from random import Random
 
 import faults
 import pytest
 from commands import FUNCTIONS, write_yaml
 from faults import OPEN, Subject
-from lab import Lab
+from lab import QUICK_START, Lab
 from models import RESNET
 from pictures import write_classes
 
@@ -124,13 +125,13 @@ def test_a_function_that_hangs_is_stopped_from_another_process_and_goes_on_from_
     shutil.copy(FUNCTIONS, tmp_path / "mine.py")
     study = {"function": "mine:gated", "metric": {"name": "error", "mode": "min"}, "space": {"x": [0, 1], "pause": 0.6}}
     study |= {"search": {"start": [{"x": 0}, {"x": 1}], "pruner": "none"}, "resources": {"workers": 1}}
-    command = "tune", write_yaml(tmp_path / "study.yaml", study), "--out", out, f"--address={lab.address}"
+    write_yaml(tmp_path / "study.yaml", study)
     (tmp_path / "gate").write_text("[[0, 1], [1, 2]]")
 
     def running():
         return [(each["trial"], each["evaluations"]) for each in status(out)["running"]]
 
-    driver = lab.msvr(*command, cwd=tmp_path)
+    driver = lab.msvr("tune", "study.yaml", "--out", out, f"--address={lab.address}", cwd=tmp_path)
     driver.until(lambda: log.exists() and running() == [(0, 1)], "the first trial hung")
     assert json.loads(lab.msvr("status", out, "--json").ends(0).stdout)["status"] == "running"
     assert lab.msvr("stop", out, "--trial", 0).ends(0).stdout == "Trial 0 has ended.\n"
@@ -141,7 +142,8 @@ def test_a_function_that_hangs_is_stopped_from_another_process_and_goes_on_from_
     lab.check_idle()
 
     (tmp_path / "gate").write_text("[]")
-    lab.msvr(*command, cwd=tmp_path).ends(0)
+    with chdir(tmp_path):
+        run_here("study.yaml", out)
     assert read_table(out, "trials.parquet", {})["state"].to_pylist() == ["stopped", "complete"]
     epochs = [each["epoch"] for each in map(json.loads, log.read_text().splitlines()) if each["x"] == 1]
     assert epochs.count(0) == 1
@@ -151,7 +153,7 @@ def test_a_node_that_lacks_the_images_or_msvr_is_named_and_workers_need_no_hub(l
     photos, site = write_classes(tmp_path / "photos", 60), tmp_path / "site"
     site.mkdir()
     without_photos = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', photos
-    lab.node(cpus=LARGE, env={"PYTHONPATH": str(site)}, within=without_photos)
+    lab.node(cpus=LARGE, env={"PYTHONPATH": f"{site}{os.pathsep}{QUICK_START}"}, within=without_photos)
     model = {"name": "resnet18", "weights": f"hf://{RESNET}", "head_only": True}
     study = {"data": {"path": str(photos), "size": 32}, "model": model, "budget": {"trials": 4, "samples": 3000}}
     command = "tune", write_yaml(tmp_path / "images.yaml", study), f"--address={lab.address}", "--out", tmp_path / "run"

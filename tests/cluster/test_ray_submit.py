@@ -39,7 +39,9 @@ def host(own_lab, namespaces):
     (root / "passwd").write_text(f"root::0:0::{lab.home}:/bin/bash\nsshd:x:999:65534::/run/sshd:/bin/false\n")
     settings = f"ListenAddress 127.0.0.1\nHostKey {root}/key\nAuthorizedKeysFile {root}/key.pub\n"
     (root / "sshd_config").write_text(f"{settings}StrictModes no\nPidFile none\nPasswordAuthentication no\n")
-    passed = {name: value for name, value in lab.env.items() if name.startswith(("RAY_", "PATH", "TMPDIR"))}
+    passed = {
+        name: value for name, value in lab.env.items() if name.startswith(("RAY_", "PATH", "PYTHONPATH", "TMPDIR"))
+    }
     (lab.home / ".bashrc").write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in passed.items()))
     holder = lab.start("unshare", "--pid", "--net", "--mount-proc", "--kill-child", "sh", "-ec", HOST, cwd=root)
     holder.until(lambda: "listening" in holder.stderr, "sshd listened")

@@ -10,6 +10,8 @@ from forks import RAY_SETTINGS, Forked
 from processes import BIN, Process, free_port, wait_for
 
 NOT_WORKERS = ("ray::IDLE", "ray::Dashboard", "ray::RuntimeEnv")
+#: The PYTHONPATH with which Python finds startup/sitecustomize.py.
+QUICK_START = os.pathsep.join(filter(None, (str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH"))))
 
 
 class Lab:
@@ -22,6 +24,7 @@ class Lab:
         self.env = inherited | {
             "HOME": str(self.home),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": QUICK_START,
             "RAY_TMPDIR": str(self.root),
             "TMPDIR": str(self.root),
             **RAY_SETTINGS,
@@ -58,7 +61,7 @@ class Lab:
             *within,
             *(BIN / "ray", "start", "--block", f"--num-cpus={cpus}", f"--num-gpus={gpus}", *flags),
             *("--object-store-memory=100000000", "--min-worker-port=0", "--max-worker-port=0"),
-            f"--dashboard-agent-listen-port={free_port()}",
+            *(f"--dashboard-agent-listen-port={free_port()}", "--include-log-monitor=false"),
             env={"PYTHONUNBUFFERED": "1", **(env or {})},
         )
         node.until(lambda: "Ray runtime started" in node.stdout + node.stderr, "the node started")

@@ -1,6 +1,7 @@
 """The trainables under Ray's own schedulers, and studies, on one Ray that the caller has started."""
 
 import json
+import os
 import runpy
 import shutil
 from pathlib import Path
@@ -9,6 +10,7 @@ from unittest.mock import patch
 import pytest
 import ray
 from commands import TINY, msvr
+from lab import QUICK_START
 from ray import tune
 from ray.tune.schedulers import HyperBandScheduler
 from ray.tune.schedulers.pb2 import PB2
@@ -29,7 +31,7 @@ PLANTED = {"data": TINY["data"], "solver": SOLVER, "budget": {"samples": SAMPLES
 
 @pytest.fixture(scope="module", autouse=True)
 def own_ray():
-    with ray_internals.fewer_servers():
+    with ray_internals.fewer_servers(), patch.dict(os.environ, PYTHONPATH=QUICK_START):
         ray.init("local", num_cpus=1, include_dashboard=False)  # one actor, which every trial reuses
     yield
     ray.shutdown()
