@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import time
+from contextlib import ExitStack
 from unittest.mock import Mock
 
 import pytest
@@ -22,6 +23,7 @@ from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
 from msvr.tuning.console import printable
 from msvr.tuning.storage import live
+from msvr.tuning.storage.study_folder import hold
 from msvr.tuning.training.devices import Gpu
 from msvr.tuning.training.loop import Training
 from msvr.tuning.training.worker import Order, Outcome
@@ -135,6 +137,16 @@ def test_a_study_is_seen_and_stopped_while_its_driver_loads(tmp_path, monkeypatc
     assert seen[0] == f"Status:  running on {socket.gethostname()}"
     assert "The driver has been asked" in seen[-1]
     assert (status(out)["status"], len(load(out).trials)) == ("stopped", 0 if is_new else 3)
+
+
+def test_stop_finds_a_driver_that_was_started_a_moment_before_it(tmp_path, monkeypatch):
+    run_here(STUDY, tmp_path)
+    with ExitStack() as late_driver:
+        monkeypatch.setattr("msvr.tuning.commands.status.PATIENCE", 0)
+        clock = Mock(wraps=time, sleep=lambda _: late_driver.enter_context(hold(tmp_path)))
+        monkeypatch.setattr("msvr.tuning.commands.status.time", clock)
+        assert "The driver has been asked" in stop(tmp_path)
+        assert live.live_at(tmp_path).stop_requests() == [None]
 
 
 def test_a_start_that_is_refused_leaves_no_folder_and_keeps_a_users_status_file(tmp_path):

@@ -13,6 +13,8 @@ from ..wording.edits import as_text
 
 #: The seconds for which `stop` waits to see its effect.
 PATIENCE = 60.0
+#: The seconds for which `stop` looks for a driver. One that has just been started needs about one to show itself.
+STARTUP = 3.0
 MOST_LISTED = 20
 _GO_ON = "the same `msvr tune` command goes on from here"
 _ADVICE = {
@@ -60,8 +62,19 @@ def status(location: str | Path) -> dict[str, Any]:
     return found
 
 
+def _wait_for_driver(location: str | Path) -> None:
+    """Return as soon as a driver runs, or after `STARTUP` seconds if none does."""
+    deadline = time.monotonic() + STARTUP
+    while time.monotonic() < deadline:
+        if read_status(location) and status(location)["status"] == "running":
+            return
+        time.sleep(STARTUP / 20)
+
+
 def stop(location: str | Path, trial: int | None = None, *, wait: bool = True) -> str:
     """Ask the driver to end the study with a full record, or to end one trial. Return what happened, in words."""
+    if wait and trial is None:
+        _wait_for_driver(location)
     found, live, place = status(location), live_at(location), locations.shown(location)
     is_running = found["status"] == "running"
     if trial is None and not is_running:
