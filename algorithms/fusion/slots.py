@@ -1,8 +1,8 @@
 """All that a step reads beside its arguments: the tensors and the plain values of the problem and of the parts."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from inspect import isfunction
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -48,10 +48,11 @@ class Slots:
     @property
     def surroundings(self) -> list[Any]:
         """The attributes of the modules and the parts, and the globals of the files that define the modules."""
-        files = {type(module).__module__ for module in self._problem.modules()} & sys.modules.keys()
-        return [
-            value for entries in (*self._dicts, *(vars(sys.modules[x]) for x in files)) for value in entries.values()
-        ]
+        # A user's file need not be in sys.modules any more, so its globals are taken from its code.
+        kinds = {type(module) for module in self._problem.modules()}
+        methods = [each for kind in kinds for each in (kind.forward, *vars(kind).values()) if isfunction(each)]
+        files = {id(method.__globals__): method.__globals__ for method in methods}
+        return [value for entries in (*self._dicts, *files.values()) for value in entries.values()]
 
     def read(self) -> list[Any]:
         return list(map(getitem, self._owners, self.names))

@@ -111,7 +111,7 @@ def test_importance_and_divergence_find_the_planted_causes(made_up):
     assert shares["lr"] > 0.8
     assert set(shares) == {"method", "rule", "lr", "alpha", "beta", "stages"}
     assert sum(shares.values()) == pytest.approx(1)
-    assert fates.telling_setting(view) == "alpha"
+    assert fates.setting_to_draw(view) == "alpha"
 
 
 def test_a_stage_without_an_evaluation_is_a_gap_in_the_stairs():

@@ -92,7 +92,7 @@ def test_a_difference_that_the_rows_bear_and_training_does_not_is_no_verdict():
 def test_the_luck_of_a_search_is_how_far_the_runners_up_are_behind():
     assert search_variance([5, 9, 8, 7, 0], [8.5], "max") == ((0.25 + 1) / 2, 2)
     assert search_variance([5, 9, 8, 7, 0, 6], [0] * 14, "max") == ((1 + 4 + 9 + 16) / 4, 3)
-    assert search_variance([5], [9, 7], "min") == (4, 1)
+    assert search_variance([5], [9, 7], "min") == ((4 + 16) / 2, 2)
     assert search_variance([5], [], "min") is None
 
 
