@@ -1,11 +1,18 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
-# Test files run side by side, one to a core. Threads that spin while they wait would slow them all many times over.
+# Test files run side by side. Threads that spin while they wait would slow them all many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"  # scripts/test has downloaded the models
+
+
+def pytest_collection_finish():
+    """By now torch and the other libraries are imported. Looking for garbage among them would take much of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
 
 
 def pytest_collection_modifyitems(items):

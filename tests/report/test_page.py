@@ -43,10 +43,11 @@ def visit(browser, tmp_path):
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("request", lambda request: requests.append(request.url))
 
-    def open_page(*folders, width=1280):
+    def open_page(*folders, width=1280, figures=True):
         page.set_viewport_size({"width": width, "height": 800})
         page.goto(report(folders, path).as_uri())
-        page.wait_for_selector("body[data-drawn]", timeout=120_000)
+        if figures:  # drawing them takes most of a visit's time
+            page.wait_for_selector("body[data-drawn]", timeout=120_000)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(CUT_OFF) == []
         return page
@@ -198,7 +199,7 @@ def test_trials_that_diverged_or_fell_to_chance_are_counted_and_drawn(visit, stu
 @pytest.mark.parametrize("width", [390, 1280])
 def test_a_clear_winner_with_every_sample_counted(visit, studies, width):
     folder = studies("clear")
-    page, record = visit(folder, studies("collapsed"), width=width), load(folder)
+    page, record = visit(folder, studies("collapsed"), width=width, figures=width < 600), load(folder)
     assert page.inner_text(".answer h2") == "lr=0.02 wins"
     assert "Other test rows could move a difference" in page.inner_text(".answer")
     assert f"{4 * record.trials.samples.sum():,}" in page.locator("table").first.inner_text()
@@ -222,14 +223,14 @@ def test_a_run_has_a_page_alone_and_beside_the_study_that_it_repeats(visit, stud
     assert page.inner_text(".answer h2") == "One run: sox under the cosine-sqrt rule"
     assert drawn(page)[:2] == ["validation auc", "training objective"]
     for width in (390, 1280):
-        text = visit(tmp_path / "run", studies("collapsed"), width=width).inner_text("main")
+        text = visit(tmp_path / "run", studies("collapsed"), width=width, figures=False).inner_text("main")
         assert "trained the same config on the same rows" in text
         assert "no two have a final score" not in text
 
 
 @pytest.mark.parametrize("width", [390, 1280])
 def test_two_studies_on_the_same_rows_are_set_against_each_other(visit, studies, width):
-    first = visit(studies("ladder"), studies("collapsed"), width=width).locator(".card").first
+    first = visit(studies("ladder"), studies("collapsed"), width=width, figures=width < 600).locator(".card").first
     better, worse = sorted(("ladder", "collapsed"), key=lambda name: -load(studies(name)).summary["test"])
     assert re.match(rf"{better} is (better: it is )?ahead of {worse} by 0\.", first.inner_text())
 

@@ -20,6 +20,8 @@ STUDY = {
     "budget": {"trials": 6, "samples": 32 * 40, "evaluations": 4},
 }
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 @pytest.fixture
 def recorded(monkeypatch):

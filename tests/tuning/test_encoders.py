@@ -155,7 +155,7 @@ def test_an_export_of_an_earlier_release_keeps_the_default_prompt_on_both_sides(
     encoder = save_encoder(tmp_path / "encoder", **DEFAULT_PROMPT)
     solver = {"method": "sox", "lr": 1e-12, "blocks_per_step": 4, "samples_per_block": 4, "reference": {"samples": 8}}
     config = on_pairs(encoder) | {"solver": solver, "budget": {"samples": 8, "evaluations": 1}, "threads": 1}
-    train(config, tmp_path / "run")
+    train(config | {"seed": 0, "model": config["model"] | {"freeze": []}}, tmp_path / "run")
     same(predict(tmp_path / "run", PAIRS).filter(regex="^a_"), theirs(encoder, "a"))
 
 

@@ -23,6 +23,8 @@ BOWL = function_study("bowl") | {
     "budget": {"trials": 24},
 }
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 @pytest.fixture(scope="module")
 def bowl(tmp_path_factory):

@@ -20,6 +20,8 @@ from msvr.tuning.config.config_file import read_study
 
 BUDGET = {"trials": 4, "samples": 4000, "evaluations": 2}
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 @pytest.fixture
 def frame():

@@ -10,6 +10,8 @@ from msvr.tuning.training.packing import why_not_packed
 BUDGET = {"trials": 4, "samples": 1500, "evaluations": 2}
 DIGITS = {"data": {"name": "digits"}}
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def test_an_own_evaluate_judges_the_trials_even_unnamed_and_with_no_test_split(tmp_path, capsys):
     summary = run_here({"problem": "own_code:Maximised", "budget": BUDGET}, tmp_path)

@@ -25,6 +25,8 @@ CASES = Path(__file__).parents[1] / "cases"
 SOLVER = {"method": "msvr-v2", "update": "adam", "lr": 0.01}
 BUDGET = {"trials": 2, "samples": 2000, "evaluations": 2}
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def case(name, data=None, **options):
     rows = {"path": CASES / name / "t.csv", "labels": ["y"], **(data or {})}

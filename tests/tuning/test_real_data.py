@@ -15,6 +15,8 @@ from msvr.datasets.spec import DataConfig
 from msvr.tuning import build_problem, predict, train
 from msvr.tuning.commands.tune import run_here
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def test_a_linear_cox_model_reaches_the_optimum_of_an_independent_breslow_solver(shared_data, tmp_path):
     data = {"path": shared_data / "gbsg2/GBSG2.arff", "time": "time", "event": "cens"}

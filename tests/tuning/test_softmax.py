@@ -16,6 +16,8 @@ from msvr.tuning.training import calibration
 DIGITS = {"data": {"name": "digits", "max_rows": 400}, "model": {"name": "mlp", "hidden": [8]}}
 SOLVER = {"method": "bsgd", "update": "adamw", "blocks_per_step": 10}
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def test_its_objective_and_gradient_are_torchs_and_it_ranks_log_odds():
     problem = build_problem(DIGITS | {"objective": "softmax"}).double()

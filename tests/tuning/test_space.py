@@ -23,6 +23,8 @@ from msvr.tuning.search.samplers import LEARNERS, Sampler
 GOAL = Goal("gap", "min", scale_of("gap"))
 DIGITS = {"data": {"name": "digits"}}
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def draws(space, count=60, **pinned):
     sampler = Sampler(None, space.goal, 0)
@@ -178,7 +180,6 @@ def test_halving_ranks_within_a_rule_and_spares_each_methods_best():
     assert not halving.prunes(Bracket("constant", "sox"), 3, 7)
 
 
-@pytest.mark.usefixtures("without_reports")
 def test_pruning_keeps_the_slow_starter_that_wins_in_the_end(tmp_path):
     rates = {"lr": [0.016, 0.024, 0.032, 0.048, 0.064, 0.12], "alpha": 0.5, "beta": 0.4, "gamma_scale": 0.003}
     study = {

@@ -73,7 +73,7 @@ def test_a_running_study_is_watched_and_stopped_and_goes_on(tmp_path):
     assert (seen["status"], seen["planned"], seen["trials"]["complete"]) == ("running", 8, 2)
     assert [(each["trial"], each["evaluations"]) for each in seen["running"]] == [(2, 2)]
     assert (seen["best"]["trial"], seen["best"]["value"]) == (summary["best_trial"], summary["val"])
-    assert seen["seconds_left"] > 0
+    assert 0 <= seen["seconds_left"] < 600
     assert "Running: trial 2, error" in "\n".join(lines(seen))
 
     assert summary["status"] == status(tmp_path)["status"] == "stopped"

@@ -7,6 +7,8 @@ import torch
 from msvr.tuning import train
 from msvr.tuning.commands.tune import run_here
 
+pytestmark = pytest.mark.usefixtures("without_reports")
+
 
 def job_with_a_lost_test_row():
     x = torch.randn(100, 4, generator=torch.Generator().manual_seed(0))
