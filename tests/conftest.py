@@ -6,6 +6,8 @@ import pytest
 
 # Test files run side by side. Threads that spin while they wait would slow them all many times over.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Ray gives its workers a low priority, so the other test files would starve them until a timeout ended the test.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 os.environ["HF_HUB_OFFLINE"] = "1"  # scripts/test has downloaded the models
 
 
