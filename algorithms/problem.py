@@ -1,7 +1,7 @@
 """The interface between an objective and the solver."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -47,6 +47,8 @@ class Problem(nn.Module):
     blocks_are_items: bool = False
     #: True if g is a mean of exponentials. In the order "each", a tracker then stays above β g.
     positive_inner: bool = False
+    #: True if the guards should bound the correction in every coordinate of g, and not only where f needs that.
+    guards_every_coordinate: bool = False
     #: What an exact pass compares, if that grows faster than its rows; and why it cannot be paid for at all.
     comparisons_per_pass: int = 0
     why_no_snapshots: str | None = None
@@ -134,6 +136,14 @@ class Problem(nn.Module):
         with torch.no_grad():
             return self.exact_objective()
 
+    def pictures(self) -> Mapping[str, Any]:
+        """Draw pictures of the trained model for the report and TensorBoard, by their titles.
+
+        Each is a matplotlib figure, or a tensor from 0 to 1: (height, width), (channels, height, width), or a batch
+        of the latter, which becomes a grid. Called in eval mode and without gradients.
+        """
+        return {}
+
 
 def overrides(problem: Problem, method: str) -> bool:
     return getattr(type(problem), method) is not getattr(Problem, method)
@@ -166,6 +176,8 @@ class Outer:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._projects = problem, overrides(problem, "project")
         self.positive = problem.positive_inner
+        #: Flags for the coordinates in which the guards leave a correction whole. None if there are none.
+        self.free: Tensor | None = None
 
     def project(self, blocks: Tensor, u: Tensor) -> Tensor:
         return by_rows(self._problem.project, blocks, u) if self._projects else u

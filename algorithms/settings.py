@@ -31,11 +31,13 @@ BOUNDS = {
     "warm_start": Bounds(high=0.95, closed=True),
     "stages": Bounds(1, MAX_STAGES, closed=True, whole=True),
 }
+#: These starts make no opening pass.
+LAZY_STARTS = ("lazy", "average")
 FLAGS = ("guards", "compile", "cuda_graph")
 CHOICES = {
     **{name: kind.names for name, kind in PART_KINDS.items()},
     "order": ("before", "after", "each"),
-    "start": ("pass", "lazy"),
+    "start": ("pass", *LAZY_STARTS),
     "correction": ("two-point", "single-point"),
     "iterate": ("last", "random"),
     "precision": ("full", "bf16"),
@@ -170,7 +172,7 @@ class Settings(_Checked):
         for name, part_kind in PART_KINDS.items():
             object.__setattr__(self, name, part_kind.name_of(getattr(self, name)))
         super().__post_init__()
-        if self.start == "lazy" and self.iterate == "random":
+        if self.start in LAZY_STARTS and self.iterate == "random":
             raise SettingError("the random iterate needs a whole tracker to return to; use start pass")
         if self.cuda_graph and not self.compile:
             raise SettingError("cuda_graph replays the compiled step, so it needs compile: true")
@@ -220,6 +222,11 @@ class Settings(_Checked):
     @property
     def parts(self) -> Method:
         return method_named(self.method)
+
+    @property
+    def passes_a_step(self) -> int:
+        """The forward and backward passes that a step makes of each of its rows."""
+        return self.parts.passes + (self.correction == "single-point" and self.parts.estimate.corrects)
 
     @property
     def decay(self) -> float:

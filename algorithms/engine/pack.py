@@ -22,6 +22,7 @@ from ..schedules.rates import Rates, RateTable
 from ..schedules.schedule import Schedule
 from ..settings import SHARED, Settings
 from .backbone import backbone_scale
+from .domain import free_coordinates
 from .draws import Draws, stream_seed
 from .evaluator import Draw, Evaluator, TracedEvaluator
 from .iterates import RandomIterate
@@ -64,12 +65,13 @@ class Pack:
 
         self.weights = Weights(self.evaluator.flatten().repeat(len(members), 1))
         self.tracker = self.method.tracker(Outer(problem), order, looks_back=self.method.estimate.corrects)
+        if self.shared.guards and self.method.takes_differences:
+            self.tracker.outer.free = free_coordinates(self.evaluator)
         self.estimate, self.updater = self.method.estimate(), self.shared.updater(in_pack=True)
         self.snapshot, self.random_iterate = Snapshot(self.evaluator), RandomIterate()
         self._parts = (self.weights, self.tracker, self.estimate, self.updater, self.snapshot, self.random_iterate)
         self.compiled = self._compiled_step() if self.shared.compile else None
-        single_point = self.shared.correction == "single-point" and self.estimate.corrects
-        self._passes_a_step = self.method.passes + single_point
+        self._passes_a_step = self.shared.passes_a_step
         self._full_precision = self.evaluator.device.type == "cuda" and self.method.takes_differences
         self._refresh()
         #: The pack that takes the steps of a warm start. `t` counts only those after it.

@@ -69,6 +69,8 @@ class Supervised(Problem):
     needs: tuple[str, ...] = ("y",)
     mode = "max"
     divisible = True
+    #: On rows of data a step draws few of many blocks or has a short memory, so no correction needs to be whole.
+    guards_every_coordinate = True
     #: What is trained of a pretrained network, "whole" or its "head". A search then has other defaults.
     pretrained: str | None = None
     #: How many of the first places count, for the metrics of retrieval.

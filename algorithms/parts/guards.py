@@ -1,7 +1,8 @@
 """The setting `guards`: bounds on the corrections, so that none can swamp what it corrects.
 
 The paper's analysis assumes small steps, at which the bounds do not bind. At the steps that AdamW takes, an unbounded
-correction throws the tracker to the edge of f's domain, or sets the gradient estimate swinging.
+correction throws the tracker to the edge of f's domain, or sets the gradient estimate swinging. But a long memory needs
+its correction whole, so the tracker's bound holds only where f needs it; see engine/domain.py.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ BOUND = 0.1
 
 
 def bounded_rows(corrected: Tensor, plain: Tensor) -> Tensor:
-    """A tracker's new rows, kept near those that it would have with no correction."""
+    """Keep a tracker's new rows near the `plain` ones, which lack the part of the correction that is in doubt."""
     reach = plain.abs().mul_(BOUND)
     return corrected.clamp(plain - reach, plain + reach)
 

@@ -53,8 +53,11 @@ class Visit:
         self.rows = self._moved(g, change)
         if self.tracker.immediate:
             return self._slope(self.rows)
+        u, free = self.u, self.tracker.outer.free
+        if free is not None and self.tracker.corrects:  # a slope that is one step late sets the weights swinging
+            u = self.tracker.outer.project(self.blocks, u + change * free)
         # On a first visit, the new row stands for the one from before the step too.
-        return self._slope(self.u if self.visited is None else self.u.where(self.visited, self.rows))
+        return self._slope(u if self.visited is None else u.where(self.visited, self.rows))
 
     def _moved(self, g: Tensor, change: Tensor) -> Tensor:
         """The rows after a step that sees this g. A first visit sets u = fresh."""
@@ -63,12 +66,23 @@ class Visit:
         if self._checks_domain:
             self._check_domain(fresh, moved)
         if self._guards and (self.tracker.corrects or self.anchor is not None):
-            moved = bounded_rows(moved, self.tracker.move(self.u, g, change.new_zeros(()), self.rates))
+            moved = bounded_rows(moved, self._trusted(g, change))
         if self.tracker.order == "each" and self.tracker.outer.positive:
             moved = moved.maximum(g * self.rates.beta)  # so that no correction lifts a weight g/u above 1/β
         return self.tracker.outer.project(
             self.blocks, moved if self.visited is None else moved.where(self.visited, fresh)
         )
+
+    def _trusted(self, g: Tensor, change: Tensor) -> Tensor:
+        """Return the rows near which the guards keep the new ones.
+
+        A free coordinate gets its correction up to γ = 1−β, which only carries the average to the present weights.
+        The others get none.
+        """
+        if (free := self.tracker.outer.free) is None:
+            return self.tracker.move(self.u, g, change.new_zeros(()), self.rates)
+        whole = self.rates._replace(gamma=self.rates.gamma.clamp(max=1 - self.rates.beta))
+        return self.tracker.move(self.u, g, change * free, whole)
 
     def _check_domain(self, fresh: Tensor, moved: Tensor) -> None:
         """Refuse a tracker that turns a g of 0 or less into NaN, which would look like too large a step size."""

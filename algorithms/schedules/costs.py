@@ -24,7 +24,7 @@ def start_chunk(problem: Problem, b1: int, b2: int) -> int:
 
 def starts_lazily(problem: Problem, settings: Settings) -> bool:
     possible = not settings.parts.snapshots and settings.iterate == "last"
-    return possible and (settings.start or problem.default_start) == "lazy"
+    return possible and (settings.start or problem.default_start) != "pass"
 
 
 def measure_costs(problem: Problem, b1: int, b2: int, *, snapshots: bool) -> Costs:
@@ -88,6 +88,8 @@ class Planner:
         for each in (settings, *(changed for _, changed in settings.changed())):  # this refuses too many blocks
             self.costs(each.blocks_per_step, each.samples_per_block, settings.parts.snapshots)
         lazy, reference = starts_lazily(self.problem, settings), settings.reference or Reference()
+        if lazy and self.problem.default_start == "average":
+            settings = replace(settings, start=settings.start or "average")
 
         def measure(b1: int, b2: int) -> Costs:
             drawn = min(b1, self.problem.num_blocks)  # a reference shape may come from other data

@@ -58,9 +58,12 @@ def _window(schedules: Sequence[Schedule], first: int, w: Tensor, u: Tensor) -> 
 
 def _member_window(schedule: Schedule, first: int) -> Tensor:
     rows, m = [], schedule.shape.m
-    for t in range(first, first + (1 if schedule.steady(first, first + WINDOW - 1) else WINDOW)):
+    averages = schedule.settings.start == "average" and not schedule.settings.parts.snapshots
+    for t in range(first, first + (1 if schedule.steady(first, first + WINDOW - 1) and not averages else WINDOW)):
         stages, place = schedule.place(t)
         lr, alpha, beta = stages.rates(place)
         b1 = stages.settings.blocks_per_step
-        rows.append((lr, alpha, *tracker_numbers(stages.settings, beta, m, b1, anneals=stages.rule.anneals)))
+        least = min(1, m / (b1 * (t + 1))) if averages else 0  # one over a block's visits so far, on average
+        anneals = stages.rule.anneals or least > beta
+        rows.append((lr, alpha, *tracker_numbers(stages.settings, max(beta, least), m, b1, anneals=anneals)))
     return torch.tensor(rows, dtype=torch.float64).T.expand(-1, WINDOW)

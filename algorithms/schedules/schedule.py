@@ -163,6 +163,15 @@ class Schedule:
     def total_steps(self) -> int | None:
         return None if self.steps is None else self.warm_steps + self.steps
 
+    @property
+    def passes(self) -> int:
+        """The passes of a whole run. A sample costs two in the start, a snapshot or a warm start, and a step's more."""
+        steps, stretches = self.steps or 0, self.timeline.stretches
+        ends = [min(steps, stretch.first) for stretch in stretches[1:]]
+        pairs = zip(stretches, [*ends, steps], strict=True)
+        in_steps = sum(max(0, end - stretch.first) * stretch.costs.step for stretch, end in pairs)
+        return 2 * self.total_samples_after(self.warm_steps + steps) + (self.settings.passes_a_step - 2) * in_steps
+
     def total_samples_after(self, t: int) -> int:
         """As `samples_after`, with the warm start counted in both."""
         return self._total_after(t, self.timeline, self.costs.start)
