@@ -13,7 +13,8 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from . import tuned, upgrade
 from .checks.parts import refuse_faulty_parts
-from .engine.replay import rehearsal, weights_replaced
+from .correction import Means, looking_back, losses_in, with_correction
+from .engine.replay import rehearsal
 from .errors import SettingError, unknown
 from .frameworks import asks_for_blank_state, refuse_skipped_closures, total_norm
 from .losses.arguments import plain
@@ -29,6 +30,8 @@ from .parts.together import Together, alike, hand_back, joined_state
 from .parts.updates import DELTA, UPDATES, Update, clip_factor
 from .schedules.schedule import Costs, Schedule
 from .settings import Reference, Settings, check_setting
+
+__all__ = ["MSVR", "with_correction"]
 
 STATE_VERSION = 1
 #: The settings that `MSVR` takes beside those that it names.
@@ -51,6 +54,9 @@ class _Portion(NamedTuple):
 class MSVR(Optimizer):
     """Trains with one of `msvr.algorithms.losses`, whose own parameters must be among `params`.
 
+    `loss` may also be a list of tracked means, or a module that holds some. The default `method` is `msvr-v1` for
+    those, and otherwise `msvr-v2`.
+
     >>> optimizer = MSVR([*model.parameters(), *loss_fn.parameters()], loss_fn, method="msvr-v2", lr=1e-3)
     >>> optimizer.step(closure)
 
@@ -64,8 +70,8 @@ class MSVR(Optimizer):
     def __init__(
         self,
         params: ParamsT,
-        loss: TrackedLoss | None = None,
-        method: Any = Settings.method,
+        loss: Any = None,
+        method: Any = None,
         *,
         lr: float = 1e-3,
         alpha: float = Settings.alpha,
@@ -75,16 +81,18 @@ class MSVR(Optimizer):
         steps: int | None = None,
         **further: Any,
     ) -> None:
-        if not isinstance(loss, TrackedLoss | None):
-            raise SettingError(f"MSVR takes one of msvr.algorithms.losses, or no loss, not {type(loss).__name__}")
+        loss, means = losses_in(loss)
         rates = plain({"lr": float(lr), "alpha": alpha, "weight_decay": weight_decay})
-        self.settings = _settings(loss, method=method, update=update, rule=rule, **rates, **further)
+        self.settings = _settings(loss, bool(means), method=method, update=update, rule=rule, **rates, **further)
         self.method, self.updater = self.settings.parts, self.settings.updater
         self.schedule = _schedule(self.settings, loss.objective.num_blocks if loss else 1, plain(steps))
         # `_alpha` fills `momentum`, and `state_dict` fills `msvr`.
         super().__init__(params, rates | {"momentum": None, "msvr": None})
         self.t, self.loss = 0, loss
         self.tracking: Tracking | None = None
+        self.means = Means(means, self.settings)
+        #: Whether β is the optimiser's. Otherwise each tracked mean keeps its own.
+        self._sets_beta = further.get("beta") is not None
         #: The settings that nobody has chosen. A state that is loaded brings its own.
         self._unchosen = [name for name in ("order", "guards") if further.get(name) is None]
         if loss and not loss.order_is_default and "order" in self._unchosen:
@@ -105,7 +113,7 @@ class MSVR(Optimizer):
         cls,
         config: Mapping[str, Any] | str | Path,
         params: ParamsT,
-        loss: TrackedLoss | None = None,
+        loss: Any = None,
         *,
         steps: int | None = None,
         **changes: Any,
@@ -116,6 +124,7 @@ class MSVR(Optimizer):
         or `changes` to the settings, the config's rule moves the rates. A warning names whatever it cannot honour.
         """
         content, steps = tuned.read_config(plain(config)), plain(steps)
+        tracked, (loss, _) = loss, losses_in(loss)
         settings = tuned.tuned_settings(content, plain(changes))
         _refuse_snapshots(settings)
         if lacking := list(tuned.unhonoured(content, settings, loss)):
@@ -126,7 +135,7 @@ class MSVR(Optimizer):
         given |= {"order": settings.order or (loss.objective.default_order if loss else None), "reference": None}
         if loss and loss.backbone and settings.backbone_lr_scale != 1:
             params = _in_groups(params, set(loss.backbone), lr * settings.backbone_lr_scale)
-        optimizer = cls(params, loss, lr=lr, alpha=alpha, weight_decay=settings.decay, steps=schedule.steps, **given)
+        optimizer = cls(params, tracked, lr=lr, alpha=alpha, weight_decay=settings.decay, steps=schedule.steps, **given)
         optimizer.schedule, optimizer.settings = schedule, replace(optimizer.settings, start=settings.start)
         optimizer._set_beta()
         return optimizer
@@ -164,6 +173,8 @@ class MSVR(Optimizer):
 
         `closure(batch)` calls the loss and `backward`. Without this, they begin at the first batches that they see.
         """
+        if self.means.modules:
+            raise SettingError("a tracked mean needs no start: it begins as the plain mean of its first batches")
         self._drop_blank_state()
         self.zero_grad()
         parameters = [p for group in self.param_groups for p in group["params"]]
@@ -183,6 +194,7 @@ class MSVR(Optimizer):
         """Returns what the closure returns at the present weights."""
         if self.loss and self.loss.tracking is not self.tracking:
             raise SettingError("a later MSVR has taken over this loss; give all parameters to one, in groups")
+        self.means.check_still_directed()
         if closure:
             refuse_skipped_closures()
         elif asks_for_blank_state(self) and (self.tracking is None or self.tracking.unused):
@@ -225,32 +237,32 @@ class MSVR(Optimizer):
                 f"{method} evaluates each batch twice, so it needs optimizer.step(closure); "
                 "or use method sox, which needs no closure and works with a GradScaler"
             )
-        if strayed:
+        if strayed or (self.means.accumulating and self.method.estimate.corrects):
             raise SettingError(
                 f"backward() was called outside the closure, as when gradients are accumulated, and {method} cannot "
-                "evaluate that batch again; use one larger batch, or method sox"
+                "evaluate that batch again; use one larger batch, or method " + ("sox" if strayed else "msvr-v1")
             )
         return closure
 
     def _call(self, closure: Callable[[], Any], point: str) -> Any:
-        tracking = self.tracking if self.method.looks_back else None
-        with torch.enable_grad(), tracking.at(point) if tracking else nullcontext():
+        if not self.method.looks_back:
+            with torch.enable_grad():
+                return closure()
+        with torch.enable_grad(), self.means.at(point), self.tracking.at(point) if self.tracking else nullcontext():
             return closure()
 
     def _gradients_before(self, closure: Callable[[], Any]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """G(w_{t−1}, u_{t−2}), if the estimate needs it; and copies of w_t, for the next step."""
         parameters = [p for group in self.param_groups for p in group["params"]]
-        trained = [p for p in parameters if p.requires_grad and not torch.nn.parameter.is_lazy(p)]
         for frozen in (p for p in parameters if not p.requires_grad and p in self.state):
             self.state[frozen].pop("w_before", None)
-        self.zero_grad()
-        with weights_replaced(trained, [self.state[p].get("w_before", p) for p in trained]) as own, rehearsal(trained):
-            self._call(closure, "before")
+        earlier = {p: state["w_before"] for p, state in self.state.items() if "w_before" in state}
         corrects = self.method.estimate.corrects
-        # Copied, since DistributedDataParallel may use the same memory for the next gradient.
-        before = {p: p.grad.to_dense().clone() for p in trained if corrects and p.grad is not None}
-        self.zero_grad()
-        return before, dict(zip(trained, own, strict=True))
+        with looking_back(self, earlier, self.means) as own:
+            self._call(closure, "before")
+            # Copied, since DistributedDataParallel may use the same memory for the next gradient.
+            before = {p: p.grad.to_dense().clone() for p in own if corrects and p.grad is not None}
+        return before, own
 
     def _parts(self, state: dict[str, Any], group: dict[str, Any]) -> tuple[Momentum, Update]:
         estimate = self.method.estimate(state).with_options(self.settings.method_options)
@@ -306,6 +318,8 @@ class MSVR(Optimizer):
     def _set_beta(self) -> None:
         if self.tracking:
             self.tracking.beta = self.schedule.rates(self.t)[2]
+        if self._sets_beta:
+            self.means.set_beta(self.schedule.rates(self.t)[2])
 
     def _identity(self) -> dict[str, Any]:
         names = ("method", "update", "order")
@@ -320,6 +334,7 @@ class MSVR(Optimizer):
             "blank": self._blank,
             "loss": self.loss.state_dict() if self.loss else None,
             "tracking": self.tracking.state_dict() if self.tracking else None,
+            "means": self.means.state_dict(),
         }
         # torch.distributed.checkpoint keeps only the states and the groups. It stores a tuple whole, whereas each
         # tensor in a dict would need the same shape in the optimiser that loads it.
@@ -331,12 +346,14 @@ class MSVR(Optimizer):
         for name, own in self._identity().items():
             if name not in self._unchosen and saved.get(name) != own:
                 raise SettingError(f"this state was saved with {name} {saved.get(name)!r}, not {own!r}")
+        self.means.load_state_dict(saved["means"])
         super().load_state_dict(state_dict)
         for group in self.param_groups:
             group["msvr"] = None
             _alpha(group)
         self.t, self._blank = saved["t"], saved["blank"]
         self.settings = replace(self.settings, **{name: saved[name] for name in self._unchosen})
+        self.means.direct(self.settings)
         if self.loss:
             if saved["loss"]:
                 self.loss.load_state_dict(saved["loss"])
@@ -347,8 +364,9 @@ class MSVR(Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         """For `copy.deepcopy`. torch's own keeps only the groups and their state."""
-        names = ("settings", "method", "updater", "schedule", "t", "loss", "tracking", "_unchosen", "_blank")
-        return super().__getstate__() | {name: getattr(self, name) for name in names}
+        names = ("settings", "method", "updater", "schedule", "t", "loss", "tracking", "means")
+        private = ("_sets_beta", "_unchosen", "_blank")
+        return super().__getstate__() | {name: getattr(self, name) for name in (*names, *private)}
 
 
 def _alpha(group: dict[str, Any]) -> float:
@@ -361,10 +379,12 @@ def _alpha(group: dict[str, Any]) -> float:
     return alpha
 
 
-def _settings(loss: TrackedLoss | None, **given: Any) -> Settings:
+def _settings(loss: TrackedLoss | None, has_means: bool, **given: Any) -> Settings:
     for name in given.keys() - {"method", "update", "rule", "lr", "alpha", "weight_decay", *FURTHER}:
         raise SettingError(unknown("setting of MSVR", name, FURTHER))
     defaults: dict[str, Any] = {"guards": True}
+    if has_means:  # correcting the gradient estimate too costs a further pass, and gains nothing there
+        defaults |= {"method": "msvr-v1", "order": "each"}
     if loss:
         defaults |= {"beta": loss.beta, "order": loss.order, "gamma_scale": loss.gamma_scale}
     if loss and given.get("gamma_scale") is None:

@@ -13,7 +13,7 @@ from .options import with_plain_containers
 from .own.names import find, is_own
 from .schedules.costs import Planner
 from .schedules.schedule import Costs, Schedule
-from .settings import BOUNDS, Settings
+from .settings import BOUNDS, LAZY_STARTS, Settings
 
 #: Settings that only a `Solver` has: the value at which they ask for nothing, and what an optimiser does instead.
 SOLVERS_ONLY: dict[str, tuple[Any, str]] = {
@@ -88,8 +88,8 @@ def tuned_schedule(
     on_pairs = config["objective"] and objective_named(config["objective"]["name"]).on_pairs
 
     def costs(b1: int, b2: int) -> Costs:
-        rows = max(b1, b2) if on_pairs else b2
-        return Costs(settings.blocks_per_step, 1, 0 if on_pairs or settings.start == "lazy" else rows, rows)
+        rows = max(b1, b2) if on_pairs else b1 * b2 if config.get("problem") else b2
+        return Costs(settings.blocks_per_step, 1, 0 if on_pairs or settings.start in LAZY_STARTS else rows, rows)
 
     own = costs(settings.blocks_per_step, settings.samples_per_block)
     return Schedule(settings, own, own, samples=samples, steps=steps, measure=costs)
@@ -113,8 +113,8 @@ def unhonoured(config: Mapping[str, Any], settings: Settings, loss: TrackedLoss 
     grows = settings.batch_growth != 1 and settings.coupling.staged
     if (grows or changed & {"blocks_per_step", "samples_per_block"}) and not knows_model:
         yield "a batch that changes: your loop draws it, so read optimizer.batch_size before each step"
-    if settings.start == "pass" and not knows_model:
-        yield "start pass: each block's tracker begins at its first batch"
+    if (settings.start == "pass" and not knows_model) or (settings.start == "average" and loss):
+        yield f"start {settings.start}: each block's tracker begins at its first batch"
     if settings.backbone_lr_scale != 1 and not knows_model:
         yield f"backbone_lr_scale {settings.backbone_lr_scale:g}: give the backbone a group with so many times the lr"
     if objective := config["objective"]:

@@ -38,4 +38,4 @@ def optimizer_record(state: Mapping[str, Any]) -> dict[str, Any]:
     else:
         return {}
     # Up to format 3 the guards were off by default, and the loss's state was stored only by the loss.
-    return {"guards": False, "loss": None, **record}
+    return {"guards": False, "loss": None, "means": [], **record}

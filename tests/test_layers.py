@@ -19,7 +19,7 @@ LAYERS = {
     "algorithms": [
         ("errors", "upgrade"),
         ("options", "own", "outputs", "batches"),
-        ("problem", "models", "sources"),
+        ("problem", "models", "sources", "moments"),
         ("parts", "rows"),
         ("settings", "rules"),
         ("schedules", "fusion"),
@@ -28,10 +28,11 @@ LAYERS = {
         ("objectives", "metrics", "monitor"),
         ("losses", "checks"),
         ("tuned", "frameworks"),
+        ("correction",),
         ("optim",),
     ],
     "tuning": [
-        ("errors", "console"),
+        ("errors", "console", "digits"),
         ("paths", "notes"),
         ("signals", "config"),
         ("storage",),

@@ -6,6 +6,7 @@ from .cox import CoxLoss
 from .from_problem import ObjectiveLoss, StudyBatches
 from .group_dro import GroupDROLoss
 from .indexed import Indexed
+from .means import FrechetLoss, TrackedCovariance, TrackedMean
 from .ranking import APLoss, PartialAUCLoss
 from .tracked import TrackedLoss
 
@@ -14,10 +15,13 @@ __all__ = [
     "AUCLoss",
     "ContrastiveLoss",
     "CoxLoss",
+    "FrechetLoss",
     "GroupDROLoss",
     "Indexed",
     "ObjectiveLoss",
     "PartialAUCLoss",
     "StudyBatches",
+    "TrackedCovariance",
     "TrackedLoss",
+    "TrackedMean",
 ]

@@ -44,7 +44,7 @@ def measure(pack: Pack, *, validate: bool = True, metric_only: bool = False) -> 
     """
     problem = pack.problem
     has_metric = validate and overrides(problem, "evaluate")
-    is_diagnostic = has_metric and not type(problem).evaluate.__module__.startswith("msvr.")
+    is_diagnostic = has_metric and not type(problem).evaluate.__module__.endswith(".objectives.supervised")
     sample = _small_sample(problem, pack.schedules[0]) if is_diagnostic else _full_sample(problem)
     blocks = sample.blocks
 
