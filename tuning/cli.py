@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 
 StudyFile = Annotated[
-    Path | None, Argument(help="A study file. Default: a built-in study on digits.", show_default=False)
+    Path | None, Argument(help="A study file. Default: a built-in generator of digits.", show_default=False)
 ]
 Results = Annotated[str, Argument(metavar="DIR", help="A study's folder or URI.")]
 Out = Annotated[str | None, Option(metavar="DIR", help="A folder or URI for the results. Default: runs/NAME.")]

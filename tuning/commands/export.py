@@ -151,12 +151,15 @@ def _explain(runs: "list[RunConfig]") -> None:
 
     from ..training import own_parts
     from ..training.inputs import Inputs
+    from ..training.length import samples_of
     from ..training.problems import outline_problem
     from ..wording.rates import explain
 
     inputs = Inputs(runs[0])
     for run in runs:
+        if run.budget.seconds:  # its steps are known only on the machine that runs it
+            continue
         own_parts.load_for_run(run)
-        planner = Planner(outline_problem(run, inputs))
-        for line in explain(planner.schedule(run.solver, samples=run.budget.samples)):
+        problem = outline_problem(run, inputs)
+        for line in explain(Planner(problem).schedule(run.solver, samples=samples_of(run.budget, problem, run.solver))):
             say(line)

@@ -27,7 +27,7 @@ from ..training.inputs import Inputs
 from ..training.problems import outline_problem
 from .export import note_functions, ranked_configs
 from .resize import resize
-from .scripts import loss_of
+from .scripts import loss_of, refuse_other_lengths
 
 
 @exit_is_failure()
@@ -59,6 +59,7 @@ def export_loop(
 
 def as_loop(config: dict[str, Any], run: RunConfig) -> str:
     """Write the loop of a config. Every value is written with `repr`, so a user's text stays text."""
+    refuse_other_lengths(run)
     own_parts.load_for_run(run)
     inputs = Inputs(run)
     assert inputs.dataset

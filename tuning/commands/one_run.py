@@ -20,12 +20,14 @@ from ..errors import StudyError, describe, is_out_of_memory
 from ..notes import NoteLog, logged, note, note_log
 from ..plan.inherited import inherit_for_run
 from ..record import FORMAT
+from ..record.pictures import write_pictures
 from ..record.run_folder import CHECKPOINT, RunFolder, RunState
 from ..storage import saved_table
 from ..training.devices import pick_device, probe
 from ..training.inputs import Inputs
 from ..training.loop import Evaluation, Training
 from ..training.outputs import held_out_outputs
+from ..training.pictures import pictures_of
 from ..training.preflight import check_runs
 from ..training.problems import make_problem
 from ..training.saved_model import keep_model
@@ -178,6 +180,8 @@ def _finish(training: Training, inputs: Inputs, progress: RunState, folder: RunF
         **evaluation.plan,
     }
     held_out = held_out_outputs(training.problem, inputs) if sound else None  # `test` has put the kept weights there
+    if folder and sound:
+        summary |= write_pictures(folder, pictures_of(training.problem))
     summary["notes"] = list(logged())
     if folder:
         if sound:

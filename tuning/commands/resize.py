@@ -13,6 +13,7 @@ from msvr.algorithms.parts.rules import RULES
 from msvr.algorithms.settings import Settings
 
 from ..config import BATCH, Named, RunConfig, config_file, scaling
+from ..config.run import LENGTHS
 from ..config.scaling import AXES, Exponents, Size
 from ..errors import InputError
 from ..record import upgrade
@@ -36,6 +37,10 @@ def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
     """Apply `key.path=value` texts to a run config, and let its rates follow any change of size."""
     assignments, config = list(assignments), upgrade.run_config(config)
     content = config_file.override(config, assignments)
+    given = {assignment.partition("=")[0].strip() for assignment in assignments}
+    if any(f"budget.{key}" in given for key in LENGTHS):  # a length in one unit replaces that in another
+        kept = [key for key in content["budget"] if key not in LENGTHS or f"budget.{key}" in given]
+        content["budget"] = {key: content["budget"][key] for key in kept}
     reshaped = _keep_reference(config, content)
     _spread_changes(config, content)
     run = config_file.validate(RunConfig, content)
@@ -43,9 +48,12 @@ def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
         before = config_file.validate(RunConfig, config)
     except InputError:  # `--set` completes it, so it had no size before
         return Resized(content, run, reshaped, [])
-    given = {assignment.partition("=")[0].strip() for assignment in assignments}
     width, only_width = _widening(before, run)
-    sizes = _size(before, 1), _size(run, width)
+    samples = [each.budget.samples for each in (before, run)]
+    if run.scaling and not all(samples):
+        raise InputError("a ladder's exponents follow budget.samples; give the length in those")
+    samples = samples if all(samples) else [1, 1]
+    sizes = _size(before, 1, samples[0]), _size(run, width, samples[1])
     lines = [] if only_width else ["warning: no rule follows this change of the model, but for that of its width"]
     if sizes[0] != sizes[1] and "solver" not in given:
         exponents = {rate: each for rate, each in _exponents(run, width).items() if f"solver.{rate}" not in given}
@@ -96,8 +104,8 @@ def _overruled(run: RunConfig, given: set[str]) -> Iterator[str]:
             yield f"warning: solver.{name} holds only for the first {samples:,} samples; then solver.changes sets it"
 
 
-def _size(run: RunConfig, width: float) -> Size:
-    shape = {key: getattr(run.solver, key) for key in BATCH} | {"samples": run.budget.samples or 1}
+def _size(run: RunConfig, width: float, samples: int | None) -> Size:
+    shape = {key: getattr(run.solver, key) for key in BATCH} | {"samples": samples}
     return scaling.size_of(width, shape, paired=run.paired)
 
 

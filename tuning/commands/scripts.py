@@ -4,6 +4,7 @@ from pprint import pformat
 from typing import Any
 
 from ..config import RunConfig
+from ..errors import InputError
 
 TEMPLATE = '''\
 """Trains an exported msvr-tune config with a bare Solver."""
@@ -41,6 +42,7 @@ problem.load_state_dict(kept)"""
 def as_script(config: dict[str, Any]) -> str:
     """Write the script of a config. Every value is written with `repr`, so a user's text stays text."""
     run = RunConfig.model_validate(config)  # which makes a whole number of 1e6
+    refuse_other_lengths(run)
     settings = run.model_dump(exclude_none=True)["solver"]
     job = {key: value for key, value in config.items() if key not in ("solver", "budget", "threads", "format")}
     steps = KEEPING_THE_BEST if run.budget.keep == "best" else TO_THE_END
@@ -54,6 +56,11 @@ def as_script(config: dict[str, Any]) -> str:
         seed=run.seed,
         samples=run.budget.samples,
     )
+
+
+def refuse_other_lengths(run: RunConfig) -> None:
+    if run.budget.passes or run.budget.seconds:
+        raise InputError(f"a script's length is in samples; set budget.samples, and not {min(run.budget.length)}")
 
 
 def loss_of(run: RunConfig) -> str:

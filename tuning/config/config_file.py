@@ -34,7 +34,12 @@ _PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("s
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
 _EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
 #: What `msvr tune` runs when it is given no file.
-DIGITS = {"data": {"name": "digits"}, "model": {"name": "mlp", "hidden": [64]}}
+#: The study that runs if the user gives none.
+DIGITS = {
+    "data": {"name": "digits"},
+    "problem": "msvr.tuning.digits:DigitGenerator",
+    "budget": {"trials": 32, "passes": 150_000},
+}
 
 Config = TypeVar("Config", bound=Job)
 Source = Job | Mapping[str, Any] | str | Path
@@ -205,7 +210,7 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
             options[f"{prefix}id"] = absolute(options[f"{prefix}id"])
     if isinstance(search := content.get("search"), dict) and search.get("start"):
         search["start"] = [start for entry in as_list(search["start"]) for start in _starts_in(entry, folder)]
-    if content.get("imports") is None and functions.names_in(content):
+    if content.get("imports") is None and any(not name.startswith("msvr.") for name in functions.names_in(content)):
         content["imports"] = str(folder.resolve())
     return content
 

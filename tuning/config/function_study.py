@@ -9,12 +9,13 @@ from msvr.algorithms.own.names import is_own
 from msvr.algorithms.scoring import METRICS
 
 from .domains import extremes
+from .run import LENGTHS
 
 #: The keys that it cannot have, and why.
 NOT_FOR_FUNCTIONS = {
     **dict.fromkeys(("data", "problem", "model", "objective"), "the function builds its own"),
     **dict.fromkeys(("methods", "rules", "shapes"), "list the function's own settings under space"),
-    "budget.samples": "the function decides how long it trains",
+    **{f"budget.{key}": "the function decides how long it trains" for key in LENGTHS},
     "search.pack": "packs train several of our own runs as one, and cannot hold a function",
     "resources.processes": "it runs in one process",
 }

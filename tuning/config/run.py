@@ -11,8 +11,11 @@ from .scaling import Scaling
 
 BATCH = ("blocks_per_step", "samples_per_block")
 MAX_EVALUATIONS = 1000
+MAX_COUNT = 10**15
+#: The keys of a budget that say how long a run is. It may have one of them.
+LENGTHS = ("samples", "passes", "seconds")
 
-Count = Annotated[int, Field(ge=1, le=10**15)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Keep = Literal["best", "last"]
 Batch = Annotated[int, Field(ge=1, le=MAX_BATCH)]
 
@@ -36,7 +39,20 @@ class Shape(Section):
 
 class Length(Section):
     samples: Count | None = Field(default=None, description="For each run; default: from the size of the data.")
+    passes: Count | None = Field(default=None, description="In place of samples: rows passed forwards or backwards.")
+    seconds: float | None = Field(default=None, gt=0, le=1e9, description="In place of samples: the steps' time.")
     evaluations: int = Field(default=8, ge=1, le=MAX_EVALUATIONS)
+
+    @property
+    def length(self) -> dict[str, Any]:
+        """The one key that says how long a run is, with its value. It is empty if there is none."""
+        return {key: value for key in LENGTHS if (value := getattr(self, key))}
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if len(self.length) > 1:
+            raise ValueError(f"give only one of {' and '.join(self.length)}")
+        return self
 
 
 class RunBudget(Length):
@@ -59,8 +75,8 @@ class RunConfig(Job):
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
-        if self.solver.target and self.budget.samples:
-            raise ValueError("the budget follows from solver.target; leave budget.samples out")
-        if not self.solver.target and not self.budget.samples:
+        if self.solver.target and self.budget.length:
+            raise ValueError(f"the budget follows from solver.target; leave budget.{min(self.budget.length)} out")
+        if not self.solver.target and not self.budget.length:
             raise ValueError("budget.samples is missing; write, for example, budget: {samples: 100000}")
         return self

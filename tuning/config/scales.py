@@ -35,6 +35,7 @@ class Scale:
 
 SCALES = {
     "gap": Scale("gap", logarithmic=True, held_out=False),
+    **{name: Scale(f"validation {name}", logarithmic=True) for name in ("frechet", "kernel-distance")},
     "objective": Scale("training objective", held_out=False),
 }
 

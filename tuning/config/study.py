@@ -216,6 +216,7 @@ class Study(Job):
         else:
             super()._check_job()
             self._check_search()
+            self._check_length()
             self._check_solver_rungs()
         self._check_ladder()
 
@@ -248,6 +249,14 @@ class Study(Job):
             if by_objective and owner == "objective" and not incidental and len(extremes(domain)) > 1:
                 raise ValueError(f"space.{key} changes the objective, so its value cannot judge the trials")
         self.check_values(own_parts=False)
+
+    def _check_length(self) -> None:
+        for key in self.budget.length.keys() - {"samples"}:
+            if self.ladder or any(shape.samples for shape in self.shapes):
+                sized = "a ladder's rungs" if self.ladder else "these shapes"
+                raise ValueError(f"{sized} are sized in samples; give budget.samples in place of budget.{key}")
+        if self.budget.seconds and (self.search.pack not in ("auto", 1) or self.resources.processes > 1):
+            raise ValueError("budget.seconds times each trial alone; leave search.pack and resources.processes out")
 
     def _check_ladder(self) -> None:
         if self.budget.full_runs and not self.ladder:

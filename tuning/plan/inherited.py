@@ -23,7 +23,7 @@ def inherit(study: Study, stored: Study) -> Study:
         study = study.model_copy(update={"data": study.data.model_copy(update=left_out)})
     if differences(_source(stored), _source(study), Effect.MEANING):
         return study
-    budget = study.budget.model_copy(update={"samples": study.budget.samples or stored.budget.samples})
+    budget = study.budget.model_copy(update=study.budget.length or stored.budget.length)
     search = study.search.model_copy(update={"keep": study.search.keep or stored.search.keep})
     study = study.model_copy(update={"budget": budget, "search": search, "metric": _metric(study, stored)})
     update: dict[str, Any] = {}

@@ -9,6 +9,7 @@ from ..storage import locations
 from . import credit, experiment, run_record, schema, upgrade
 from .credit import Row
 from .files import Damaged, as_rows, read_manifest, read_summary, read_table, summary_if_intact
+from .pictures import read_pictures
 from .tables import Record
 from .trial import Trial
 
@@ -31,7 +32,8 @@ def _open_study(location: str | Path) -> Record:
     trials = read_table(location, "trials.parquet", schema.TRIAL_HEAD | schema.TRIAL_TAIL)
     steps = upgrade.steps_table(read_table(location, "steps.parquet", schema.STEPS), study)
     tables = upgrade.trials_table(trials, steps, study), steps, read_table(location, "seeds.parquet", schema.SEEDS)
-    return Record(study["record"]["name"], study, summary, *(table.to_pandas() for table in tables))
+    trials, steps, seeds = (table.to_pandas() for table in tables)
+    return Record(study["record"]["name"], study, summary, trials, steps, seeds, read_pictures(location, summary))
 
 
 def _journal_trials(location: str | Path, study: dict[str, Any]) -> list[Trial]:

@@ -1,6 +1,7 @@
 """The folder of `msvr train`, read as a study of one trial."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..errors import InputError
 from ..storage import locations
 from . import credit, schema, upgrade
 from .files import as_table, read_summary, read_table
+from .pictures import read_pictures
 from .tables import Record
 
 CONFIG = "run.yaml"
@@ -101,4 +103,4 @@ def load(location: str | Path) -> Record | None:
     ended = {"status": "finished", "best_trial": 0 if summary["state"] == "complete" else None}
     study = as_study(location, run, summary, single=True, outcomes_fingerprint=summary.get("outcomes_fingerprint"))
     study["record"]["fingerprint"] = fingerprint.get("fingerprint", str(location))
-    return as_record(study, summary | ended, [trial], steps)
+    return replace(as_record(study, summary | ended, [trial], steps), pictures=read_pictures(location, summary))

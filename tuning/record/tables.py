@@ -1,9 +1,11 @@
 """A study's record in memory."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from .pictures import Picture
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,6 +22,8 @@ class Record:
     steps: "pd.DataFrame"
     #: Reruns on fresh seeds; empty if there were none.
     seeds: "pd.DataFrame"
+    #: What the problem has drawn of the kept model. Each has a `title`, and the bytes of a `png`.
+    pictures: Sequence[Picture] = ()
 
     @property
     def has_solver(self) -> bool:

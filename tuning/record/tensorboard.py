@@ -6,7 +6,7 @@ point stands twice. HParams reads a run's settings once, so they are written at 
 
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -16,6 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..config.scales import scale_of
 from .credit import warm_name
+from .pictures import Picture
 from .schema import setting_column
 from .trial import WARM_STAGE, Trial
 
@@ -101,10 +102,10 @@ def _events(trial: Trial, run: _Run) -> Iterator[Event]:
         yield Event(wall_time=now, summary=_hparams(metadata.SESSION_END_INFO_TAG, session_end_info=info))
 
 
-def _as_bytes(trial: Trial, run: _Run) -> bytes:
+def _as_bytes(events: Iterable[Event]) -> bytes:
     file = io.BytesIO()
     writer = RecordWriter(file)
-    for event in _events(trial, run):
+    for event in events:
         writer.write(event.SerializeToString(deterministic=True))
     return file.getvalue()
 
@@ -136,7 +137,15 @@ def solver_run(trial: Trial, metric: str, numeric: Mapping[str, bool], *, severa
     columns |= {"earned_by": False} if "objective" in columns else {}
     points = list(_points(trial, metric, several_shapes))
     last_step = trial.evaluations[-1]["rows"][0]["samples"] if trial.evaluations else 0
-    return _file_name(name), _as_bytes(trial, _Run(name, points, last_step, finals, settings, columns, SHOWN))
+    return _file_name(name), _as_bytes(_events(trial, _Run(name, points, last_step, finals, settings, columns, SHOWN)))
+
+
+def pictures_run(winner: Trial, pictures: Sequence[Picture]) -> tuple[str, bytes]:
+    """Return the name and the content of the file with a winner's pictures. A later winner gets a run of its own."""
+    images = [Summary.Value(tag=title, image=Summary.Image(encoded_image_string=png)) for title, png in pictures]
+    now = winner.evaluations[-1]["ended"]
+    events = Event(wall_time=now, file_version="brain.Event:2"), Event(wall_time=now, summary=Summary(value=images))
+    return _file_name(f"winner-{winner.number:04d}"), _as_bytes(events)
 
 
 def common_run(trial: Trial, metric: str, numeric: Mapping[str, bool]) -> tuple[str, bytes]:
@@ -146,4 +155,4 @@ def common_run(trial: Trial, metric: str, numeric: Mapping[str, bool]) -> tuple[
     settings = {setting_column(key): value for key, value in trial.called_with.items()} | {"state": trial.state}
     columns = {"state": False, **{setting_column(key): number for key, number in numeric.items()}, "seed": True}
     run = _Run(name, points, len(points), {f"final {metric}": trial.value}, settings, columns, list(columns))
-    return _file_name(name), _as_bytes(trial, run)
+    return _file_name(name), _as_bytes(_events(trial, run))

@@ -61,8 +61,16 @@ class Trial:
 
     @property
     def exported(self) -> dict[str, Any]:
-        """What the user needs to repeat it: a run config for our solver, and otherwise its settings."""
-        return self.config if "solver" in self.config else self.called_with
+        """What the user needs to repeat it: a run config for our solver, and otherwise its settings.
+
+        A budget in passes or in seconds becomes the samples that it bought.
+        """
+        if "solver" not in self.config:
+            return self.called_with
+        if not (self.evaluations and (samples := self.evaluations[-1]["rows"][0].get("bought_samples"))):
+            return self.config
+        others = {key: value for key, value in self.config["budget"].items() if key not in ("passes", "seconds")}
+        return self.config | {"budget": {"samples": samples, **others}}
 
     def run_name(self, *keys: str) -> str:
         """Name its run in TensorBoard, by its rung, the settings with these keys, its number and a rerun's seed."""

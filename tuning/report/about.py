@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from ..record import schema
-from ..wording import edits
+from ..wording import edits, scores
 from .parts import Part, Table, count
 from .view import View
 
@@ -27,7 +27,7 @@ def about_section(view: View) -> list[Part]:
         "rules": ", ".join(study["rules"] or ()),
         "search": f"sampler {search['sampler']}, pruner {search['pruner']}, seed {study['seed']}",
         "budget": count(budget["trials"], "trial")
-        + (f" of {budget['samples']:,} samples" if budget["samples"] else "")
+        + (f" of {scores.length(budget)}" if scores.length(budget) else "")
         + (f" for each {view.kind}" if study["compare"] else ""),
         "learnt from": ", ".join(PurePath(each.partition("?")[0]).name for each in search["learn_from"]),
         "trials": ", ".join(f"{states[state]:,} {state}" for state in schema.STATES if state in states),

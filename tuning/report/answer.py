@@ -2,6 +2,7 @@
 
 import json
 import math
+from base64 import b64encode
 from typing import NamedTuple
 
 from ..config import config_file
@@ -11,7 +12,7 @@ from ..record.tables import rates_that_ran
 from ..wording import comparisons, ladders, schedules, scores
 from . import plots
 from .function import FunctionView, best_trials
-from .parts import Figure, Json, Note, Panel, Part, Table, duration, number, score
+from .parts import Figure, Image, Json, Note, Panel, Part, Table, duration, number, score
 from .view import View
 
 _RATES = {"lr": "lr", "alpha": "alpha", "beta": "beta", "blocks_per_step": "blocks", "samples_per_block": "rows"}
@@ -73,6 +74,7 @@ def answer(view: View) -> Answer:
     elif not view.single:
         parts += _best_of_each(view.broad_search, view.has_ladder)
     parts += view.groups_left_out()
+    parts += [Image(title, b64encode(png).decode()) for title, png in view.pictures]
     return Answer(
         headline, status, notes, tiles, _caveats(view, status), _configs(view, verdict), [*parts, *_tasks(view)]
     )

@@ -42,7 +42,13 @@ class Panel:
     size: str = "wide"
 
 
-Part = Note | Table | Panel
+class Image(NamedTuple):
+    title: str
+    #: A PNG file in base64.
+    png: str
+
+
+Part = Note | Table | Panel | Image
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -30,6 +30,9 @@ class View:
     def __init__(self, source: Record, palette: plots.Palette) -> None:
         self.name, self.study, self.summary = str(source.name), source.study, source.summary
         self.steps, self.seeds, self.palette = source.steps, source.seeds, palette
+        self.pictures = source.pictures
+        if unit := next((key for key in self.costs if self.study["budget"].get(key)), None):
+            self.costs = (unit, *(key for key in self.costs if key != unit))  # that in which trials are equal leads
         #: The folder of `msvr train`, shown as a study of one trial.
         self.single = bool(self.study["record"].get("single"))
         #: The folder of a `tune.Tuner` over our trainables, whose search we know nothing of.

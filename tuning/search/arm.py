@@ -219,6 +219,7 @@ class Arm:
         if not self._openings or self.short_of_time:
             return [{}] * size
         opening = self._openings.pop(0)
+        size = self.space.opening_size(opening, size)
         if self.space.study.search.pack != "auto" or not self._sampling.learner:
             return [opening] * size
         # The sampler learns a branch's settings once it has STARTUP trials, so more would be spent blindly.
@@ -226,7 +227,10 @@ class Arm:
             # Settings from earlier studies may mislead, so beside them this pack is as wide as it can be.
             width = self.left if self._sampling.prior_trials else max(size, self.budget // ROUNDS)
             return self.space.first_pack(opening | self.pinned, min(limit, self.left, samplers.STARTUP, width))
-        return [opening] * min(size, samplers.STARTUP)
+        size = min(size, samplers.STARTUP)
+        return (
+            self.space.first_pack(opening | self.pinned, size) if self.space.sweeps_every_opening else [opening] * size
+        )
 
     def _next_of_grid(self, size: int) -> list[Point]:
         """Take up to `size` of the grid's points that can share a pack."""
@@ -245,7 +249,7 @@ class Arm:
         draw = propose(space, pin | self.pinned, history)
         if not pin and history and self.board.leaders:
             leader = self.board.leaders[0]
-            if branch := space.cheaper_branch(draw[0], leader, self.trials, short_of_time=self.short_of_time):
+            if branch := space.branch_instead(draw[0], leader, self.trials, short_of_time=self.short_of_time):
                 draw = propose(space, branch | self.pinned, history)
         if _text(draw[0]) not in self._tried:
             return draw

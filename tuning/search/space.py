@@ -47,6 +47,8 @@ class Space(ABC):
     groups: Sequence[Callable[[Point], Group]]
     #: The settings whose names begin so mean much the same in all branches, which learn them from one another.
     pooled: tuple[str, ...] = ()
+    #: Whether each branch begins with a `first_pack`. Otherwise only the study does, and only if settings are pooled.
+    sweeps_every_opening = False
     #: How often a complete trial is evaluated. None if that is known only once a trial has ended.
     evaluations: int | None = None
 
@@ -155,11 +157,15 @@ class Space(ABC):
         """Return the branches that each get a pack at the start, in order."""
         return []
 
+    def opening_size(self, opening: Point, usual: int) -> int:
+        """Return how many members a branch's first pack gets."""
+        return usual
+
     def first_pack(self, opening: Point, size: int) -> list[Point]:
         """Return the settings to pin for each member of a study's very first pack."""
         return [opening] * size
 
-    def cheaper_branch(self, drawn: Point, leader: Trial, trials: Sequence[Trial], *, short_of_time: bool) -> Point:
+    def branch_instead(self, drawn: Point, leader: Trial, trials: Sequence[Trial], *, short_of_time: bool) -> Point:
         """Return the settings to pin for another draw, if the drawn point's branch is not worth its cost."""
         return {}
 

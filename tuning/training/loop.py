@@ -15,6 +15,7 @@ from msvr.algorithms.problem import Problem
 from msvr.algorithms.schedules.schedule import RATES
 from msvr.algorithms.scoring.held_out import Assessment
 from msvr.algorithms.scoring.monitor import measure
+from msvr.algorithms.settings import Settings
 
 from ..config import RunConfig, Shape
 from ..config.scales import scale_of
@@ -26,6 +27,7 @@ from . import own_parts
 from .best import Best
 from .devices import prime
 from .inputs import Inputs
+from .length import samples_of
 from .packing import quiet_vmap, why_not_packed
 from .problems import judge, kept_module, make_problem
 from .testing import assess_test
@@ -56,6 +58,10 @@ class Evaluation:
         return {"stage_ends": self.stage_ends, **rates}
 
 
+def _at_shape(settings: Settings, shape: Shape) -> Settings:
+    return replace(settings, **shape.model_dump(exclude={"samples"}))
+
+
 class Training:
     """Trains a pack: runs that step together, and whose configs differ only in what a pack lets differ.
 
@@ -77,35 +83,45 @@ class Training:
         own_parts.load_for_run(self.run)
         solver = self.run.solver
         self.shapes = shapes or [Shape.model_validate([solver.blocks_per_step, solver.samples_per_block])]
-        self.packs: list[Pack] = []
-        for shape in self.shapes:
-            batch = shape.model_dump(exclude={"samples"})
-            settings = [replace(run.solver, **batch) for run in runs.values()]
-            if self.packs or problem is None:
-                problem = make_problem(self.run, inputs, device)
-            # The driver has tried this on its CPU, but a GPU has other kernels. A pack that fails is split.
-            if len(runs) > 1 and device.type != "cpu" and (reason := why_not_packed(problem)):
-                raise StudyError(f"this model cannot be packed on {device.type}: {reason}")
-            samples = shape.samples or self.run.budget.samples
-            self.packs.append(
-                Pack(problem, settings, seed=self.run.seed, samples=samples, over_processes=over_processes)
-            )
-        self.problem, self._first_schedule = self.packs[0].problem, self.packs[0].schedules[0]
+        self._runs, self._over_processes = runs, over_processes
+        if over_processes and self.run.budget.seconds:
+            raise InputError("several processes would each time budget.seconds differently; give budget.passes")
+        self._problems = [problem if problem is not None else make_problem(self.run, inputs, device)]
+        self._problems += [make_problem(self.run, inputs, device) for _ in self.shapes[1:]]
+        self.problem = self._problems[0]
+        # The driver has tried this on its CPU, but a GPU has other kernels. A pack that fails is split.
+        if len(runs) > 1 and device.type != "cpu" and (reason := why_not_packed(self.problem)):
+            raise StudyError(f"this model cannot be packed on {device.type}: {reason}")
         prime(device)
         self.metric, self.mode = judge(self.run, self.problem)
-        self.evaluations = min(
-            self.run.budget.evaluations, *(pack.schedules[0].total_steps or 1 for pack in self.packs)
-        )
-        over_steps = self.run.budget.spread == "steps"
-        #: For each shape, the steps after which it is evaluated.
-        self._evaluation_steps = [
-            pack.schedules[0].marks(self.evaluations, over_steps=over_steps) for pack in self.packs
-        ]
+        with self._cpu_settings():
+            lengths = [
+                shape.samples or samples_of(self.run.budget, own, _at_shape(solver, shape))
+                for shape, own in zip(self.shapes, self._problems, strict=True)
+            ]
+        self._plan(lengths)
         #: For each shape, one member's share of the time spent in steps.
         self._seconds = [0.0] * len(self.packs)
         #: The evaluations so far.
         self.done = 0
         self._best = Best(self.mode)
+
+    def _plan(self, lengths: list[int | None]) -> None:
+        """Build a pack for each shape, with a budget of so many samples."""
+        self._lengths = lengths
+        self.packs: list[Pack] = []
+        for shape, problem, samples in zip(self.shapes, self._problems, lengths, strict=True):
+            members = [_at_shape(self._runs[member].solver, shape) for member in self.members]
+            self.packs.append(
+                Pack(problem, members, seed=self.run.seed, samples=samples, over_processes=self._over_processes)
+            )
+        schedules, budget = [pack.schedules[0] for pack in self.packs], self.run.budget
+        self._first_schedule = schedules[0]
+        self.evaluations = min(budget.evaluations, *(schedule.total_steps or 1 for schedule in schedules))
+        #: For each shape, the steps after which it is evaluated.
+        self._evaluation_steps = [
+            schedule.marks(self.evaluations, over_steps=budget.spread == "steps") for schedule in schedules
+        ]
 
     @property
     def finished(self) -> bool:
@@ -203,7 +219,7 @@ class Training:
 
     def _row(self, index: int, place: int) -> dict[str, Any]:
         """Return the columns of steps.parquet that need no evaluation, for one shape and one member."""
-        pack = self.packs[index]
+        pack, budget = self.packs[index], self.run.budget
         schedule, last = pack.schedules[place], pack.t - 1
         rates = schedule.rates(last) if pack.t else warm_rates(schedule, pack.steps_done - 1)
         return {
@@ -219,6 +235,7 @@ class Training:
             **dict(zip(RATES, rates, strict=True)),
             "capped": ",".join(schedule.capped(last) if pack.t else ()),
             "compiled": pack.compiled is not None and pack.compiled.in_use,
+            **({"bought_samples": self._lengths[index]} if budget.passes or budget.seconds else {}),
         }
 
     def _load(self, member: int) -> None:
@@ -249,13 +266,15 @@ class Training:
     def checkpoint(self) -> bytes:
         packs = [pack.state_dict() for pack in self.packs]
         saved = {"members": self.members, "done": self.done, "seconds": self._seconds, "packs": packs}
-        return to_bytes({"version": CHECKPOINT_VERSION, **saved, "best": self._best.held})
+        return to_bytes({"version": CHECKPOINT_VERSION, **saved, "best": self._best.held, "lengths": self._lengths})
 
     def restore(self, checkpoint: bytes) -> None:
         """Go on from a checkpoint. It may hold members that have been dropped since."""
         saved = upgrade.checkpoint(from_bytes(checkpoint, "the checkpoint"))
         if saved["version"] != CHECKPOINT_VERSION:
             raise InputError(f"the checkpoint has format {saved['version']}; install a newer msvr-tune")
+        if self.run.budget.seconds:  # the run keeps the length that its first start measured
+            self._plan(saved["lengths"])
         places = [saved["members"].index(member) for member in self.members]
         for pack, state in zip(self.packs, saved["packs"], strict=True):
             pack.load_state_dict(with_members(state, places))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..config.run import LENGTHS
 from ..config.scales import enough_digits
 from ..record.credit import Row, Standing, chance_of, last_ran
 
@@ -18,6 +19,12 @@ GLOSSARY = {
 def figure(value: float | None, *others: float | None, digits: int = 5) -> str:
     """Write a score with enough digits to tell it from 1, and from the `others`."""
     return "-" if value is None else f"{value:.{enough_digits([value, 1, *others], digits)}g}"
+
+
+def length(budget: Mapping[str, Any]) -> str:
+    """Say how long a trial is, as in "100,000 samples". The text is empty if the budget does not say."""
+    amounts = {key: budget[key] for key in LENGTHS if budget.get(key)}
+    return "".join(f"{amount:,.15g} {key}" for key, amount in amounts.items())
 
 
 def explained(names: Iterable[str]) -> list[str]:

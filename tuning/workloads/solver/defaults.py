@@ -13,6 +13,7 @@ from msvr.algorithms.schedules.costs import Planner
 
 from ...config import Study
 from ...config.domains import Range, searched
+from . import wide_means
 
 METHODS = ("sox", "bsgd", "msvr-v1", "msvr-v2", "msvr-v3")
 #: On pairs, a correction of the gradient estimate costs much and has not paid.
@@ -50,23 +51,33 @@ def samples(problem: Problem) -> int:
     return int(float(f"{max(min(max(PASSES * rows, 100_000), 2_000_000), 4 * rows):.2g}"))
 
 
-def methods(study: Study) -> list[str]:
+def length(study: Study, problem: Problem, *, wide: bool) -> dict[str, Any]:
+    """Choose a trial's length. It is in passes where methods compete in earnest, so that each pays for its own."""
+    usual = wide_means.PASSES // 2 if wide else samples(problem)
+    in_samples = study.ladder or any(shape.samples for shape in study.shapes)
+    compete = wide or (study.compare and "method" in study.compare.by)
+    return {"passes": 2 * usual} if compete and not in_samples else {"samples": usual}
+
+
+def methods(study: Study, *, wide: bool = False) -> list[str]:
+    named = [start["method"] for start in study.search.start if "method" in start]
+    if wide:
+        return list(dict.fromkeys([*wide_means.METHODS, *named]))
     only_baselines = study.objectives and all(objective_named(each.name).baseline for each in study.objectives)
     if only_baselines and not study.compare:
-        return list(dict.fromkeys(["bsgd", *(start["method"] for start in study.search.start if "method" in start)]))
+        return list(dict.fromkeys(["bsgd", *named]))
     return list(METHODS_ON_PAIRS if study.paired else METHODS)
 
 
-def rules(study: Study) -> list[str]:
-    """Return the rules to search. On data there are fewer by default, unless the study is about rules."""
-    on_data: tuple[str, ...] = RULES_ON_PAIRS if study.paired else RULES_ON_DATA
-    if "rules" in study.model_fields_set or not study.supervised:
+def rules(study: Study, usual: tuple[str, ...]) -> list[str]:
+    """Return the rules to search. By default they are the few `usual` ones, unless the study is about rules."""
+    if "rules" in study.model_fields_set:
         return study.rules
-    on_data = on_data[:1] if study.search.is_grid else on_data  # each more would multiply the grid
+    usual = usual[:1] if study.search.is_grid else usual  # each more would multiply the grid
     keys = {*study.space, *study.search.chosen_keys}
     about_rules = study.shapes or keys & {"rule", *RULE_SETTINGS} or (study.compare and "rule" in study.compare.by)
     named = [start["rule"] for start in study.search.start if "rule" in start]
-    return list(dict.fromkeys([*on_data, *(study.rules if about_rules else ()), *named]))
+    return list(dict.fromkeys([*usual, *(study.rules if about_rules else ()), *named]))
 
 
 def options(study: Study) -> dict[str, Any]:
@@ -94,8 +105,8 @@ def _objective_options(study: Study) -> dict[str, Any]:
     return {key: first for key, (first, *others) in asked.items() if first and all(each == first for each in others)}
 
 
-def updates(problem: Problem) -> list[str]:
-    if isinstance(problem, Supervised):
+def updates(problem: Problem, *, wide: bool) -> list[str]:
+    if wide or isinstance(problem, Supervised):
         return ["adamw"]
     return ["plain"] if isinstance(problem, Planted) else ["plain", "adam"]
 

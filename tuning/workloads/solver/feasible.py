@@ -9,6 +9,7 @@ from msvr.algorithms.batches.division import Division
 from msvr.algorithms.errors import SettingError
 from msvr.algorithms.objectives import objective_named
 from msvr.algorithms.parts.methods import method_named
+from msvr.algorithms.parts.updates import update_named
 from msvr.algorithms.schedules.costs import Planner
 from msvr.algorithms.settings import Settings, applies
 
@@ -21,8 +22,9 @@ from ...search.space import Point
 from ...training import packing, preflight
 from ...training.inputs import Inputs
 from ...training.problems import outline_problem
-from . import compiling, defaults
+from . import compiling, defaults, wide_means
 from .points import job_at
+from .wide_means import WideMeans
 
 #: The problem is built at every corner of its options, if there are no more than this.
 CORNERS = 16
@@ -71,14 +73,21 @@ class Feasible:
         self._planners = {name: self._variants(name) for name in names}
         #: The first objective's problem, at the middle of the space.
         self.problem = self._planners[names[0]][0].problem
-        self._ranges = defaults.ranges(self.problem, "plain")
+        #: Set if it is a loss on a few wide means, whose defaults differ.
+        self.wide = WideMeans.of(self._planners[names[0]][0])
+        if self.wide:
+            self.study = study = study.model_copy(update={"rules": defaults.rules(study, wide_means.RULES)})
+        self._ranges = self.ranges("plain", "sox")
         #: The starts that trials may have. None is the problem's own.
         self.starts = extremes(study.space.get("start", self._ranges.get("start")))
         #: The shares of a warm start. The default one is left out if the budget cannot pay for it.
         self.warm_starts = study.space.get("warm_start", 0.0)
         if any(extremes(self.warm_starts)):
             self.problem.warm_problem()
-        self.samples = study.budget.samples or defaults.samples(self.problem)
+        #: A trial's length, as its one key of `budget`.
+        self.length = study.budget.length or defaults.length(study, self.problem, wide=bool(self.wide))
+        #: The samples that this buys `sox`. For a length in seconds, it is only what batch sizes are chosen for.
+        self.samples = self._samples(Settings(method="sox"))
         self.batches: Batches = {name: self._batches(name) for name in names}
         #: Whether the default start would take so much of the budget that it is made lazy.
         self.made_lazy = self._may_be_lazy() and (costly := self._costly_start()) is not None
@@ -98,6 +107,22 @@ class Feasible:
             self._limit_warm_starts()
         if not all(method_named(method).snapshots for method in self.methods) and (costly := self._costly_start()):
             note(f"{costly}; set space.start to lazy, or raise budget.samples")
+
+    def ranges(self, update: str, method: str) -> dict[str, Any]:
+        """Return the default domains of the settings, under this update and this method."""
+        ranges = defaults.ranges(self.problem, update)
+        if self.wide:
+            adaptive = bool(update_named(update).adaptive)
+            ranges |= wide_means.ranges(self.problem, adaptive=adaptive, corrected=wide_means.corrects(method))
+            if "iterate" in self.study.space:  # a random iterate needs the opening pass
+                del ranges["start"]
+        return ranges
+
+    def _samples(self, member: Settings) -> int:
+        """Return the fewest samples that a trial with these settings gets."""
+        if "passes" in self.length:
+            return max(1, int(self.length["passes"]) // member.passes_a_step)
+        return int(self.length.get("samples") or defaults.samples(self.problem))
 
     def _limit_warm_starts(self) -> None:
         self.warm_starts = self._ranges["warm_start"]
@@ -142,9 +167,9 @@ class Feasible:
         try:
             for shape, *values in itertools.product(self._shapes(batches), *others.values()):
                 corner = settings | dict(zip(others, values, strict=True)) | shape.model_dump(exclude={"samples"})
-                self._try(objective, Settings(**corner), shape.samples or self.samples)
+                self._try(objective, member := Settings(**corner), shape.samples or self._samples(member))
         except SettingError as error:
-            return error
+            return SettingError(str(error).replace("budget.samples", f"budget.{min(self.length)}"))
         return None
 
     def _try(self, objective: str, member: Settings, samples: int) -> None:
@@ -164,7 +189,7 @@ class Feasible:
             return self._affordable(objective, dict(offered), [key for key in BATCH if isinstance(offered[key], list)])
         given = {key: self.study.space[key] for key in BATCH if key in self.study.space}
         smallest = min(self._planners[objective], key=lambda planner: planner.problem.num_blocks)
-        batches = dict(zip(BATCH, defaults.batches(smallest, self.samples), strict=True)) | given
+        batches = dict(zip(BATCH, self._default_batches(smallest), strict=True)) | given
         if smallest.problem.blocks_are_items and list(given) == [BATCH[1]]:  # a batch has max(B1, B2) pairs
             batches[BATCH[0]] = [min(smallest.problem.num_blocks, *extremes(given[BATCH[1]]))]
         ordinary = bool(objective) and objective_named(objective).baseline and not smallest.problem.blocks_are_items
@@ -177,6 +202,22 @@ class Feasible:
             batches[BATCH[0]] = [tasks] if len(self._planners) > 1 else batches[BATCH[0]]  # it was meant for a rival
         return self._affordable(objective, batches, [key for key in BATCH if key not in given])
 
+    def _default_batches(self, planner: Planner) -> tuple[list[int], list[int]]:
+        if not self.wide:
+            return defaults.batches(planner, self.samples)
+        sizes = {size for corrects in (True, False) for size in self.wide.sizes(self.samples, corrects=corrects)}
+        return [planner.problem.num_blocks], sorted(sizes)
+
+    def batch_sizes(self, key: str, point: Point) -> Any:
+        """Return the domain of B1 or B2 at a point. On wide means, the default B2 depends on the method."""
+        domain = self.batches[point.get("objective", "")][key]
+        is_chosen = key in self.study.space or self.study.shapes or self._offered
+        if not self.wide or key != BATCH[1] or is_chosen or "method" not in point:
+            return domain
+        suitable = self.wide.sizes(self.samples, corrects=wide_means.corrects(point["method"]))
+        asked = [start.get(key) for start in self.study.search.start]
+        return [size for size in domain if size in (*suitable, *asked)] or domain
+
     def _affordable(self, objective: str, batches: dict[str, Any], may_shrink: list[str]) -> dict[str, Any]:
         for key in reversed(may_shrink):
             while len(batches[key]) > 1 and self._refusal(objective, batches, method="sox"):
@@ -188,7 +229,7 @@ class Feasible:
 
     def _affordable_methods(self) -> list[str]:
         """Return the methods that can run. One that the user named, or the first default one, has to."""
-        wanted, allowed, reason = self.study.methods or defaults.methods(self.study), [], ""
+        wanted, allowed, reason = self.study.methods or defaults.methods(self.study, wide=bool(self.wide)), [], ""
         for method in wanted:
             if (refusal := self._why_not(method)) is None:
                 allowed.append(method)
@@ -255,6 +296,7 @@ class Feasible:
         """Tell whether a point's pack should compile its step. Users' code, and GPUs, do only when they are told to."""
         study = self.study
         is_timed = study.ladder and not self._offered  # the time of its full size is a ladder's unit of cost
+        is_timed = is_timed or study.budget.seconds
         if is_timed or study.own_code or self.inputs.gpu_bytes or self._divided or point.get("batch_growth", 1) != 1:
             return False
         planners = self._planners.get(point.get("objective", ""))  # an earlier trial's objective may be gone
@@ -269,7 +311,7 @@ class Feasible:
 
     def largest_pack(self, gpu_bytes: int | None) -> int:
         """Return the most members that pay and fit at the largest batch, with every shape in memory at once."""
-        if self._divided and not self.problem.broadcasts:
+        if (self._divided and not self.problem.broadcasts) or self.study.budget.seconds:
             return 1
         if gpu_bytes:
             gpu_bytes -= self.inputs.bytes_on_gpu(gpu_bytes)

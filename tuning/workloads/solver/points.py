@@ -42,7 +42,8 @@ def with_job_filled(study: Study, inputs: Inputs) -> Study:
     """Fill in the defaults that need no problem built. All objectives are judged by the first one's metric."""
     if not study.supervised:
         return study
-    study = study.model_copy(update={"rules": defaults.rules(study), "space": defaults.options(study) | study.space})
+    rules = defaults.rules(study, defaults.RULES_ON_PAIRS if study.paired else defaults.RULES_ON_DATA)
+    study = study.model_copy(update={"rules": rules, "space": defaults.options(study) | study.space})
     if study.data and study.data.numbers not in (None, "raw") and inputs.dataset:
         numbers = inputs.dataset.preprocessing.get("numbers")
         study = study.model_copy(update={"data": study.data.model_copy(update={"numbers": numbers})})

@@ -9,6 +9,7 @@ import pyarrow as pa
 from msvr.algorithms.objectives.supervised import Supervised
 from msvr.algorithms.parts.methods import method_named
 from msvr.algorithms.parts.rules import resolve
+from msvr.algorithms.problem import overrides
 from msvr.algorithms.schedules.schedule import RATES
 from msvr.algorithms.scoring.held_out import Assessment, Rarest
 from msvr.algorithms.settings import BOUNDS
@@ -16,11 +17,13 @@ from msvr.algorithms.settings import BOUNDS
 from ...config import RunConfig, config_file
 from ...record import credit, schema, tensorboard
 from ...record.files import as_table, summary_if_intact
+from ...record.pictures import write_pictures
 from ...record.trial import Trial
 from ...search.integrity import weights_name
 from ...search.results import Results, Row, step_rows
 from ...storage.folder import Folder
 from ...training.outputs import held_out_outputs
+from ...training.pictures import pictures_of
 from ...training.problems import outline_problem
 from ...training.saved_model import keep_model, score_test, trained_problem
 from ...training.testing import rarest_in_test, summary_of, value_at_start, value_by_chance
@@ -90,7 +93,16 @@ class SolverResults(Results):
         if winner and final and self._floor["chance"] is None:  # only now, since it runs the model in the driver
             run = RunConfig.model_validate(winner.config)
             self._floor["start_value"] = value_at_start(lambda: outline_problem(run, self._inputs), self._metric)
-        return {**tested, "test_metric": self.space.problem.metric, **self._floor, "baseline": None}
+        drawn = self._draw(winner) if winner and final else {}
+        return {**tested, "test_metric": self.space.problem.metric, **self._floor, "baseline": None, **drawn}
+
+    def _draw(self, winner: Trial) -> Row:
+        """Write the problem's pictures of the winner, as files and for TensorBoard."""
+        if not overrides(self.space.problem, "pictures") or not (weights := self.folder.read(weights_name(winner))):
+            return {}
+        pictures = pictures_of(trained_problem(RunConfig.model_validate(winner.config), self._inputs, weights))
+        self.folder.write(*tensorboard.pictures_run(winner, pictures))
+        return write_pictures(self.folder, pictures)
 
     def _keep_model(self, winner: Trial, config: Row, *, final: bool, finished: bool) -> None:
         weights = self.folder.read(weights_name(winner))

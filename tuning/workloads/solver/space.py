@@ -25,7 +25,8 @@ from ...search.space import Given, Group, Point, Space
 from ...training import own_parts
 from ...training.inputs import Inputs
 from ...training.problems import judge
-from . import defaults, starts
+from ...wording import scores
+from . import defaults, starts, wide_means
 from .feasible import Batches, Feasible
 from .points import job_at, ordinary_on_labels, with_job_filled
 
@@ -48,6 +49,8 @@ POOLED = ("lr", "weight_decay", "backbone_lr_scale", "objective.temperature", "m
 LEAST_USEFUL = {"stages": 2}
 #: A method that costs more than the leading one gets at most this share of the study's computing.
 SLOW_SHARE = 0.08
+#: On rows of data, the corrected methods get one pack of so many trials between them, unless one of those leads.
+SMALL_PACK = 3
 
 
 def _passes(point: Point) -> int:
@@ -81,20 +84,22 @@ class SolverSpace(Space):
         own_parts.load_for_study(study)
         written, study = study.space, with_job_filled(study, inputs)
         self.feasible = feasible = Feasible(study, inputs, offered)
-        self.inputs, self.problem = inputs, feasible.problem
+        self.inputs, self.problem, study = inputs, feasible.problem, feasible.study
         self.samples, self.methods = feasible.samples, feasible.methods
         metric, mode = judge(study, self.problem)
         goal = Goal(metric, mode, scale_of(metric))
-        keep = study.search.keep or ("best" if goal.scale.held_out and self.problem.has_splits else "last")
-        super().__init__(study, goal, keep=keep, length=f"{self.samples:,} samples")
+        may_overfit = goal.scale.held_out and self.problem.has_splits and not feasible.wide
+        keep = study.search.keep or ("best" if may_overfit else "last")
+        super().__init__(study, goal, keep=keep, length=scores.length(feasible.length))
         self.written, self.evaluations = written, study.budget.evaluations
-        self.pooled = POOLED if study.supervised else ()
+        self.pooled = POOLED if study.supervised else ("lr",) if feasible.wide else ()
+        self.sweeps_every_opening = bool(feasible.wide)
         self.groups = (self._objective, self._structure, self._batch, self._method, self._rates, self._rule)
         self._is_stand_in = offered is not None
         self._objectives = {objective.name: objective_named(objective.name) for objective in study.objectives}
         self._warms_with_class_odds = objective_named(ordinary_on_labels(inputs)).class_odds
-        self._ranges: dict[str, dict[str, Any]] = {}
-        #: For each objective that has trials already, the batch sizes at which their rates hold.
+        self._ranges: dict[tuple[str, str], dict[str, Any]] = {}
+        #: For each `_batch_owner` that has trials already, the batch sizes at which their rates hold.
         self._references: dict[str, dict[str, int]] = {}
         for key in study.space:
             if not any(self.acts(key, head) for head in self.heads()):
@@ -144,17 +149,35 @@ class SolverSpace(Space):
         return settings | {"objective": alike}
 
     def branches(self, pinned: Point) -> list[Point]:
-        """Return the pairs of an objective and a method that fit the pinned settings: a baseline, then the quickest."""
+        """Return the pairs of an objective and a method that fit the pinned settings: a baseline, then the quickest.
+
+        On wide means, the methods keep their order.
+        """
         pairs: list[Point] = []
         for head in self.heads():
             pair: Point = {key: head[key] for key in ("objective", "method") if key in head}
             if pair not in pairs and all(pinned.get(key, head[key]) == head[key] for key in LISTED if key in head):
                 pairs.append(pair)
-        return sorted(pairs, key=lambda pair: (not self.is_linear(pair), _passes(pair)))
+        return pairs if self.feasible.wide else sorted(pairs, key=lambda x: (not self.is_linear(x), _passes(x)))
 
     def openings(self, pinned: Point) -> list[Point]:
         branches = self.branches(pinned)
+        doubtful = [branch for branch in branches if self._is_doubtful(branch["method"])]
+        branches = [branch for branch in branches if branch not in doubtful[1:]]
         return branches if len(branches) > 1 or "method" not in pinned else []
+
+    def opening_size(self, opening: Point, usual: int) -> int:
+        return min(usual, SMALL_PACK) if self._is_doubtful(opening["method"]) else usual
+
+    def _is_doubtful(self, method: str) -> bool:
+        """Tell whether this is a correction on rows of data, where none has won, in a study that has not asked for it.
+
+        A study's own study.yaml lists the default methods, and must search as it did.
+        """
+        study = self.study
+        is_default = not study.methods or study.methods == defaults.methods(study)
+        compares_methods = study.compare and "method" in study.compare.by
+        return study.supervised and is_default and not compares_methods and method_named(method).takes_differences
 
     def first_pack(self, opening: Point, size: int) -> list[Point]:
         """Place a study's first trials in the middle of the space, but for lr, whose range they cover evenly."""
@@ -164,9 +187,14 @@ class SolverSpace(Space):
             return [opening] * size
         return [point | {"lr": rates.low * (rates.high / rates.low) ** ((i + 0.5) / size)} for i in range(size)]
 
-    def cheaper_branch(self, drawn: Point, leader: Trial, trials: Sequence[Trial], *, short_of_time: bool) -> Point:
+    def branch_instead(self, drawn: Point, leader: Trial, trials: Sequence[Trial], *, short_of_time: bool) -> Point:
         """Pin the leader's objective and method, if the drawn method costs more and has had its share."""
         best = leader.point
+        if self.feasible.wide:
+            method = wide_means.method_instead(drawn["method"], best["method"], self.methods, trials)
+            return {"method": method} if method else {}
+        if self._is_doubtful(drawn["method"]) and (leader.kept_warm_start or not self._is_doubtful(best["method"])):
+            return {"objective": drawn["objective"], "method": "sox"}
         if _passes(drawn) <= _passes(best) or best["method"] not in self.domain("method", best):
             return {}
         spent = sum(_passes(trial.point) for trial in trials if trial.point["method"] == drawn["method"])
@@ -186,7 +214,11 @@ class SolverSpace(Space):
         """Keep the reference shape, so that a rate keeps its meaning when the batch sizes of the space change."""
         for trial in (each for each in trials if each.origin != "start"):
             reference = {key: trial.config["solver"]["reference"][key] for key in BATCH}
-            self._references.setdefault(trial.point.get("objective", ""), reference)
+            self._references.setdefault(self._batch_owner(trial.point), reference)
+
+    def _batch_owner(self, point: Point) -> str:
+        """Name what decides the choices of batch sizes at a point: its objective or, on wide means, its method."""
+        return str(point.get("method" if self.feasible.wide else "objective", ""))
 
     def _methods(self, point: Point) -> list[str]:
         """Return the methods for a point's objective.
@@ -212,7 +244,7 @@ class SolverSpace(Space):
         if key in LISTED:
             return {"objective": list(self._objectives), "method": self._methods(point), "rule": study.rules}[key]
         if key in BATCH:
-            return self.feasible.batches[point.get("objective", "")][key]
+            return self.feasible.batch_sizes(key, point)
         if key in ("stages", "batch_growth"):
             staging = self.feasible.staging.get((point["method"], point["rule"]))
             return staging[key] if staging else point.get(key)  # an earlier trial's rule may have left the space
@@ -225,19 +257,21 @@ class SolverSpace(Space):
         if key == "warm_start":
             return 0.0 if study.search.is_grid else self.feasible.warm_starts
         if key == "update":
-            tried_first = (start[key] for start in study.search.start if key in start and self._objectives)
-            return list(dict.fromkeys([*defaults.updates(self.problem), *tried_first]))
-        return self._default_ranges(point["update"])[key]
+            is_wide = bool(self.feasible.wide)
+            usual = defaults.updates(self.problem, wide=is_wide)
+            tried_first = (start[key] for start in study.search.start if key in start and (self._objectives or is_wide))
+            return list(dict.fromkeys([*usual, *tried_first]))
+        return self._default_ranges(point)[key]
 
-    def _default_ranges(self, update: str) -> dict[str, Any]:
-        if update not in self._ranges:
-            ranges = defaults.ranges(self.problem, update)
+    def _default_ranges(self, point: Point) -> dict[str, Any]:
+        if (branch := (point["update"], point["method"])) not in self._ranges:
+            ranges = self.feasible.ranges(*branch)
             if "gamma_scale" in self.study.space:
                 ranges.pop("gamma", None)
             if "gamma" in ranges or "gamma" in self.study.space:
                 del ranges["gamma_scale"]
-            self._ranges[update] = ranges | ({"start": "lazy"} if self.feasible.made_lazy else {})
-        return self._ranges[update]
+            self._ranges[branch] = ranges | ({"start": "lazy"} if self.feasible.made_lazy else {})
+        return self._ranges[branch]
 
     def _branch(self, point: Point) -> str:
         return f"{point['objective']}/" if len(self._objectives) > 1 else ""
@@ -252,7 +286,8 @@ class SolverSpace(Space):
     def _batch(self, point: Point) -> Group:
         options = self._objectives[point["objective"]].options if "objective" in point else {}
         own = (f"objective.{name}" for name in options)
-        return Group(self._branch(point), [*BATCH, *(key for key in own if key in self.study.space)])
+        prefix = self._branch(point) + (f"{point['method']}/" if self.feasible.wide else "")
+        return Group(prefix, [*BATCH, *(key for key in own if key in self.study.space)])
 
     def _method(self, point: Point) -> Group:
         return self._of_method(point, "", METHOD_KEYS, "method")
@@ -267,7 +302,7 @@ class SolverSpace(Space):
     def _of_method(self, point: Point, suffix: str, settings: tuple[str, ...], kind: str) -> Group:
         """Group the `settings`, and the options of one `kind` of part, that have a domain and an effect at a point."""
         options = PART_KINDS[kind].options(point[kind])
-        ranged = {*self.study.space, *self._default_ranges(point["update"])}
+        ranged = {*self.study.space, *self._default_ranges(point)}
         ranged |= {f"{kind}.{name}" for name, option in options.items() if searched(option)}
         ranged |= {"order"} if self._order(point) else set()
         keys = (*settings, *(f"{kind}.{name}" for name in options))
@@ -275,7 +310,9 @@ class SolverSpace(Space):
         return Group(f"{self._branch(point)}{point['method']}/{suffix}", acting)
 
     def _order(self, point: Point) -> str | None:
-        return self._objectives[point["objective"]].order if "objective" in point else None
+        if "objective" in point:
+            return self._objectives[point["objective"]].order
+        return "each" if self.feasible.wide else None
 
     def heads(self) -> Iterator[Point]:
         """Yield every branch of the space: an objective, a method, a rule and an update."""
@@ -301,9 +338,9 @@ class SolverSpace(Space):
         return method_named(method).snapshots and resolve(rule, method) == "pl-v3"
 
     def reference(self, point: Point) -> dict[str, int]:
-        """Return the shape at which a point's rates hold: the middle of the space, for all trials of its objective."""
+        """Return the shape at which a point's rates hold: the middle of the space, for all trials of its kind."""
         samples = (self.study.shapes[0].samples if self.study.shapes else None) or self.samples
-        earlier = self._references.get(point.get("objective", ""))
+        earlier = self._references.get(self._batch_owner(point))
         return (earlier or {key: middle(key, self.domain(key, point)) for key in BATCH}) | {"samples": samples}
 
     def run_config(self, point: Point) -> dict[str, Any]:
@@ -314,7 +351,8 @@ class SolverSpace(Space):
             solver.setdefault(f"{kind}_options", {})[name] = point[key]
         if "compile" not in point and self.feasible.repays_compiling(point):
             solver["compile"] = True
-        budget: dict[str, Any] = {"samples": reference["samples"], "evaluations": study.budget.evaluations}
+        length = {"samples": reference["samples"]} if "samples" in self.feasible.length else self.feasible.length
+        budget: dict[str, Any] = {**length, "evaluations": study.budget.evaluations}
         budget |= {"keep": self.keep, "spread": "steps"} | ({"metric_only": True} if self._is_stand_in else {})
         job = job_at(study, point)
         if point.get("warm_start") and self._warms_with_class_odds:
@@ -352,7 +390,7 @@ class SolverSpace(Space):
         if varies(self.domain("update", {})) and "weight_decay" not in self.study.space:  # not every update has it
             common.pop("weight_decay", None)
         space = {k: d for k, d in common.items() if k not in skipped and not (grid and isinstance(d, Range))}
-        budget = self.study.budget.model_copy(update={"samples": self.samples, "trials": trials})
+        budget = self.study.budget.model_copy(update={**self.feasible.length, "trials": trials})
         search = self.study.search.model_copy(update={"keep": self.keep})
         return self.study.model_copy(
             update={"methods": self.methods, "budget": budget, "search": search, "space": space | self.study.space}
