@@ -6,10 +6,16 @@ import matplotlib.pyplot as plt
 
 from msvr.tuning.record.tables import Record
 
-LABELS = {"train_objective": "training objective", "value": "gap F − F*", "step": "steps", "samples": "samples"}
+LABELS = {
+    "train_objective": "training objective",
+    "value": "gap F − F*",
+    "step": "steps",
+    "samples": "samples",
+    "passes": "passes",
+}
 
 
-def draw_curves(records: dict[str, Record], column: str, path: Path, against: str = "samples") -> None:
+def draw_curves(records: dict[str, Record], column: str, path: Path, against: str = "samples", label: str = "") -> None:
     """A panel a study: each rival's median over the fresh seeds, in a band from the lowest to the highest."""
     plt.rcParams.update(
         {"svg.hashsalt": "msvr", "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
@@ -26,6 +32,6 @@ def draw_curves(records: dict[str, Record], column: str, path: Path, against: st
         panel.xaxis.set_major_formatter("{x:,.0f}")
         panel.locator_params(axis="x", nbins=5)
         panel.legend(frameon=False)
-    panels[0, 0].set_ylabel(LABELS[column])
+    panels[0, 0].set_ylabel(label or LABELS[column])
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, metadata={"Date": None})
