@@ -1,5 +1,6 @@
 """These need a GPU, and beside it only torch and pytest."""
 
+import means
 import pytest
 import torch
 from loops import NAMES, Loop, make_loop
@@ -147,3 +148,12 @@ def test_both_calls_of_a_closure_see_one_mask_of_cudnn(layer):
         optimizer.step(closure)
     assert torch.equal(outputs[-1], outputs[-2])
     assert not torch.equal(outputs[-1], outputs[-3])
+
+
+@pytest.mark.parametrize("kind", means.OPTIMIZERS)
+def test_tracked_means_follow_their_values_to_the_device(kind):
+    matcher = means.Matcher().cuda()
+    optimizer = means.OPTIMIZERS[kind](matcher)
+    for t in range(8):
+        means.step(matcher, optimizer, means.noise(t).cuda())
+    torch.testing.assert_close(matcher.state_dict(), means.trained(kind)[0].state_dict(), check_device=False)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import lightning
+import means
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -65,6 +66,34 @@ def test_lightning_fits_checkpoints_and_resumes(tmp_path):
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
     with pytest.raises(SettingError, match="accumulated"):
         fit(tmp_path / "accumulated", 1, accumulate_grad_batches=2)
+
+
+class Generating(lightning.LightningModule):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.matcher = kind, means.Matcher()
+
+    def training_step(self, batch):
+        return self.matcher(batch)
+
+    def configure_optimizers(self):
+        return means.OPTIMIZERS[self.kind](self.matcher)
+
+
+@pytest.mark.parametrize("kind", means.OPTIMIZERS)
+def test_lightning_corrects_tracked_means_while_it_accumulates_and_resumes_them(tmp_path, kind):
+    def generator(epochs, checkpoint=None, **options):
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(max_epochs=epochs, default_root_dir=tmp_path, accelerator="cpu", **quiet | options)
+        loader = DataLoader([means.noise(t) for t in range(24)], batch_size=None)
+        trainer.fit(module := Generating(kind), loader, ckpt_path=checkpoint)
+        return module.matcher, trainer.checkpoint_callback.best_model_path
+
+    torch.testing.assert_close(generator(1)[0].state_dict(), means.trained(kind, range(24))[0].state_dict())
+    whole, _ = generator(3, accumulate_grad_batches=3)
+    resumed, _ = generator(3, generator(1, accumulate_grad_batches=3)[1], accumulate_grad_batches=3)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+    assert whole.distance() < means.Matcher().distance() / 4
 
 
 def test_lightning_logs_one_loss_under_every_method(tmp_path):
@@ -179,6 +208,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from toys import in_turn
+import means
 
 folder, rank, results = sys.argv[1], int(sys.argv[2]), {}
 torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/meet", rank=rank, world_size=2)
@@ -195,6 +225,12 @@ for name, method in in_turn(NAMES, ("msvr-v2", "msvr-v1", "sox")):
             loop.loss(torch.arange(60))
     loop.model = model
     results[name, method] = loop.result()
+for kind, make in means.OPTIMIZERS.items():
+    matcher = means.Matcher()
+    optimizer, shared = make(matcher), DistributedDataParallel(matcher)
+    for t in range(8):
+        means.step(shared, optimizer, means.noise(t).tensor_split([1 + t])[rank])
+    results["means", kind] = matcher.state_dict()
 for method in ("sox", "msvr-v1", "msvr-v2"):
     loop = Loop("auc", method)
     fully_shard(loop.model, mesh=init_device_mesh("cpu", (2,)))
@@ -225,5 +261,7 @@ def test_two_processes_equal_one_with_the_joined_batch(tmp_path, monkeypatch):
         for t in range(3):
             whole.step(torch.arange(10 * t, 10 * t + 30))
         torch.testing.assert_close(first.pop(("sharded", method)), whole.model.state_dict(), rtol=0, atol=1e-9)
+    for kind in means.OPTIMIZERS:
+        torch.testing.assert_close(first.pop(("means", kind)), means.trained(kind)[0].state_dict(), rtol=0, atol=1e-8)
     assert {name for name, _ in first} == set(NAMES)
     torch.testing.assert_close(first, {case: Loop(*case).run(range(8)).result() for case in first}, rtol=0, atol=1e-9)

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from loops import NAMES, Loop, call, make_loss
+from means import Blocks, Kernel
 from torch import nn
 from toys import Toy, flat, make_objective, make_rows, run
 
@@ -16,6 +17,10 @@ from msvr.algorithms.optim import MSVR
 from msvr.algorithms.parts.guards import bounded_offset
 
 RATES = {"alpha": 0.3, "beta": 0.3, "blocks_per_step": 5}
+
+
+class Guarded(Toy):
+    guards_every_coordinate = True
 
 
 def by_definition(steps, lr, guards, u, z):
@@ -43,7 +48,7 @@ def by_definition(steps, lr, guards, u, z):
 
 @pytest.mark.parametrize("guards", [False, True])
 def test_the_recursion_is_as_documented(guards):
-    solver = Solver(Toy(), lr=0.2, gamma=2.0, guards=guards, **RATES)
+    solver = Solver(Guarded(), lr=0.2, gamma=2.0, guards=guards, **RATES)
     start = solver.u, solver.z
     expected, batches = by_definition(8, 0.2, guards, *start)
     for batch in batches:
@@ -53,7 +58,7 @@ def test_the_recursion_is_as_documented(guards):
 
 
 def test_at_small_steps_the_trackers_bound_does_not_bind():
-    plain, guarded = (run(Solver(Toy(), "msvr-v1", lr=1e-4, guards=on, **RATES), 20) for on in (False, True))
+    plain, guarded = (run(Solver(Guarded(), "msvr-v1", lr=1e-4, guards=on, **RATES), 20) for on in (False, True))
     assert torch.equal(flat(plain.problem), flat(guarded.problem))
 
 
@@ -75,6 +80,39 @@ def test_members_of_a_pack_are_guarded_as_if_alone(method):
     members = [Settings(method=method, guards=True, lr=lr, **RATES | {"alpha": a}) for lr, a in ((0.3, 0.1), (0.01, 1))]
     alone = torch.cat([run(Pack(Toy(), [member]), 12).state.w for member in members])
     torch.testing.assert_close(run(Pack(Toy(), members), 12).state.w, alone)
+
+
+@pytest.mark.parametrize(
+    ("width", "methods", "free"),
+    [
+        (2, {}, [True, True]),
+        (2, {"project": lambda _, blocks, u: u.maximum(torch.tensor([0, -torch.inf]))}, [False, True]),
+        (2, {"outer": lambda _, blocks, u: u[:, 0] / u[:, 1]}, None),
+        (9, {"outer": lambda _, blocks, u: u.log().sum(1), "inner": lambda p, b, x: (p.w[b] + x[:, 0]).exp()}, None),
+        (9, {"outer": lambda _, blocks, u: u[:, 0] / u[:, 1]}, [True] * 9),  # wide and signed, as a correlation is
+    ],
+)
+def test_only_the_coordinates_that_f_needs_positive_are_bounded(width, methods, free):
+    torch.manual_seed(0)
+    found = Solver(type("Own", (Blocks,), methods)(width=width), guards=True).tracker.outer.free
+    assert (found if found is None else found.tolist()) == free
+
+
+def long_memory(method="msvr-v1", steps=150, **settings):
+    torch.manual_seed(0)
+    rates = {"update": "adamw", "rule": "cosine", "lr": 0.1, "beta": 0.01, "samples_per_block": 16} | settings
+    return run(Solver(Kernel(), method, steps=steps, **rates), steps).problem
+
+
+def test_guards_leave_a_long_memory_whole_and_bound_what_a_larger_gamma_adds():
+    torch.testing.assert_close(*(flat(long_memory(steps=20, guards=on)) for on in (True, False)))
+    assert long_memory(gamma=5, guards=True).evaluate("val") < long_memory(gamma=5).evaluate("val") / 2
+
+
+@pytest.mark.parametrize("settings", [{"order": "before"}, {"method": "msvr-v2"}], ids=str)
+def test_guards_mend_the_papers_order_and_v2_on_wide_means(settings):
+    usual, guarded = (long_memory(**each, guards=True).evaluate("val") for each in ({}, settings))
+    assert guarded < 1.5 * usual < long_memory(**settings).evaluate("val") / 2
 
 
 def test_guards_act_in_an_optimiser():
