@@ -1,4 +1,4 @@
-"""MSVR against its rivals, on four losses over statistics of the whole data set. docs/statistics.md has the tables.
+"""MSVR against its rivals, on four losses over statistics of the whole data set. docs/when-it-pays.md has the tables.
 
 whole_data/ holds the workloads and the measurements.
 """

@@ -161,7 +161,8 @@ class RunningMean:
         rates = TrackerRates(beta, mean.new_full((), gamma), log_keep, 1)
 
         def move(by: Tensor) -> Tensor:
-            return tracker.move(*(each.reshape(1, 1, -1) for each in (state.u, mean, by)), rates).reshape(mean.shape)
+            old, new, by = (each.reshape(1, 1, -1) for each in (state.u, mean, by))  # one member, and one block
+            return tracker.move(old, new, by, rates).reshape(mean.shape)
 
         u, positive = move(still), state.positive & (mean >= 0)
         if change.rows and tracker.corrects:

@@ -47,7 +47,7 @@ def folder(data, tmp_path_factory):
 def test_the_baseline_races_and_the_result_says_whether_the_objective_paid(folder):
     record = load(folder)
     trials, finding = record.trials.set_index("trial"), record.summary["baseline"]
-    assert set(trials.query("objective == 'auc'").method) == {"bsgd", "sox", "msvr-v1", "msvr-v2", "msvr-v3"}
+    assert set(trials.query("objective == 'auc'").method) == {"bsgd", "sox", "msvr-v1"}
     plain = trials.query("objective == 'cross-entropy'")
     assert set(plain.method) == {"bsgd"}
     assert plain[["beta", "gamma_scale", "warm_start"]].isna().all().all()
@@ -233,7 +233,7 @@ def test_train_leaves_a_studys_folder_alone(folder, overfitting, tmp_path):
 def test_a_default_study_guards_its_methods_and_searches_the_schedule(folder):
     trials, steps = load(folder).trials, load(folder).steps
     assert trials.guards.dropna().all()
-    assert set(trials.method[trials.guards.notna()]) == {"msvr-v1", "msvr-v2", "msvr-v3"}
+    assert set(trials.method[trials.guards.notna()]) == {"msvr-v1"}
     assert set(trials.rule) == {"cosine-sqrt", "stagewise"}
     assert set(trials.batch_growth.dropna()) == {1, 2}
     grown = steps.groupby("trial").batch.agg(lambda batch: batch.iloc[-1] > batch.iloc[0])

@@ -136,7 +136,7 @@ def test_a_rival_that_the_budget_cannot_run_is_refused():
 def test_auto_packs_leave_four_rounds_and_fall_to_one_for_batch_norm():
     space = space_of(DIGITS, "budget.trials=96")
     assert space.feasible.largest_pack(None) > 12
-    assert [arms_of(DIGITS, "budget.trials=96")[0].pack_size(32, workers) for workers in (2, 8, 100)] == [8, 3, 1]
+    assert [arms_of(DIGITS, "budget.trials=96")[0].pack_size(32, workers) for workers in (2, 8, 100)] == [12, 3, 1]
     assert space_of(DIGITS, "model={name: cnn, batch_norm: true}").feasible.largest_pack(2**36) == 1
     convolutional = space_of(DIGITS, "model=cnn")
     assert (

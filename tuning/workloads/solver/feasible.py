@@ -295,8 +295,8 @@ class Feasible:
     def repays_compiling(self, point: Point) -> bool:
         """Tell whether a point's pack should compile its step. Users' code, and GPUs, do only when they are told to."""
         study = self.study
-        is_timed = study.ladder and not self._offered  # the time of its full size is a ladder's unit of cost
-        is_timed = is_timed or study.budget.seconds
+        # The time of its full size is a ladder's unit of cost.
+        is_timed = study.budget.seconds or (study.ladder and not self._offered)
         if is_timed or study.own_code or self.inputs.gpu_bytes or self._divided or point.get("batch_growth", 1) != 1:
             return False
         planners = self._planners.get(point.get("objective", ""))  # an earlier trial's objective may be gone

@@ -264,7 +264,7 @@ class SolverSpace(Space):
         return self._default_ranges(point)[key]
 
     def _default_ranges(self, point: Point) -> dict[str, Any]:
-        if (branch := (point["update"], point["method"])) not in self._ranges:
+        if (branch := (point["update"], point.get("method", "sox"))) not in self._ranges:
             ranges = self.feasible.ranges(*branch)
             if "gamma_scale" in self.study.space:
                 ranges.pop("gamma", None)

@@ -1,7 +1,7 @@
 """The default search for a loss on a few wide means, such as a covariance or a simulator's prices.
 
 There a good estimate of the means needs far more rows than a good gradient does. So a corrected tracker with a long
-memory wins, on small batches of every block. docs/statistics.md has the evidence.
+memory wins, on small batches of every block. docs/when-it-pays.md has the evidence.
 """
 
 import math
