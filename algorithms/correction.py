@@ -10,7 +10,7 @@ from torch.optim import LBFGS, Optimizer
 
 from .engine.replay import rehearsal, weights_replaced
 from .errors import SettingError
-from .frameworks import refuse_skipped_closures
+from .frameworks import own_shard, refuse_skipped_closures
 from .losses.means import TrackedStatistic
 from .losses.tracked import TrackedLoss
 from .settings import Settings
@@ -39,13 +39,19 @@ def losses_in(given: Any) -> tuple[TrackedLoss | None, list[TrackedStatistic]]:
 class Means:
     """The tracked means that one optimiser directs. There may be none."""
 
-    def __init__(self, means: Sequence[TrackedStatistic], settings: Settings) -> None:
+    def __init__(self, means: Sequence[TrackedStatistic], settings: Settings, optimizer: Optimizer) -> None:
         self.modules, self._running = means, [mean.running for mean in means]
+        #: The optimiser's trained parameters, as of its latest step.
+        self.parameters = trained_parameters(optimizer)
         self.direct(settings)
 
     def direct(self, settings: Settings) -> None:
         for running in self._running:
             running.direct(settings, self)
+
+    def weights_sum(self) -> float:
+        """Return a number that changes whenever the weights do."""
+        return sum(float(own_shard(parameter.detach()).sum()) for parameter in self.parameters)
 
     def set_beta(self, beta: float) -> None:
         for running in self._running:
@@ -53,7 +59,7 @@ class Means:
 
     def check_still_directed(self) -> None:
         if any(running.director is not self for running in self._running):
-            raise SettingError("a later optimiser has taken over this tracked mean; give all parameters to one")
+            raise SettingError("another optimiser has taken over this tracked mean; give all parameters to one")
 
     @property
     def accumulating(self) -> bool:
@@ -91,7 +97,7 @@ def looking_back(optimizer: Optimizer, earlier: Mapping[Tensor, Tensor], means: 
 
     That call leaves no trace. Gradients that are being accumulated come back afterwards, and any others are cleared.
     """
-    trained = trained_parameters(optimizer)
+    trained = means.parameters = trained_parameters(optimizer)
     # Copied, since DistributedDataParallel may use the same memory for the next gradient.
     kept = {p: p.grad.clone() for p in trained if p.grad is not None} if means.accumulating else {}
     optimizer.zero_grad()
@@ -116,7 +122,7 @@ def with_correction(optimizer: Stock, means: Any) -> Stock:
         raise SettingError("with_correction is for tracked means and FrechetLoss; give any other loss to MSVR")
     if isinstance(optimizer, LBFGS) or hasattr(optimizer, "means"):
         raise SettingError(f"{type(optimizer).__name__} calls its closure more than once by itself")
-    correction = _Correction(Means(found, Settings(method="msvr-v1", order="each", guards=True)))
+    correction = _Correction(Means(found, Settings(method="msvr-v1", order="each", guards=True), optimizer))
     optimizer.register_step_pre_hook(correction.before_step)
     optimizer.register_state_dict_post_hook(correction.save)
     optimizer.register_load_state_dict_post_hook(correction.load)

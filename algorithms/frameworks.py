@@ -33,10 +33,10 @@ def asks_for_blank_state(optimizer: Optimizer) -> bool:
     if optimizer.state or any(group["lr"] for group in groups):
         return False
     trained = [p for group in groups for p in group["params"] if p.requires_grad]
-    return all(p.grad is not None and not _own_shard(p.grad).any() for p in trained)
+    return all(p.grad is not None and not own_shard(p.grad).any() for p in trained)
 
 
-def _own_shard(tensor: Any) -> Tensor:
+def own_shard(tensor: Any) -> Tensor:
     shard: Tensor = tensor.to_local() if hasattr(tensor, "device_mesh") else tensor
     return shard
 

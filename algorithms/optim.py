@@ -90,7 +90,7 @@ class MSVR(Optimizer):
         super().__init__(params, rates | {"momentum": None, "msvr": None})
         self.t, self.loss = 0, loss
         self.tracking: Tracking | None = None
-        self.means = Means(means, self.settings)
+        self.means = Means(means, self.settings, self)
         #: Whether β is the optimiser's. Otherwise each tracked mean keeps its own.
         self._sets_beta = further.get("beta") is not None
         #: The settings that nobody has chosen. A state that is loaded brings its own.
@@ -127,7 +127,7 @@ class MSVR(Optimizer):
         tracked, (loss, _) = loss, losses_in(loss)
         settings = tuned.tuned_settings(content, plain(changes))
         _refuse_snapshots(settings)
-        if lacking := list(tuned.unhonoured(content, settings, loss)):
+        if lacking := list(tuned.unhonoured(content, settings, loss, steps)):
             warnings.warn(f"MSVR cannot honour {'; nor '.join(lacking)}", stacklevel=2)
         schedule = tuned.tuned_schedule(content, settings, loss, steps)
         lr, alpha = schedule.uncapped(0)[0], schedule.rates(0)[1]
@@ -248,7 +248,8 @@ class MSVR(Optimizer):
         if not self.method.looks_back:
             with torch.enable_grad():
                 return closure()
-        with torch.enable_grad(), self.means.at(point), self.tracking.at(point) if self.tracking else nullcontext():
+        tracked = self.tracking.at(point, self.means.parameters) if self.tracking else nullcontext()
+        with torch.enable_grad(), self.means.at(point), tracked:
             return closure()
 
     def _gradients_before(self, closure: Callable[[], Any]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:

@@ -81,7 +81,8 @@ def tuned_schedule(
 ) -> Schedule:
     """That of the study, unless `steps` are given."""
     settings = replace(settings, **{name: plain for name, (plain, _) in SOLVERS_ONLY.items()})
-    samples = None if steps else config["budget"].get("samples")
+    bought = int(config["budget"].get("passes") or 0) // settings.passes_a_step
+    samples = None if steps else config["budget"].get("samples") or bought or None
     if loss:
         blocks = min(settings.blocks_per_step, loss.objective.num_blocks)
         return Planner(loss.objective).schedule(replace(settings, blocks_per_step=blocks), samples=samples, steps=steps)
@@ -105,9 +106,13 @@ def beyond_an_optimiser(settings: Settings) -> Iterator[str]:
             yield f"the changes to {name}: it keeps its first value"
 
 
-def unhonoured(config: Mapping[str, Any], settings: Settings, loss: TrackedLoss | None) -> Iterator[str]:
+def unhonoured(
+    config: Mapping[str, Any], settings: Settings, loss: TrackedLoss | None, steps: int | None
+) -> Iterator[str]:
     """A sentence for each way in which an optimiser with this loss differs from the config's run."""
     yield from beyond_an_optimiser(settings)
+    if config.get("problem") and settings.blocks_per_step > 1 and not (loss or steps):
+        yield "the run's length if the problem's blocks share their rows: it counts each block's apart, so give steps"
     knows_model = loss is not None and "backbone" in vars(loss)
     changed = {name for change in settings.changes or () for name in change}
     grows = settings.batch_growth != 1 and settings.coupling.staged

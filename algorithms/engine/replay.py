@@ -30,6 +30,13 @@ def weights_replaced(parameters: Sequence[Tensor], values: Sequence[Tensor]) -> 
         load(own)
 
 
+def give_zero_gradients(parameters: Sequence[Tensor]) -> None:
+    """Stand in for a backward pass that a rehearsal skips, since the closure may go on to clip or log its gradients."""
+    for parameter in parameters:
+        if parameter.grad is None and parameter.requires_grad:
+            parameter.grad = torch.zeros_like(parameter)
+
+
 @contextmanager
 def rehearsal(parameters: Sequence[Tensor]) -> Iterator[None]:
     """Afterwards torch's random streams, BatchNorm's statistics and the models' inputs are as they were.

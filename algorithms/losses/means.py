@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, distributed, nn
 
+from ..engine.replay import give_zero_gradients
 from ..errors import SettingError
 from ..moments import FrechetDistance, mean_and_covariance, moments
 from ..settings import check_setting
@@ -12,7 +13,7 @@ from .arguments import as_tensor, plain
 from .hugging_face import calling_trainer, join_checkpoints
 from .placement import working_device
 from .processes import process_count
-from .running_mean import Pooled, RunningMean, State
+from .running_mean import SAME_BATCHES, Pooled, RunningMean, State
 
 
 class TrackedStatistic(nn.Module):
@@ -78,16 +79,27 @@ class TrackedStatistic(nn.Module):
         if running.point:
             self._check_closure(values)
         value = running.hear(batch)
-        if running.point == "before" and not running.settings.parts.estimate.corrects and process_count() == 1:
-            own = own.detach().requires_grad_()  # only the value is needed here, so `backward` has nothing to do
-        elif not own.requires_grad:
-            return value.clone()
+        if running.point == "before":
+            return self._rehearsed(value, own)
         result = value + (own - own.detach())
-        if running.point:
-            self._awaits_backward = values.requires_grad
-            result.register_hook(lambda _: setattr(self, "_awaits_backward", False))
-        elif running.settings.parts.looks_back:
+        if result.requires_grad and running.point is None and running.settings.parts.looks_back:
             result.register_hook(lambda _: running.differentiated(batch))
+        return result
+
+    def _rehearsed(self, value: Tensor, own: Tensor) -> Tensor:
+        """Return the result of a call at the earlier weights. Unless its gradient is needed, `backward` ends here."""
+        running = self.running
+        skips = not running.settings.parts.estimate.corrects and process_count() == 1
+        if skips or not own.requires_grad:
+            own = own.detach().requires_grad_()
+
+        def on_backward(_: Tensor) -> None:
+            self._awaits_backward = False
+            if skips and running.director:
+                give_zero_gradients(running.director.parameters)
+
+        result, self._awaits_backward = value + (own - own.detach()), True
+        result.register_hook(on_backward)
         return result
 
     def _check_closure(self, values: Tensor) -> None:
@@ -98,7 +110,7 @@ class TrackedStatistic(nn.Module):
         if running.point == "before" and self._awaits_backward:
             raise SettingError(
                 f"{type(self).__name__} was called twice with no backward() between; use one for each statistic, and "
-                "to accumulate gradients, call backward() after each batch"
+                "to accumulate gradients, call backward() after each batch, outside any activation checkpointing"
             )
         if running.state.u.numel():
             return
@@ -108,7 +120,7 @@ class TrackedStatistic(nn.Module):
         elif self._first_rows and (first := self._first_rows.pop(0)).shape == rows.shape:
             spread = (rows - rows.mean(0)).square().sum()
             if 0 < spread < 2 * (rows - first).square().sum():  # two batches differ by twice their spread
-                raise SettingError("the closure is called twice and must use the same batches; draw them outside it")
+                raise SettingError(SAME_BATCHES)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         """Save the tracker. It is in no buffer, since casts, weight averaging and DDP must not touch it."""

@@ -1,10 +1,11 @@
 """The tracker behind a `TrackedMean`: one block, whose batch may arrive in several parts."""
 
 import math
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -18,6 +19,20 @@ from ..settings import Settings
 
 #: β if none is given and nothing corrects the tracker. A longer memory would lag behind the weights.
 UNCORRECTED_BETA = 0.5
+UNCORRECTED = Settings(method="sox", order="each")
+SAME_BATCHES = (
+    "the closure is called twice and must use the same batches; draw them outside it, and keep the tracker out of "
+    "activation checkpointing"
+)
+
+
+class Director(Protocol):
+    """The part of an optimiser that has chosen a tracker's settings."""
+
+    @property
+    def parameters(self) -> Sequence[Tensor]: ...
+
+    def weights_sum(self) -> float: ...
 
 
 class Pooled(NamedTuple):
@@ -62,11 +77,11 @@ class RunningMean:
 
     def __init__(self, beta: float | None) -> None:
         self.beta, self.state = beta, State()
-        self.direct(Settings(method="sox", order="each"), None)
+        self.direct(UNCORRECTED, None)
 
-    def direct(self, settings: Settings, optimizer: object) -> None:
-        """Follow these settings from now on. `optimizer` stands for whoever has chosen them."""
-        self.settings, self.director = settings, optimizer
+    def direct(self, settings: Settings, director: Director | None) -> None:
+        """Follow these settings from now on."""
+        self.settings, self.director = settings, director
         #: Within a step: the weights at which the closure runs, "before" or "now".
         self.point: str | None = None
         self._forget_step()
@@ -78,6 +93,8 @@ class RunningMean:
         self._fresh, self._change = Pooled(), Pooled()
         #: The rows that were differentiated outside the closure, before the correction was known.
         self.stale_rows = 0
+        #: The sum of the weights at which they were.
+        self._stale_at = 0.0
         self._next: State | None = None
 
     @contextmanager
@@ -117,6 +134,12 @@ class RunningMean:
             return self._hear_again(batch)
         if not math.isfinite(batch.mean.sum()):  # as when float16 overflows; a scaler then skips the step too
             return cast(Tensor, batch.mean)
+        if self.stale_rows and self.director and self.director.weights_sum() != self._stale_at:
+            warnings.warn(
+                "the optimiser that corrected this mean no longer steps, so it is a plain average", stacklevel=2
+            )
+            self.state = self.forgetful()
+            self.direct(UNCORRECTED, None)
         if self.settings.parts.looks_back:
             return self.state.u if self.state.gain.rows else batch.mean
         self.state = self._moved(batch, Pooled())
@@ -124,13 +147,14 @@ class RunningMean:
 
     def differentiated(self, batch: Pooled) -> None:
         """Count a batch whose gradient was taken outside the closure, as Lightning does while it accumulates."""
-        if math.isfinite(batch.mean.sum()):
+        if math.isfinite(batch.mean.sum()) and self.director:
             self._fresh, self.stale_rows = self._fresh.joined(batch), self.stale_rows + batch.rows
+            self._stale_at = self.director.weights_sum()
 
     def _hear_again(self, batch: Pooled) -> Tensor:
         """Take a batch at the present weights, which the closure's first call has shown at the earlier ones."""
         if not self._before or (before := self._before.pop(0)).rows != batch.rows:
-            raise SettingError("the closure is called twice and must use the same batches; draw them outside it")
+            raise SettingError(SAME_BATCHES)
         change = batch.mean - before.mean
         if not math.isfinite(change.sum()):
             return cast(Tensor, batch.mean)
@@ -140,12 +164,13 @@ class RunningMean:
         if not self.state.gain.rows:
             return self._next.u
         if self.settings.order == "before":
-            return self.state.u + change if self.settings.guards else self.state.u
+            old = self.state.u
+            return self._guarded(old + change, old, old / 10, self._next.positive) if self.settings.guards else old
         if not stale_rows:
             return self._next.u
         # The stale rows were weighted a step late, which would set the weights swinging. This batch makes up for it.
         ahead = self._next.u + change * (stale_rows / batch.rows)
-        return self._guarded(ahead, self._next.u, self._next.u / 2, self._next.positive)
+        return self._guarded(ahead, self._next.u, self._next.u / 10, self._next.positive)
 
     def _moved(self, fresh: Pooled, change: Pooled) -> State:
         """Return the state after a step with these batches. `change` has no rows if there is no correction."""

@@ -1,12 +1,13 @@
 """How a loss moves its tracker: as SOX by itself, or as an `MSVR` optimiser directs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..engine.replay import give_zero_gradients
 from ..errors import SettingError
 from ..parts.trackers import Average, Tracker, TrackerRates
 from ..parts.visit import Visit
@@ -34,6 +35,7 @@ class Tracking:
         #: Within an optimiser's step: the weights at which the closure runs, "before" or "now".
         self._point: str | None = None
         self._calls = 0
+        self._parameters: Sequence[Tensor] = ()
         self._visit: Visit | None = None
         #: Whether a gradient was taken outside a closure, where it cannot be corrected.
         self.strayed = False
@@ -48,13 +50,13 @@ class Tracking:
         return not self._calls
 
     @contextmanager
-    def at(self, point: str) -> Iterator[None]:
-        """For one call of the closure of a method that looks back."""
-        self._point, self._calls = point, 0
+    def at(self, point: str, parameters: Sequence[Tensor]) -> Iterator[None]:
+        """Surround one call of the closure of a method that looks back. `parameters` are the optimiser's."""
+        self._point, self._calls, self._parameters = point, 0, parameters
         try:
             yield
         finally:
-            self._point = None
+            self._point, self._parameters = None, ()
         if not self._calls:
             raise SettingError("the closure did not call MSVR's loss in training mode; call loss_fn.train() first")
 
@@ -114,7 +116,9 @@ class Tracking:
         if not self.method.looks_back or not loss.requires_grad:
             return loss
         if self.at_weights_before and not self.method.estimate.corrects and process_count() == 1:
-            return loss.detach().requires_grad_().clone()  # only g is needed here, so `backward` has nothing to do
+            loss = loss.detach().requires_grad_().clone()  # only g is needed here, so `backward` has nothing to do
+            loss.register_hook(lambda _: give_zero_gradients(self._parameters))
+            return loss
         loss.register_hook(self._check_backward)
         return loss
 

@@ -158,13 +158,18 @@ def test_under_autocast_it_computes_in_float32_at_least():
     assert matcher.double().distance() < before / 5
 
 
-def test_a_mean_of_positive_values_stays_positive():
+@pytest.mark.parametrize("order", ["each", "before"])
+def test_a_mean_of_positive_values_stays_positive(order):
     def lowest(guards):
         w, mean = nn.Parameter(torch.tensor(2.0).double()), TrackedMean(beta=0.01)
-        optimizer, seen = MSVR([w], mean, lr=0.5, guards=guards), []
+        optimizer, seen = MSVR([w], mean, lr=0.5, guards=guards, order=order), []
+
+        def loss(batch):
+            seen.append((value := mean((w * batch).exp())).min())
+            return value.sum()
+
         for t in range(10):
-            step(lambda batch: mean((w * batch).exp()).sum(), optimizer, noise(t, 4))
-            seen.append(mean.state_dict()["u"].min())
+            step(loss, optimizer, noise(t, 4))
         return min(seen)
 
     assert lowest(guards=False) < 0 < lowest(guards=True)
@@ -184,6 +189,30 @@ def test_a_batch_that_is_not_finite_or_a_missed_step_leaves_no_wrong_memory():
     same(loss_fn.state_dict(), state)
 
 
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_a_tracker_whose_optimiser_is_replaced_does_not_freeze(kind):
+    matcher = copy.deepcopy(trained(kind)[0])
+    optimizer, before = torch.optim.Adam(matcher.parameters(), 0.01), matcher.distance()
+
+    def train():
+        for t in range(40):
+            step(matcher, optimizer, noise(t, 256))
+
+    with pytest.warns(UserWarning, match="plain average"):
+        train()
+    assert matcher.distance() < before / 2
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_the_closure_may_clip_its_gradients(kind):
+    def closure():
+        matcher(noise(0)).backward()
+        nn.utils.clip_grad_value_(matcher.parameters(), 0.1)
+
+    OPTIMIZERS[kind](matcher := Matcher()).step(closure)
+    assert max(p.grad.max() for p in matcher.parameters()) == 0.1
+
+
 def test_the_optimiser_picks_its_method_and_follows_a_studys_config():
     matcher = Matcher(beta=0.2)
     assert MSVR(matcher.parameters(), [matcher.mean, matcher.frechet]).settings.method == "msvr-v1"
@@ -192,6 +221,9 @@ def test_the_optimiser_picks_its_method_and_follows_a_studys_config():
     config = {"problem": {"name": "means:Kernel"}, "solver": solver, "budget": {"samples": 1600}}
     optimizer = MSVR.from_config(config, matcher.parameters(), matcher)
     assert (optimizer.steps, matcher.mean.beta) == (100, 0.01)
+    assert MSVR.from_config(config | {"budget": {"passes": 4800}}, matcher.parameters(), matcher).steps == 100
+    with pytest.warns(UserWarning, match="share their rows"):
+        MSVR.from_config(config, matcher.parameters(), matcher, blocks_per_step=2)
 
 
 def stepping(loss, make=OPTIMIZERS["MSVR"]):
@@ -215,6 +247,7 @@ WRONG = {
     "beta must be": lambda: TrackedMean(beta=2),
     "tensor of real numbers, not ndarray": lambda: TrackedMean()(np.ones(3)),
     "no backward\\(\\) between": lambda: stepping(lambda m, x: (m.mean(m.model(x)) - m.mean(m.model(-x))).sum()),
+    "one for each statistic": lambda: stepping(lambda m, x: (m.mean(REAL) - m.mean(m.model(x))).square().sum()),
     "the same batches": lambda: stepping(lambda m, x: m(torch.tensor(np.random.default_rng().normal(size=(64, 3))))),
     "in training mode": lambda: stepping(lambda m, x: m.eval()(x)),
     "needs optimizer.step\\(closure\\)": lambda: OPTIMIZERS["stock"](Matcher()).step(),

@@ -56,6 +56,8 @@ def test_what_a_study_says_stands_above_those_defaults():
     point = space.centre({})
     assert (point["order"], point["rule"], space.domain("samples_per_block", point)) == ("before", "constant", [3, 300])
     assert space.run_config(point)["budget"]["samples"] == 30_000
+    assert space_of(own("Kernel"), "budget.passes=10000").methods == ["msvr-v1", "sox", "bsgd"]
+    assert read_study(None, ["budget.samples=5000"]).budget.length == {"samples": 5000}
 
 
 def test_with_no_file_msvr_wins_and_the_report_and_tensorboard_show_its_digits(tmp_path):
@@ -155,7 +157,7 @@ def test_timing_a_run_leaves_the_problem_as_it_was():
 @pytest.mark.parametrize(
     ("sets", "message"),
     [
-        (["budget.passes=9000"], "only one of samples and passes"),
+        (["budget.passes=9000", "budget.samples=9000"], "only one of samples and passes"),
         (["budget={seconds: 5}", "search.pack=4"], "times each trial alone"),
         (["budget={passes: 9000}", "ladder=auto"], "sized in samples"),
         (["budget={passes: 50}"], r"raise budget\.passes"),

@@ -13,7 +13,6 @@ from msvr.algorithms.parts.rules import RULES
 from msvr.algorithms.settings import Settings
 
 from ..config import BATCH, Named, RunConfig, config_file, scaling
-from ..config.run import LENGTHS
 from ..config.scaling import AXES, Exponents, Size
 from ..errors import InputError
 from ..record import upgrade
@@ -37,10 +36,6 @@ def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
     """Apply `key.path=value` texts to a run config, and let its rates follow any change of size."""
     assignments, config = list(assignments), upgrade.run_config(config)
     content = config_file.override(config, assignments)
-    given = {assignment.partition("=")[0].strip() for assignment in assignments}
-    if any(f"budget.{key}" in given for key in LENGTHS):  # a length in one unit replaces that in another
-        kept = [key for key in content["budget"] if key not in LENGTHS or f"budget.{key}" in given]
-        content["budget"] = {key: content["budget"][key] for key in kept}
     reshaped = _keep_reference(config, content)
     _spread_changes(config, content)
     run = config_file.validate(RunConfig, content)
@@ -48,6 +43,7 @@ def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
         before = config_file.validate(RunConfig, config)
     except InputError:  # `--set` completes it, so it had no size before
         return Resized(content, run, reshaped, [])
+    given = {assignment.partition("=")[0].strip() for assignment in assignments}
     width, only_width = _widening(before, run)
     samples = [each.budget.samples for each in (before, run)]
     if run.scaling and not all(samples):

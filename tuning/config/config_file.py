@@ -21,6 +21,7 @@ from ..paths import expanded, is_uri
 from . import functions
 from .domains import as_list
 from .job import DEFAULT_MODEL, Job
+from .run import LENGTHS
 from .study import Study
 
 MAX_BYTES = 2**20
@@ -34,7 +35,6 @@ _PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("s
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
 _EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
 #: What `msvr tune` runs when it is given no file.
-#: The study that runs if the user gives none.
 DIGITS = {
     "data": {"name": "digits"},
     "problem": "msvr.tuning.digits:DigitGenerator",
@@ -227,7 +227,10 @@ def _starts_in(entry: Any, folder: Path) -> list[Any]:
 
 def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]:
     """Apply `key.path=value` texts. Relative paths in them start at the working directory."""
-    content = _copied(content)
+    content, assignments = _copied(content), list(assignments)
+    sets_length = any(each.partition("=")[0].strip() == f"budget.{key}" for each in assignments for key in LENGTHS)
+    if sets_length and isinstance(content.get("budget"), dict):  # a length in one unit replaces that in another
+        content["budget"] = {key: value for key, value in content["budget"].items() if key not in LENGTHS}
     for assignment in assignments:
         path, equals, text = assignment.partition("=")
         keys = path.strip().split(".")

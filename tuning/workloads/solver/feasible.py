@@ -225,7 +225,11 @@ class Feasible:
         return batches
 
     def _first_refusal(self, **settings: Any) -> SettingError | None:
-        return next(filter(None, (self._refusal(name, b, **settings) for name, b in self.batches.items())), None)
+        for objective in self.batches:
+            batches = {key: self.batch_sizes(key, settings | {"objective": objective}) for key in BATCH}
+            if refusal := self._refusal(objective, batches, **settings):
+                return refusal
+        return None
 
     def _affordable_methods(self) -> list[str]:
         """Return the methods that can run. One that the user named, or the first default one, has to."""
