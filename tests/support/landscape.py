@@ -9,8 +9,7 @@ import torch
 from plans import ledger_in, strategy_of
 
 from msvr.tuning.storage.tensors import to_bytes
-from msvr.tuning.training.loop import Evaluation
-from msvr.tuning.training.worker import Outcome
+from msvr.tuning.training.orders import Evaluation, Outcome
 
 #: Its rungs differ in width alone.
 STUDY = {

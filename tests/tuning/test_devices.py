@@ -10,7 +10,8 @@ from msvr.tuning.config.config_file import read_study
 from msvr.tuning.errors import is_out_of_memory, spoils_process
 from msvr.tuning.training import devices
 from msvr.tuning.training.inputs import Inputs
-from msvr.tuning.training.worker import Order, Worker
+from msvr.tuning.training.orders import Order
+from msvr.tuning.training.worker import Worker
 from msvr.tuning.workloads.solver.space import SolverSpace
 
 RUN = {

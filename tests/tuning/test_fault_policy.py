@@ -11,7 +11,8 @@ from msvr.tuning import InputError, StudyError, load
 from msvr.tuning.backends.dispatcher import DEATHS, STARTS, Dispatcher
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.storage.folder import Folder
-from msvr.tuning.training.worker import Outcome, Worker
+from msvr.tuning.training.orders import Outcome
+from msvr.tuning.training.worker import Worker
 
 
 def dispatcher_in(folder, *sets):

@@ -13,8 +13,7 @@ from msvr.tuning.search.arm import Arm
 from msvr.tuning.search.space import Space
 from msvr.tuning.search.strategy import Strategy
 from msvr.tuning.search.workload import Workload
-from msvr.tuning.training.loop import Evaluation
-from msvr.tuning.training.worker import Outcome
+from msvr.tuning.training.orders import Evaluation, Outcome
 
 
 class FormulaSpace(Space):

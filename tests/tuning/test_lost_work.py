@@ -26,7 +26,7 @@ from msvr.tuning.storage import live
 from msvr.tuning.storage.study_folder import hold
 from msvr.tuning.training.devices import Gpu
 from msvr.tuning.training.loop import Training
-from msvr.tuning.training.worker import Order, Outcome
+from msvr.tuning.training.orders import Order, Outcome
 
 LATIN_1 = os.fsdecode(b"caf\xe9")
 JUDGED = {"metric": {"name": "error", "mode": "min"}, "search": {"sampler": "grid"}}

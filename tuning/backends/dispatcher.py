@@ -9,7 +9,7 @@ from ..errors import StudyError, encodable
 from ..notes import note
 from ..search.ledger import Ledger, checkpoint_name
 from ..storage.tensors import is_intact
-from ..training.worker import Order, Outcome
+from ..training.orders import Order, Outcome
 from .clock import Clock
 
 #: A pack whose worker dies this often with no progress in between is taken to be the cause.

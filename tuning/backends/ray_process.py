@@ -13,7 +13,7 @@ from ..config import functions
 from ..training import user_code
 from ..training.devices import pick_device
 from ..training.inputs import Inputs
-from ..training.worker import Order, Outcome
+from ..training.orders import Order, Outcome
 
 
 def assigned_device() -> torch.device:

@@ -17,7 +17,7 @@ from ..config import Resources
 from ..errors import cause
 from ..training import process_group
 from ..training.inputs import Inputs
-from ..training.worker import Order, Outcome
+from ..training.orders import Order, Outcome
 from .ray_process import Process, assigned_device
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray.tune import Trainable
 
-from ..training.worker import Outcome
+from ..training.orders import Outcome
 from .ray_process import Process
 from .ray_team import Team
 

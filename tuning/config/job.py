@@ -77,6 +77,9 @@ class Metric(Section):
     max_fpr: float | None = Field(default=None, gt=0, le=1)
     k: int | None = Field(default=None, ge=1, le=10_000, description="For ndcg and recall; default: 10.")
     mode: Literal["min", "max"] | None = Field(default=None, description="Your own metric needs it: which is better.")
+    pattern: str | None = Field(
+        default=None, exclude_if=lambda text: text is None, description="For a command: finds it in a line of output."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -87,6 +90,8 @@ class Metric(Section):
         """For all but a number that the user's training function yields, which may have any name."""
         if self.name not in (*METRICS, "objective") and ":" not in self.name:
             raise ValueError(f"metric.name: {unknown('metric', self.name, (*METRICS, 'objective'))}")
+        if self.pattern is not None:
+            raise ValueError("metric.pattern finds the metric in the output of a command, and this study has none")
         if self.mode and ":" not in self.name:
             raise ValueError(f"metric: mode is for a metric of your own, my_module:function; {self.name} has its own")
 

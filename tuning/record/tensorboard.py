@@ -151,8 +151,9 @@ def pictures_run(winner: Trial, pictures: Sequence[Picture]) -> tuple[str, bytes
 def common_run(trial: Trial, metric: str, numeric: Mapping[str, bool]) -> tuple[str, bytes]:
     """Return the name and the content of the file for a trial of any other workload. A step is an evaluation."""
     name = f"trial-{trial.run_name()}"
-    points = [(each["ended"], step, each["rows"][0]["numbers"]) for step, each in enumerate(trial.evaluations, 1)]
+    points = [(each["ended"], row["evaluation"], row["numbers"]) for each in trial.evaluations for row in each["rows"]]
+    last_step = points[-1][1] if points else 0
     settings = {setting_column(key): value for key, value in trial.called_with.items()} | {"state": trial.state}
     columns = {"state": False, **{setting_column(key): number for key, number in numeric.items()}, "seed": True}
-    run = _Run(name, points, len(points), {f"final {metric}": trial.value}, settings, columns, list(columns))
+    run = _Run(name, points, last_step, {f"final {metric}": trial.value}, settings, columns, list(columns))
     return _file_name(name), _as_bytes(_events(trial, run))

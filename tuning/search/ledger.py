@@ -12,7 +12,7 @@ from ..record.journal import NAME as JOURNAL
 from ..record.journal import Journal
 from ..record.trial import Trial
 from ..storage.folder import Folder
-from ..training.worker import Outcome
+from ..training.orders import Outcome
 from . import given
 from .arm import Capacity
 from .callbacks import Callbacks

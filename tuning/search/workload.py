@@ -8,7 +8,7 @@ from ..config import Study
 from ..record.trial import Trial
 from ..storage.folder import Folder
 from ..training.inputs import Inputs
-from ..training.worker import PackWorker
+from ..training.orders import PackWorker
 from .results import Results
 from .sizes import Sizes
 from .space import Space

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ from .best import Best
 from .devices import prime
 from .inputs import Inputs
 from .length import samples_of
+from .orders import Evaluation
 from .packing import quiet_vmap, why_not_packed
 from .problems import judge, kept_module, make_problem
 from .testing import assess_test
@@ -37,25 +38,6 @@ CHECKPOINT_VERSION = 1
 STEPS_BETWEEN_CHECKS = 100
 #: An objective beyond this has diverged, although it is finite.
 HUGE = 1e30
-
-
-@dataclass
-class Evaluation:
-    """The result of one member at one evaluation. `value` is None if it has diverged."""
-
-    value: float | None = None
-    #: A row of steps.parquet for each shape.
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    #: The samples at which its stages end, at the first shape.
-    stage_ends: list[int] = field(default_factory=list)
-    #: η, α and β at its first step, at the first shape.
-    first_rates: list[float] = field(default_factory=list)
-
-    @property
-    def plan(self) -> dict[str, Any]:
-        """The stage ends and the first rates, as columns of trials.parquet."""
-        rates = {f"first_{name}": rate for name, rate in zip(RATES, self.first_rates, strict=False)}
-        return {"stage_ends": self.stage_ends, **rates}
 
 
 def _at_shape(settings: Settings, shape: Shape) -> Settings:

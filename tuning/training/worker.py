@@ -5,89 +5,18 @@ Only the driver writes results, so workers need no shared disk.
 
 import time
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Protocol
 
 import torch
 
 from msvr.algorithms.batches.division import LostProcess
 from msvr.algorithms.errors import NotCompiled
-from msvr.algorithms.scoring.held_out import Assessment
 
-from ..config import RunConfig, Shape
+from ..config import RunConfig
 from ..errors import InputError, describe, is_out_of_memory, spoils_process
 from .inputs import Inputs
-from .loop import Evaluation, Training
-
-#: A checkpoint is taken at an evaluation, once this much work would be lost without it...
-CHECKPOINT_SECONDS = 1.0
-#: ...and no more often than keeps a worker's traffic below this many bytes a second.
-CHECKPOINT_RATE = 4e6
-
-
-@dataclass(repr=False)
-class Order:
-    """A pack to train."""
-
-    #: Builds what trains it, from the order, the inputs, the device, the node's and the GPU's names, and the rank.
-    worker: Callable[..., "PackWorker"]
-    pack: int
-    runs: dict[int, dict[str, Any]]
-    shapes: list[Shape]
-    checkpoint: bytes | None = None
-    #: Score the test split at the end. Otherwise send the weights.
-    test: bool = False
-
-
-@dataclass(repr=False)
-class Outcome:
-    """All that a pack has produced on its way to one evaluation."""
-
-    node: str
-    gpu: str
-    began: float = field(default_factory=time.time)
-    ended: float = 0.0
-    #: The seconds of its steps and its evaluation. Starting a process and building the model are not in them.
-    busy: float = 0.0
-    evaluation: int = 0
-    #: It is empty if the work has only ended, after an evaluation that was reported before.
-    members: dict[int, Evaluation] = field(default_factory=dict)
-    finished: bool = False
-    checkpoint: bytes | None = None
-    weights: dict[int, bytes] = field(default_factory=dict)
-    tests: dict[int, Assessment | None] = field(default_factory=dict)
-    error: str | None = None
-    out_of_memory: bool = False
-    #: Whether the error may have left the worker's process unfit for more work, so that it is replaced.
-    spoiled: bool = False
-    #: Whether that process has trained other packs, which may be the real cause.
-    reused: bool = False
-    #: The error is only that another process of the trial is gone.
-    lost: bool = False
-    #: If it ran out of memory, the `micro_batch` that could be tried next.
-    micro_batch: int | None = None
-    notes: list[str] = field(default_factory=list)
-
-    def results_of(self, member: int) -> dict[str, Any]:
-        """Return the fields that a member's `Trial` gets if it ends here."""
-        results: dict[str, Any] = {}
-        if evaluation := self.members.get(member):
-            results |= {"stage_ends": evaluation.stage_ends, "first_rates": evaluation.first_rates}
-        if test := self.tests.get(member):
-            results |= {"test": test.score, "resamples": test.resamples}
-        return results
-
-
-class PackWorker(Protocol):
-    """Trains one order. It reports an exception as an outcome, so that its process lives on for the next pack."""
-
-    def advance(self) -> Outcome:
-        """Train up to the next evaluation."""
-
-    def keep(self, members: list[int]) -> None:
-        """Drop all members but these."""
+from .loop import Training
+from .orders import CHECKPOINT_RATE, CHECKPOINT_SECONDS, Order, Outcome
 
 
 class Worker:

@@ -19,7 +19,7 @@ from ...errors import InputError, describe, is_out_of_memory, spoils_process
 from ...training import user_code
 from ...training.inputs import Inputs
 from ...training.loop import Evaluation
-from ...training.worker import CHECKPOINT_RATE, CHECKPOINT_SECONDS, Order, Outcome
+from ...training.orders import CHECKPOINT_RATE, CHECKPOINT_SECONDS, Order, Outcome
 from .kept_state import KeptState, current
 
 #: The most numbers that one yield may have.
