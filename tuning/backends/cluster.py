@@ -36,6 +36,8 @@ def prepare_environment() -> None:
 def room(node: Mapping[str, float], cpu: float, gpu: float) -> int:
     """Return how many workers fit on a node. A share of a GPU cannot span two."""
     by_cpu = int(node.get("CPU", 0) / cpu + 1e-6)
+    if gpu > 1:
+        return min(by_cpu, int(node.get("GPU", 0) // gpu))
     return min(by_cpu, int(node.get("GPU", 0)) * int(1 / gpu + 1e-6)) if gpu else by_cpu
 
 
@@ -51,7 +53,7 @@ def _too_small(where: str, nodes: list[dict[str, float]], cpu: float, gpu: float
             "lower resources.processes"
         )
     most = _amounts(*(max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU")))
-    key = "gpu" if gpu and not any(node.get("GPU") for node in nodes) else "cpu"
+    key = "gpu" if gpu and all(node.get("GPU", 0) < gpu for node in nodes) else "cpu"
     return InputError(f"a trial asks for {_amounts(cpu, gpu)}, but {where} {most}; lower resources.{key}")
 
 
@@ -187,19 +189,37 @@ def _process_group() -> Iterator[int | None]:
         yield leader.pid
 
 
+def _granted(cpus: float, gpus: int) -> dict[str, float]:
+    """Limit what the machine has to what this process may use. Ray heeds neither its affinity nor SLURM."""
+    if hasattr(os, "sched_getaffinity"):
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    if "SLURM_JOB_ID" in os.environ:  # a site need not enforce what it grants
+        cpus = min(cpus, float(os.environ.get("SLURM_CPUS_ON_NODE") or cpus))
+        shown = gpus if "CUDA_VISIBLE_DEVICES" in os.environ else 0
+        gpus = min(gpus, int(os.environ.get("SLURM_GPUS_ON_NODE") or shown))
+    return {"CPU": cpus, "GPU": gpus}
+
+
 def _start(resources: Resources, group: int | None) -> None:
     import ray
 
     gpus, why_not = usable_gpus()
     if why_not:
         say(f"note: {why_not}")
-    here = {"CPU": ray_internals.usable_cpus(), "GPU": gpus}
+    here = _granted(ray_internals.usable_cpus(), gpus)
     gpu = 0 if resources.gpu == "auto" else resources.gpu
     if room(here, resources.cpu, gpu) < resources.processes:
         raise _too_small("this machine has", [here], resources.cpu, gpu, resources.processes)
     try:  # Ray would also count GPUs that this build of torch cannot use
         with ray_internals.servers_in_group(group), ray_internals.fewer_servers():
-            ray.init("local", num_gpus=int(here["GPU"]), include_dashboard=False, logging_level=logging.ERROR)
+            ray.init(
+                "local",
+                num_cpus=int(here["CPU"]),
+                num_gpus=int(here["GPU"]),
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                **ray_internals.short_folder(),
+            )
     except Exception as error:  # after a slow start, Ray raises a bare Exception
         raise StudyError(f"Ray did not start ({cause(error)}); the same command goes on from here") from None
 

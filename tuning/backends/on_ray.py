@@ -61,6 +61,7 @@ def pickled_functions(job: Job) -> bytes:
 
 @contextmanager
 def connect(address: str | None, study: Study, inputs: Inputs) -> Iterator[OnRay]:
-    sources, functions = user_code.gather(study), pickled_functions(study)
+    # A function or a command comes with all its code in the workers' inputs.
+    sources, functions = ({}, b"") if study.own_training else (user_code.gather(study), pickled_functions(study))
     with cluster.connect(address, study.resources) as ray_cluster:
         yield OnRay(ray_cluster, sources, functions, inputs.sample_paths())

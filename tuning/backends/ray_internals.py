@@ -4,6 +4,7 @@ Each function imports what it needs, since Tune takes seconds to import and a re
 """
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,14 @@ def usable_cpus() -> float:
     from ray._private.utils import get_num_cpus
 
     return float(get_num_cpus(override_docker_cpu_warning=True))
+
+
+def short_folder() -> dict[str, Any]:
+    """Return an argument that moves Ray's files to /tmp, if they would lie too deep for the path of a socket."""
+    from ray._common.utils import get_default_ray_temp_dir
+
+    socket = f"{get_default_ray_temp_dir()}/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store.1"
+    return {"_temp_dir": f"/tmp/ray-{os.getuid()}"} if len(os.fsencode(socket)) > 103 else {}
 
 
 def address_of_local_cluster() -> str:

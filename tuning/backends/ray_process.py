@@ -1,23 +1,26 @@
 """A process that Ray has started for trials: it has the user's code, and trains one order after another."""
 
+import os
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
-import torch
 from ray import cloudpickle
 
 from ..config import functions
 from ..training import user_code
-from ..training.devices import pick_device
-from ..training.inputs import Inputs
 from ..training.orders import Order, Outcome
 
+if TYPE_CHECKING:  # a process that only starts the user's code never imports torch
+    import torch
 
-def assigned_device() -> torch.device:
+
+def assigned_device() -> "torch.device":
     """Return the GPU that Ray gave this process, or else the CPU. It sees no other, unless it is a `TeamProcess`."""
+    from ..training.devices import pick_device
+
     return pick_device("auto" if ray.is_initialized() and ray.get_gpu_ids() else "cpu")
 
 
@@ -33,19 +36,23 @@ class Process:
     #: Its place among the processes of a trial that has several.
     rank: int | None = None
 
-    def __init__(self, inputs: Inputs, code: Mapping[str, Any], folder: Path) -> None:
+    def __init__(self, inputs: Any, code: Mapping[str, Any], folder: Path) -> None:
         if (here := version("msvr-tune")) != code["version"]:
             raise RuntimeError(f"the node has msvr-tune {here}, and the driver has {code['version']}")
-        install_code(code, folder)
-        inputs.check_readable()
-        self._inputs, self._orders = inputs, 0
+        if not ray.get_gpu_ids():  # Ray would leave them all visible
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        self._inputs, self._orders, self._is_isolated = inputs, 0, code["is_isolated"]
+        if not self._is_isolated:
+            install_code(code, folder)
+            inputs.check_readable()
 
-    def device(self) -> torch.device:
+    def device(self) -> "torch.device":
         return assigned_device()
 
     def take(self, order: Order) -> None:
         node, gpus = ray.get_runtime_context().get_node_id()[:12], ",".join(map(str, ray.get_gpu_ids()))
-        self._worker = order.worker(order, self._inputs, self.device(), node, gpus, self.rank)
+        device = None if self._is_isolated else self.device()
+        self._worker = order.worker(order, self._inputs, device, node, gpus, self.rank)
         self._orders += 1
 
     def keep(self, members: list[int]) -> None:

@@ -97,10 +97,10 @@ class _Scheduler(FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         outcome, actor = result["delivery"].take()
         going_on = self.searcher.dispatcher.report(self.searcher.running[trial.trial_id], outcome)
-        if 0 < len(going_on) < len(outcome.members):
+        if 0 < len(going_on) < len(outcome.members) or (outcome.alive and not going_on):
             actor.keep.remote(going_on)
         trial.config["order"].checkpoint = None
-        if going_on:
+        if going_on or outcome.alive:
             return self.CONTINUE
         del self.searcher.running[trial.trial_id]
         return self.STOP
@@ -184,7 +184,8 @@ def run(dispatcher: Dispatcher, cluster: Cluster, code: Mapping[str, Any]) -> No
     searcher = _Searcher(dispatcher, cluster)
     # Ray's object store brings the inputs to each node once, and its workers share that copy.
     shared = {
-        "inputs": dispatcher.ledger.workload.inputs,
+        "inputs": dispatcher.ledger.workload.worker_inputs(),
+        "is_isolated": dispatcher.ledger.workload.is_isolated,
         "resources": dispatcher.ledger.study.resources,
         "version": version("msvr-tune"),
         **code,

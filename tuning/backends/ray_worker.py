@@ -10,7 +10,6 @@ from ray.tune import Trainable
 
 from ..training.orders import Outcome
 from .ray_process import Process
-from .ray_team import Team
 
 
 @dataclass(repr=False)
@@ -39,8 +38,13 @@ class PackTrainable(Trainable):
         # After a slow set-up, Tune would advise `reuse_actors`, which is on already.
         logging.getLogger(Trainable.__module__).setLevel(logging.WARNING)
         inputs, resources, folder = shared.pop("inputs"), shared.pop("resources"), Path(self.logdir) / "code"
-        alone = resources.processes == 1
-        self.trainer = Process(inputs, shared, folder) if alone else Team(inputs, shared, folder, resources)
+        self.leads_team = resources.processes > 1
+        if self.leads_team:
+            from .ray_team import Team  # it imports torch, which a worker of the user's own code does without
+
+            self.trainer: Process | Team = Team(inputs, shared, folder, resources)
+        else:
+            self.trainer = Process(inputs, shared, folder)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -53,6 +57,6 @@ class PackTrainable(Trainable):
 
     def step(self) -> dict[str, Any]:
         outcome = self.trainer.advance()
-        if outcome.spoiled or (outcome.error is not None and isinstance(self.trainer, Team)):
+        if outcome.spoiled or (outcome.error is not None and self.leads_team):
             raise Unfit(outcome)
         return {"delivery": Delivery(outcome, ray.get_runtime_context().current_actor)}

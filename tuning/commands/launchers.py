@@ -14,7 +14,7 @@ from ..console import say
 from ..errors import InputError
 from ..paths import is_uri
 from ..storage.folder import replace_file
-from ..training import user_code
+from ..training import own_sources, user_code
 from .tune import default_out
 
 HEADER = '"""A study for a Ray cluster, written by `msvr launcher`. It takes the options of `msvr tune`."""\n'
@@ -37,6 +37,10 @@ def _is_launcher(source: bytes) -> bool:
     return source.startswith(HEADER.encode())
 
 
+def _modules(study: Study) -> dict[str, bytes]:
+    return own_sources.to_send(study, own_sources.of_study(study)) if study.own_training else user_code.gather(study)
+
+
 def script(study: Path | None, out: str | None, overrides: Iterable[str], *, compare: bool = False) -> str:
     """Return a launcher's text. The study is checked as far as that is possible without its data."""
     content = config_file.override(config_file.read(study or DIGITS), overrides)
@@ -55,7 +59,7 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
         if not str(path).startswith(config_file.HUB):
             say(f"note: {path} is not sent; the cluster's head node must have it at that path")
     content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
-    modules = {name: text for name, text in user_code.gather(checked).items() if not _is_launcher(text)}
+    modules = {name: text for name, text in _modules(checked).items() if not _is_launcher(text)}
     files = {"study.yaml": config_file.dump(content).encode(), **modules}
     out = out or default_out(study, compare=compare).as_posix()
     return HEADER + BODY.format(out=repr(out), files=pprint.pformat(files, width=120, sort_dicts=False))

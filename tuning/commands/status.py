@@ -26,13 +26,14 @@ _ADVICE = {
 def _from_record(location: str | Path) -> dict[str, Any]:
     """Work out the status of a folder that has no status.json. Which trials are running stays unknown."""
     from ..config import LISTED, as_list  # these take a while to import
+    from ..config.nested import NestedSpace
     from ..record import schema
     from ..record.files import read_manifest, read_summary
 
     study, summary = read_manifest(location), read_summary(location)
     rivals = 1
     for key in (study.get("compare") or {}).get("by", ()):
-        choices = study[LISTED[key]] if key in LISTED else study["space"].get(key)
+        choices = study.get(LISTED.get(key, "")) or NestedSpace(study["space"]).domains().get(key)
         rivals *= len(as_list(choices))
     counts = schema.counts_by_state(summary.get("trials", {}))
     ended, best = summary.get("status") == "finished", summary.get("best_trial")

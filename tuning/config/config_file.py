@@ -31,7 +31,7 @@ HUB = "hf://"
 MAX_ALIASES, MAX_ALIAS_BYTES = 20, 2**18
 #: How deeply lists and mappings may be nested.
 MAX_DEPTH = 50
-_PATHS = (*(("data", key) for key in PATH_KEYS), ("space", "model.weights"), ("search", "learn_from"), ("imports",))
+_PATHS = (*(("data", key) for key in PATH_KEYS), ("search", "learn_from"), ("imports",))
 _NAMED = {"model": DEFAULT_MODEL, "objective": "auc", "problem": None, "metric": None}
 _EXAMPLES = {"data": "{name: digits} or {path: rows.csv, labels: [left]}", "space": "{lr: 0.01}"}
 #: What `msvr tune` runs when it is given no file.
@@ -199,18 +199,20 @@ def _anchored(content: dict[str, Any], folder: Path) -> dict[str, Any]:
         local = isinstance(path, str | Path) and not is_uri(path)
         return str((folder / expanded(path)).resolve()) if local else path
 
-    for *sections, key in _PATHS:
+    own_training = functions.has_own_training(content)
+    for *sections, key in _PATHS if own_training else (*_PATHS, ("space", "model.weights")):
         holder = content.get(sections[0]) if sections else content
         if isinstance(holder, dict) and key in holder:
             holder[key] = absolute(holder[key])
-    for options, prefix, name in _model_options(content):
+    for options, prefix, name in [] if own_training else _model_options(content):
         if f"{prefix}weights" in options:
             options[f"{prefix}weights"] = absolute(options[f"{prefix}weights"])
         if name == "pretrained" and (folder / str(options.get(f"{prefix}id"))).is_dir():
             options[f"{prefix}id"] = absolute(options[f"{prefix}id"])
     if isinstance(search := content.get("search"), dict) and search.get("start"):
         search["start"] = [start for entry in as_list(search["start"]) for start in _starts_in(entry, folder)]
-    if content.get("imports") is None and any(not name.startswith("msvr.") for name in functions.names_in(content)):
+    has_own_code = own_training or any(not name.startswith("msvr.") for name in functions.names_in(content))
+    if content.get("imports") is None and has_own_code:
         content["imports"] = str(folder.resolve())
     return content
 
@@ -236,10 +238,10 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
         keys = path.strip().split(".")
         if not equals or not all(keys):
             raise InputError(f"--set takes key.path=value, not {assignment!r}")
-        if keys[0] == "space" and len(keys) > 2 and keys[1] in (*_NAMED, *PART_KINDS):  # as in space.model.hidden
+        if keys[0] == "space" and len(keys) > 2 and _is_dotted(content, *keys[1:3]):
             keys[1:3] = [f"{keys[1]}.{keys[2]}"]
-        if keys[0] in _NAMED and keys[1:] == ["name"]:  # the options of the old name would not fit the new
-            keys.pop()
+        if keys[0] in _NAMED and keys[1:] == ["name"] and not functions.has_own_training(content):
+            keys.pop()  # the options of the old name would not fit the new
         if len(keys) > MAX_DEPTH:
             raise _too_deep("--set")
         if len(keys) > 1 and keys[0] in _NAMED:
@@ -247,6 +249,13 @@ def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, A
         for section in _sections_at(content, keys[:-1]):
             section[keys[-1]] = _as_typed(text, keys)
     return _anchored(content, Path.cwd())
+
+
+def _is_dotted(content: dict[str, Any], owner: str, option: str) -> bool:
+    """Tell whether `space` has one key for these two, as it has for model.hidden."""
+    if functions.has_own_training(content):
+        return isinstance(content.get("space"), dict) and f"{owner}.{option}" in content["space"]
+    return owner in (*_NAMED, *PART_KINDS)
 
 
 def _with_name_keys(given: Any) -> Any:
@@ -268,8 +277,10 @@ def _sections_at(content: dict[str, Any], keys: list[str]) -> list[dict[str, Any
 
 
 def _as_typed(text: str, keys: list[str]) -> Any:
-    """Read the value of a `--set`. Under `data` it is often a mark or a cell, which YAML would refuse or change."""
+    """Read the value of a `--set`. YAML would refuse or change a command, a pattern, and a mark or cell of data."""
     source = f"--set {'.'.join(keys)}"
+    if keys in (["command"], ["metric", "pattern"]):
+        return text
     if keys[0] != "data" or len(keys) < 2 or (len(text) > 1 and text[0] in "[{'\""):
         return parse(text, source)
     try:

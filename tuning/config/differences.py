@@ -25,6 +25,7 @@ _KEYS = {
         *("imports", *(f"data.{key}" for key in PATH_KEYS), "data.table", "data.loaders"),
         *("model.weights", "model.id", "model.second.weights", "model.second.id"),
         *("threads", "solver.micro_batch", "solver.compile", "solver.cuda_graph", "record", "format"),
+        "same_scores",
     ),
     Effect.EFFORT: (
         *("budget.trials", "budget.minutes", "budget.trial_minutes", "budget.full_runs"),

@@ -13,14 +13,14 @@ from msvr.algorithms.parts import Method, Rule
 from msvr.algorithms.parts.kinds import PART_KINDS
 
 from ..errors import InputError
+from . import from_tune
 
-__all__ = ["MAIN", "names_in", "registered", "with_names"]
+__all__ = ["MAIN", "has_own_training", "names_in", "registered", "with_names"]
 
 #: Paths of keys. A list may stand at any point of one, and `name: x` may be written `x`.
 PLACES = (
     *((key, "name") for key in ("model", "problem", "metric", "objective")),
     ("model", "second", "name"),
-    ("function",),
     ("data", "dataset"),
     ("methods",),
     ("rules",),
@@ -41,10 +41,19 @@ def _mapped(function: Callable[[Any], Any], content: Any, path: tuple[str, ...])
     return function(content) if path in ((), ("name",)) else content
 
 
+def has_own_training(content: Mapping[str, Any]) -> bool:
+    """Tell whether a config is a study of the user's function or command, whose settings mean nothing to us."""
+    return bool(content.get("function") or content.get("command"))
+
+
+def _places(content: Mapping[str, Any]) -> Sequence[tuple[str, ...]]:
+    return [("function",)] if has_own_training(content) else PLACES
+
+
 def names_in(content: Mapping[str, Any]) -> list[str]:
     """List each "module:name" in a config, once."""
     found: list[Any] = []
-    for path in PLACES:
+    for path in _places(content):
         _mapped(found.append, content, path)
     return list(dict.fromkeys(filter(is_own, found)))
 
@@ -66,12 +75,22 @@ def with_names(content: Mapping[str, Any]) -> dict[str, Any]:
         folders.append(_folder_of(module_of(code) if module == MAIN else module))
         return name
 
-    result = _plain(content)
-    for path in PLACES:
+    result = _plain(from_tune.translated(content) if has_own_training(content) else content)
+    if isinstance(search := result.get("search"), dict) and "sampler" in search:
+        search["sampler"] = sampler_name(search["sampler"])
+    for path in _places(content):
         result = _mapped(named, result, path)
     if result.get("imports") is None and (folder := next(filter(None, folders), None)):
         result["imports"] = str(folder)
     return result
+
+
+def sampler_name(sampler: Any) -> Any:
+    """Name one of Optuna's samplers by its class, and register it. Return anything else as it is."""
+    if not hasattr(sampler, "sample_relative") or isinstance(sampler, type):
+        return sampler
+    registered[name := f"{MAIN}:{type(sampler).__name__}"] = sampler
+    return name
 
 
 def _plain(content: Any) -> Any:

@@ -16,16 +16,21 @@ from msvr.algorithms.parts.kinds import PART_KINDS
 from msvr.algorithms.scoring import METRICS
 from msvr.algorithms.settings import Reference, Settings, check_setting
 
-from . import exported, function_study
+from . import exported, function_study, functions
+from .differences import flattened
 from .domains import Range, as_domain, as_list, extremes
 from .job import Job, Objective, Section, default_objective
-from .run import BATCH, Keep, Length, Shape
+from .nested import NestedSpace
+from .run import BATCH, MAX_EVALUATIONS, Keep, Length, Shape
 from .rungs import FEWEST_FULL_RUNS, SIZES, Ladder, solver_changes
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
 MAX_PROCESSES = 1024
 MAX_EARLIER = 20
+#: As `budget.evaluations` of the user's own code, this sets no limit.
+UNLIMITED = 10**9
+SAMPLERS = ("tpe", "gp", "random", "grid")
 #: The solver's settings that `space` may hold. A part's options stand there as method.NAME, and so on.
 SEARCHABLE = tuple(
     field.name
@@ -52,11 +57,16 @@ def _check_reference(given: Any) -> None:
         raise ValueError(f"search.start: a config's solver.reference is wrong: {error}") from None
 
 
+def _domain_of_our_solver(given: Any, info: ValidationInfo) -> Any:
+    return given if functions.has_own_training(info.data) else as_domain(given)
+
+
 Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
 Seeds = Annotated[int, Field(ge=2, le=1000)]
 
 
 class Budget(Length):
+    evaluations: int = Field(default=Length().evaluations, ge=1, le=UNLIMITED)
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Default: 48, or the whole grid.")
     minutes: float | None = Field(default=None, gt=0, description="For each start of the command.")
     trial_minutes: float | None = Field(default=None, gt=0, description="A trial that takes longer fails.")
@@ -71,20 +81,24 @@ class Confirm(Section):
 
 
 class Search(Section):
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    sampler: Annotated[str, BeforeValidator(functions.sampler_name)] = "tpe"
     pruner: Literal["halving", "none"] = "halving"
     pack: Annotated[int, Field(ge=1, le=MAX_PACK)] | Literal["auto"] = "auto"
     keep: Keep | None = Field(default=None, description="Default: best for a held-out metric, else last.")
-    start: list[dict[str, Any]] = Field(default=[], description="Settings or run configs to try first.")
+    start: Annotated[list[dict[str, Any]], BeforeValidator(as_list)] = Field(
+        default=[], description="Settings or run configs to try first."
+    )
     learn_from: list[str] = Field(
         default=[], max_length=MAX_EARLIER, description="Earlier studies, whose best settings are tried first."
     )
     confirm: Confirm | None = Field(default=None, description="Rerun the top few on fresh seeds to name the winner.")
 
-    @field_validator("start", mode="before")
+    @field_validator("sampler")
     @classmethod
-    def _as_settings(cls, given: Any) -> Any:
-        return [exported.settings_of(each) if exported.is_run_config(each) else each for each in as_list(given)]
+    def _known_sampler(cls, name: str) -> str:
+        if name not in SAMPLERS and not name.startswith(f"{functions.MAIN}:"):
+            raise ValueError(unknown("sampler", name, SAMPLERS))
+        return name
 
     @field_validator("learn_from", mode="before")
     @classmethod
@@ -121,9 +135,9 @@ class Resources(Section):
 
     @field_validator("gpu")
     @classmethod
-    def _at_most_one(cls, gpu: float | str) -> float | str:
-        if isinstance(gpu, float) and gpu > 1:
-            raise ValueError("a process has one GPU at most; resources.processes gives a trial several")
+    def _share_or_whole(cls, gpu: float | str) -> float | str:
+        if isinstance(gpu, float) and gpu > 1 and not gpu.is_integer():
+            raise ValueError("give a share of one GPU, or a whole number of them")
         return gpu
 
     @model_validator(mode="after")
@@ -136,13 +150,15 @@ class Resources(Section):
 class Study(Job):
     """A study file. Only `data` is needed."""
 
-    function: str | None = Field(default=None, description="my_module:train, a generator that trains by itself.")
+    function: str | None = Field(default=None, description="my_module:train, a function that trains by itself.")
+    command: str | list[str] | None = Field(default=None, description="Or a program: python train.py --lr {lr}.")
+    same_scores: bool = Field(default=False, description="An edit of that code leaves earlier scores comparable.")
     objective: Annotated[list[Objective], Field(min_length=1), BeforeValidator(as_list)] | None = None
     methods: Annotated[Names, _known("method")] | None = None
     #: A model on data has other default rules; see workloads/solver/defaults.py.
     rules: Annotated[Names, _known("rule")] = ["constant", "theorem", "stagewise"]
     budget: Budget = Budget()
-    space: dict[str, Annotated[Any, AfterValidator(as_domain)]] = {}
+    space: dict[str, Annotated[Any, AfterValidator(_domain_of_our_solver)]] = {}
     shapes: list[Shape] = Field(default=[], max_length=32, description="Score each trial across these batch shapes.")
     ladder: Ladder | None = Field(default=None, description="Tune cheaper stand-ins first: auto, or their rungs.")
     search: Search = Search()
@@ -157,10 +173,24 @@ class Study(Job):
 
     @field_validator("ladder")
     @classmethod
-    def _rungs_of_our_solver(cls, ladder: Any, info: ValidationInfo) -> Any:
-        if isinstance(ladder, list) and not info.data.get("function"):
-            return [solver_changes(rung) for rung in ladder]
-        return ladder
+    def _with_dotted_keys(cls, ladder: Any, info: ValidationInfo) -> Any:
+        if not isinstance(ladder, list):
+            return ladder
+        own_training = functions.has_own_training(info.data)
+        return [dict(flattened(rung)) if own_training else solver_changes(rung) for rung in ladder]
+
+    @field_validator("search")
+    @classmethod
+    def _starts_as_settings(cls, search: Search, info: ValidationInfo) -> Search:
+        if functions.has_own_training(info.data) or not any(map(exported.is_run_config, search.start)):
+            return search
+        starts = [exported.settings_of(each) if exported.is_run_config(each) else each for each in search.start]
+        return search.model_copy(update={"start": starts})
+
+    @property
+    def own_training(self) -> bool:
+        """Whether the user's function or command trains, and not our solver."""
+        return bool(self.function or self.command)
 
     @property
     def objectives(self) -> list[Objective]:
@@ -186,11 +216,11 @@ class Study(Job):
 
     @property
     def own_names(self) -> list[str]:
-        return [self.function] if self.function else super().own_names
+        return [self.function] if self.function else [] if self.command else super().own_names
 
     @property
     def own_parts(self) -> list[str]:
-        return [] if self.function else super().own_parts
+        return [] if self.own_training else super().own_parts
 
     def part_names(self, kind: str) -> list[str]:
         """Return the methods, rules or updates that the study names."""
@@ -208,10 +238,13 @@ class Study(Job):
         return foreign or (fitting == "group-dro" and bool(self.shapes or BATCH[0] in keys))
 
     def _check_job(self) -> None:
-        for key, domain in self.space.items():
-            if isinstance(domain, Range) and self.search.is_grid:
+        domains = list(self.space.items())
+        if self.own_training:
+            domains = [(setting.key, setting.domain) for setting in NestedSpace(self.space).settings]
+        for key, domain in domains:
+            if isinstance(domain, Range) and not domain.step and self.search.is_grid:
                 raise ValueError(f"space.{key}: a grid needs a list of values, not a range")
-        if self.function:
+        if self.own_training:
             self._check_function()
         else:
             super()._check_job()
@@ -227,6 +260,10 @@ class Study(Job):
         self.check_values(own_parts=False)
 
     def _check_search(self) -> None:
+        if self.budget.evaluations > MAX_EVALUATIONS:
+            raise ValueError(f"budget.evaluations: must be at most {MAX_EVALUATIONS}, not {self.budget.evaluations}")
+        if self.resources.gpu != "auto" and self.resources.gpu > 1:
+            raise ValueError("resources.gpu: a process has one GPU at most; resources.processes gives a trial several")
         names = [objective.name for objective in self.objectives]
         if len(set(names)) < len(names):
             raise ValueError("an objective is listed twice; search its options in space, as objective.NAME")
@@ -281,7 +318,7 @@ class Study(Job):
 
     def check_values(self, *, own_parts: bool) -> None:
         """Check the values in `space` and `search.start`. Set `own_parts` once the user's parts are imported."""
-        if self.function:
+        if self.own_training:
             function_study.check_values(self.space, self.search.start)
             return
         values = [("space", key, value) for key, domain in self.space.items() for value in extremes(domain)]

@@ -24,6 +24,8 @@ def inherit(study: Study, stored: Study) -> Study:
     if differences(_source(stored), _source(study), Effect.MEANING):
         return study
     budget = study.budget.model_copy(update=study.budget.length or stored.budget.length)
+    if study.own_training and "evaluations" not in budget.model_fields_set:
+        budget = budget.model_copy(update={"evaluations": stored.budget.evaluations})
     search = study.search.model_copy(update={"keep": study.search.keep or stored.search.keep})
     study = study.model_copy(update={"budget": budget, "search": search, "metric": _metric(study, stored)})
     update: dict[str, Any] = {}
@@ -32,7 +34,12 @@ def inherit(study: Study, stored: Study) -> Study:
     if stored.objective and not study.objective:
         update["objective"] = [_objective(each, study) for each in stored.objective]
     for key, listed in (("method", "methods"), ("rule", "rules")):
-        if study.compare and key in study.compare.by and listed not in study.model_fields_set and not study.function:
+        if (
+            study.compare
+            and key in study.compare.by
+            and listed not in study.model_fields_set
+            and not study.own_training
+        ):
             update[listed] = getattr(stored, listed)
     return study.model_copy(update=update)
 
@@ -63,7 +70,7 @@ def _metric(study: Study, stored: Study) -> Metric | None:
 
 def _source(job: Job) -> dict[str, Any]:
     """Return the keys that say what a study is on."""
-    return job.model_dump(mode="json", include={"data", "problem", "function"}, exclude={"data": {"table", "numbers"}})
+    return job.model_dump(mode="json", include={"data", "problem"}, exclude={"data": {"table", "numbers"}})
 
 
 def _as_written(named: Named) -> Any:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ..config import Study, config_file
-from ..config.differences import Effect, differences
+from ..config.differences import Difference, Effect, differences
+from ..config.functions import has_own_training
 from ..console import say
 from ..errors import InputError
 from ..record.files import NoStudy, read_manifest
@@ -17,6 +18,8 @@ from . import edits
 from .resolve import Plan
 
 NAME = "study.yaml"
+#: The keys that say what the user's own code is, and how its output is read.
+CODE_KEYS = ("function", "command", "metric.pattern")
 
 
 def write(plan: Plan, folder: Folder) -> dict[str, Any]:
@@ -39,18 +42,43 @@ def _history(plan: Plan, folder: Folder) -> dict[str, Any]:
         return {}  # a study that never began may be replaced
     if before["data"] and now["data"] and not now["data"]["numbers"]:  # the data has turned out to be no table
         before["data"]["numbers"] = None
-    _refuse(
-        folder, [*_changed_inputs(plan, folder, stored["record"]), *map(str, differences(before, now, Effect.MEANING))]
-    )
+    changed_keys = differences(before, now, Effect.MEANING)
+    code_edits = _code_edits(plan, stored, changed_keys)
+    others = (str(each) for each in changed_keys if each not in code_edits)
+    _refuse(folder, [*_changed_inputs(plan, folder, stored["record"]), *others])
     history = {key: stored["record"][key] for key in ("upgraded", "edits") if key in stored["record"]}
-    if differences(before, now, Effect.SEARCH):
+    if code_edits or differences(before, now, Effect.SEARCH):
         trials = [trial for trial in Journal(folder.path / JOURNAL, journal, stored).trials if trial.role == "search"]
+        if any(trial.evaluations for trial in trials):  # otherwise the user is only mending it
+            _refuse(folder, [str(edit) for edit in code_edits if edit.key == "metric.name"])
+            _refuse_code_edits(plan, folder, code_edits)
         found = edits.between(before, now, plan.strategy, trials)
         _refuse(folder, list(edits.refusals(found, plan.strategy, trials)))
-        for edit in found:
+        for edit in (*code_edits, *found):
             history["edits"] = [*history.get("edits", ()), {"from_trial": len(trials), **edit._asdict()}]
             say(f"note: {sentence(history['edits'][-1])}")
     return history
+
+
+def _code_edits(plan: Plan, stored: dict[str, Any], changed_keys: list[Difference]) -> list[Difference]:
+    """Return how the user's function or command has changed. For a file, the values are its digests."""
+    if not (plan.strategy.study.own_training and has_own_training(stored)):
+        return []
+    was, now = stored["record"].get("code", {}), plan.manifest["record"]["code"]
+    files = [
+        Difference(f"the code of {name}", was[name], now[name]) for name in now if was.get(name, now[name]) != now[name]
+    ]
+    return [*(each for each in changed_keys if each.key in (*CODE_KEYS, "metric.name")), *files]
+
+
+def _refuse_code_edits(plan: Plan, folder: Folder, code_edits: list[Difference]) -> None:
+    if code_edits and not plan.strategy.study.same_scores:
+        reasons = [str(edit) if edit.key in CODE_KEYS else f"{edit.key} has changed" for edit in code_edits]
+        raise InputError(
+            f"{folder.location} holds scores of other code: {'; '.join(reasons)}. If old and new scores are still "
+            "comparable, say so with --set same_scores=true. Otherwise undo that, or change --out; there, "
+            "search.learn_from can name this folder, so that its best settings are tried first"
+        )
 
 
 def _changed_inputs(plan: Plan, folder: Folder, about: dict[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from ..record.files import read_manifest
 from ..record.journal import NAME as JOURNAL
 from ..search.arm import Sampling
 from ..search.earlier import prior_trials
-from ..search.samplers import LEARNERS
+from ..search.samplers import learner_named
 from ..search.strategy import Strategy
 from ..storage import job_files, locations, saved_table
 from ..training.inputs import Inputs
@@ -45,7 +45,7 @@ def make_plan(study: Study, out: str | Path) -> Plan:
     workload = workload_kind(study, inputs)
     for start in study.search.start:
         workload.space.check_given("search.start", start)
-    strategy = strategy_kind(workload, Sampling(LEARNERS[study.search.sampler], prior_trials(workload.space)))
+    strategy = strategy_kind(workload, Sampling(learner_named(study.search.sampler), prior_trials(workload.space)))
     if sum(arm.budget for arm in strategy.arms.values()) > MAX_TRIALS and not study.ladder:
         raise InputError(f"the study has more than {MAX_TRIALS:,} trials in all; lower budget.trials")
     return Plan(strategy, _manifest(strategy, out), table)
@@ -64,7 +64,8 @@ def _manifest(strategy: Strategy, out: str | Path) -> dict[str, Any]:
     study, inputs, dataset = strategy.study, strategy.workload.inputs, strategy.workload.inputs.dataset
     trials = max(arm.budget for arm in strategy.arms.values())
     content = strategy.space.filled(trials).model_dump(mode="json")
-    if study.function:  # its default is for our solver
+    del content["same_scores"]  # it holds for one start
+    if study.own_training:  # its default is for our solver
         content["rules"] = None
     content["search"]["learn_from"] = [*map(locations.shown, study.search.learn_from)]
     content["record"] = {
@@ -77,6 +78,7 @@ def _manifest(strategy: Strategy, out: str | Path) -> dict[str, Any]:
         "mode": strategy.goal.mode,
         "tasks": dataset.tasks if dataset else [],
         **inputs.fingerprint().stored(),
+        **({"code": dict(strategy.workload.code_digests())} if study.own_training else {}),
         "outcomes_fingerprint": dataset.outcomes_fingerprint if dataset else None,
         "versions": {package: version(package) for package in ("msvr-tune", "torch", "ray", "optuna")},
     }

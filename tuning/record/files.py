@@ -68,12 +68,14 @@ def read_manifest(location: str | Path) -> dict[str, Any]:
 
 
 def refuse_function(location: str | Path, consequence: str) -> None:
-    """Raise if the location holds a study of the user's training function, saying the `consequence` of that."""
+    """Raise if the location holds a study of the user's function or command, saying the `consequence` of that."""
     with suppress(NoStudy):
-        if name := read_manifest(location).get("function"):
+        study = read_manifest(location)
+        if study["record"]["workload"] == "function":
+            code = f"function, {study['function']}" if study["function"] else "command"
             raise InputError(
-                f"{locations.shown(location)} is a study of your own function, {name}, so {consequence}; "
-                "call the function with the settings in its best.yaml"
+                f"{locations.shown(location)} is a study of your own {code}, so {consequence}; "
+                "its best.yaml has the best settings, and its folder trials the files that your code saved"
             )
 
 

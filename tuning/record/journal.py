@@ -189,6 +189,7 @@ class Journal:
         trial.error = encodable(trial.error)  # Parquet takes only valid UTF-8
         while evaluation := attributes.get(f"msvr/{len(trial.evaluations) + 1}"):
             trial.evaluations.append(evaluation | {"rows": encodable(evaluation["rows"])})
+        trial.withdrawn = attributes.get("msvr/withdrawn", [])
         return trial
 
     def _study(self, name: str) -> int:
@@ -217,6 +218,15 @@ class Journal:
     def report(self, trial: Trial, evaluation: dict[str, Any]) -> None:
         trial.evaluations.append(evaluation)
         self._storage.set_trial_user_attr(trial.id, f"msvr/{len(trial.evaluations)}", evaluation)
+
+    def withdraw(self, trial: Trial, kept: int) -> None:
+        """Take back all of a trial's evaluations but the first `kept`."""
+        numbers = (evaluation["rows"][0]["evaluation"] for evaluation in trial.evaluations[kept:])
+        trial.withdrawn = sorted({*trial.withdrawn, *numbers})
+        self._storage.set_trial_user_attr(trial.id, "msvr/withdrawn", trial.withdrawn)
+        for place in range(kept + 1, len(trial.evaluations) + 1):
+            self._storage.set_trial_user_attr(trial.id, f"msvr/{place}", None)
+        del trial.evaluations[kept:]
 
     def update(self, trial: Trial, **changes: Any) -> None:
         """Move a trial to another pack, change its config, or end it by giving it a state."""

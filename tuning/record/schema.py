@@ -5,6 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..config.domains import varies
+from ..config.nested import NestedSpace
+
 STATES = ("complete", "pruned", "stopped", "diverged", "failed")
 
 
@@ -46,6 +49,8 @@ COMMON_TAIL = {
     for name in ("seconds", "error", "arm", "origin", "rung", "kept_evaluation", *_PLACE, "config")
 }
 COMMON_STEPS = {name: STEPS[name] for name in ("trial", "seed", "evaluation", "seconds", "value", *_PLACE)}
+#: What the journal has of an evaluation beside those columns.
+UNLISTED = ("numbers", "busy", "cut")
 
 
 def setting_column(name: str) -> str:
@@ -55,7 +60,8 @@ def setting_column(name: str) -> str:
 
 def number_column(name: str) -> str:
     """Return the column for a number that the user's code reports, perhaps under the name of a column of ours."""
-    return f"yielded/{name}" if name in COMMON_STEPS or name == "numbers" else name
+    is_taken = name in COMMON_STEPS or name in UNLISTED or name.startswith("yielded/")
+    return f"yielded/{name}" if is_taken else name
 
 
 def kind_of(values: Sequence[Any]) -> pa.DataType:
@@ -71,13 +77,13 @@ def kind_of(values: Sequence[Any]) -> pa.DataType:
 def searched_columns(study: Mapping[str, Any], trials: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the columns of the settings that differ between these trials, or that the study file lets vary."""
 
-    def varies(name: str) -> bool:
-        domain = study["space"].get(name.removeprefix("config/"))
-        is_range = isinstance(domain, dict) and domain["low"] < domain["high"]
-        is_choice = isinstance(domain, list) and len(domain) > 1
-        return is_range or is_choice or len({trial[name] for trial in trials} - {None}) > 1
+    domains = NestedSpace(study["space"]).domains()
 
-    return [name for name in (trials[0] if trials else ()) if name not in COMMON_HEAD | TRIAL_TAIL and varies(name)]
+    def is_searched(name: str) -> bool:
+        return varies(domains.get(name.removeprefix("config/"))) or len({trial[name] for trial in trials} - {None}) > 1
+
+    settings = [name for name in (trials[0] if trials else ()) if name not in COMMON_HEAD | TRIAL_TAIL]
+    return list(filter(is_searched, settings))
 
 
 def counts_by_state(counts: Mapping[str, int]) -> dict[str, int]:

@@ -33,6 +33,8 @@ class Trial:
     rung: int | None = None
     #: Each has `value`, `rows` for steps.parquet, where and when it ran, and its share of the `busy` seconds.
     evaluations: list[dict[str, Any]] = field(default_factory=list)
+    #: The numbers of the evaluations that were taken back, since it went back to a checkpoint or began again.
+    withdrawn: list[int] = field(default_factory=list)
     state: str = "running"
     error: str | None = None
     test: float | None = None
@@ -56,21 +58,26 @@ class Trial:
 
     @property
     def called_with(self) -> dict[str, Any]:
-        """Its settings and its seed, which is what the user's own code gets as its config."""
+        """Its settings by their dotted keys, and its seed."""
         return self.point | {"seed": self.config["seed"]}
 
     @property
     def exported(self) -> dict[str, Any]:
-        """What the user needs to repeat it: a run config for our solver, and otherwise its settings.
+        """What the user needs to repeat it: a run config for our solver, and otherwise the config of their code.
 
         A budget in passes or in seconds becomes the samples that it bought.
         """
         if "solver" not in self.config:
-            return self.called_with
+            return dict(self.config.get("settings", self.point)) | {"seed": self.config["seed"]}
         if not (self.evaluations and (samples := self.evaluations[-1]["rows"][0].get("bought_samples"))):
             return self.config
         others = {key: value for key, value in self.config["budget"].items() if key not in ("passes", "seconds")}
         return self.config | {"budget": {"samples": samples, **others}}
+
+    @property
+    def folder(self) -> str:
+        """Where the user's code has its log and its files, within the study's folder."""
+        return f"trials/{self.number}" + (f"-seed{self.config['seed']}" if self.role == "rerun" else "")
 
     def run_name(self, *keys: str) -> str:
         """Name its run in TensorBoard, by its rung, the settings with these keys, its number and a rerun's seed."""

@@ -363,6 +363,14 @@ def checkpoint(saved: Json) -> Json:
     return {"best": {}} | saved
 
 
+def function_checkpoint(content: bytes) -> Json:
+    """Return how far a function was, from its checkpoint of format 3. That was its kept state alone."""
+    from ..storage.tensors import from_bytes
+
+    saved = from_bytes(content, "the checkpoint")
+    return {"reports": saved["yields"], "recorded": saved["yields"], "seconds": saved["seconds"]}
+
+
 def trainable_history(file: Path, given: Json) -> Json | None:
     """Read history.json in a trainable's checkpoint. Format 2 had none, which gives None.
 

@@ -1,4 +1,4 @@
-"""A study of the user's training function on the page: its view, its best trials, and what it yielded."""
+"""A study of the user's training function or command on the page: its view, its best trials, and what it yielded."""
 
 import json
 from dataclasses import replace
@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ..config.domains import Range
+from ..config.nested import NestedSpace
 from ..config.scales import enough_digits
 from ..record import schema
 from ..record.files import as_rows
@@ -45,11 +47,15 @@ class FunctionView(View):
     @cached_property
     def yardstick(self) -> str:
         """Return what the values measure. The data is unknown, so only studies of one function are set side by side."""
-        return repr([self.study["function"], self.metric, self.mode])
+        return repr([self.study["function"], self.study.get("command"), self.metric, self.mode])
 
     @cached_property
     def searched(self) -> list[str]:
         return schema.searched_columns(self.study, [{key: row[key] for key in self.settings} for row in self.rows])
+
+    def is_log(self, setting: str) -> bool:
+        domain = NestedSpace(self.study["space"]).domains().get(setting.removeprefix("config/"))
+        return domain.log if isinstance(domain, Range) else plots.spans_decades(self.trials[setting])
 
     @property
     def main_setting(self) -> str:
@@ -63,7 +69,7 @@ class FunctionView(View):
         """Name a trial by its rival, or by its first few settings."""
         if self.study["compare"] and trial["arm"]:
             return str(trial["arm"])
-        config, shown = json.loads(trial["config"]), []
+        config, shown = NestedSpace(self.study["space"]).point(json.loads(trial["config"])), []
         for column in self.searched[:NAMING_SETTINGS]:
             if (key := column.removeprefix("config/")) in config:
                 value = config[key]
@@ -84,7 +90,7 @@ def best_trials(view: FunctionView) -> list[Part]:
     cells = [[str(row["trial"]), *(_cell(row[key]) for key in settings), score(row["value"], digits)] for row in rows]
     title = "The best trial of each rival" if view.study["compare"] else "The best trials"
     header = ["trial", *(key.removeprefix("config/") for key in settings), view.label]
-    aside = "`msvr export DIR --trial N` prints a row's settings. A study of your own function keeps no model."
+    aside = "`msvr export DIR --trial N` prints a row's settings. Its log and its files are in DIR/trials/N."
     return [Table(title, header, cells, words=1 + len(settings)), Note(aside, "aside")]
 
 

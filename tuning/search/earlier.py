@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..config import exported
 from ..config.domains import nearest, varies
 from ..errors import InputError
 from ..notes import note
@@ -32,7 +31,7 @@ class PriorTrial(NamedTuple):
         return space.build(lambda key, domain: nearest(key, domain, settings.get(key)))
 
 
-def _trials_of(location: str) -> Iterator[PriorTrial]:
+def _trials_of(location: str, space: Space) -> Iterator[PriorTrial]:
     """Yield a study's trials, the best first. A ladder's stand-ins are left out, since they had other sizes."""
     study, rows, _ = ended_trials(location)
     about = study["record"]
@@ -44,8 +43,7 @@ def _trials_of(location: str) -> Iterator[PriorTrial]:
     best = MOST_TRIALS // 4
     stride = 1 + max(0, len(rows) - best - 1) // (MOST_TRIALS - best)
     for place in (*range(min(best, len(rows))), *range(best, len(rows), stride)):
-        config = json.loads(rows[place]["config"])
-        settings = exported.settings_of(config) if exported.is_run_config(config) else config
+        settings = space.settings_in(json.loads(rows[place]["config"]))
         yield PriorTrial(place / len(rows), place if rows[place]["state"] == "complete" else None, settings)
 
 
@@ -54,7 +52,7 @@ def prior_trials(space: Space) -> list[PriorTrial]:
     searched, trials = {key for key, domain in space.domains() if varies(domain)}, []
     for location in space.study.search.learn_from:
         try:
-            found = list(_trials_of(location))
+            found = list(_trials_of(location, space))
         except InputError as error:
             raise InputError(f"search.learn_from: {error}, or take it out of the list") from None
         if searched.isdisjoint(found[0].settings):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..config import MAX_TRIALS
-from ..config.domains import Range, as_list, middle, varies
+from ..config.domains import Range, as_list, extremes, middle, varies
 from ..errors import InputError
 from .space import Point, Space
 
@@ -15,9 +15,11 @@ from .space import Point, Space
 GRID_STEPS = 5
 
 
-def _grid_values(key: str, domain: Any) -> list[Any]:
+def _grid_values(key: str, domain: Any) -> Sequence[Any] | None:
     if not isinstance(domain, Range):
         return as_list(domain)
+    if domain.step:
+        return _all_values(key, domain)
     if key != "lr":
         return [middle(key, domain)]
     return [
@@ -29,9 +31,11 @@ def _all_values(key: str, domain: Any) -> Sequence[Any] | None:
     """List a domain's values. Return None for a range of fractions."""
     if not isinstance(domain, Range):
         return as_list(domain)
+    if domain.step:
+        return [domain.after(steps) for steps in range(domain.steps + 1)] if domain.steps < MAX_TRIALS else None
     if domain.is_whole(key):
         return range(int(domain.low), int(domain.high) + 1)
-    return None if varies(domain) else [domain.low]
+    return None if varies(domain) else extremes(domain)[:1]
 
 
 def _combinations(

@@ -22,7 +22,11 @@ def check_journal(journal: Journal, folder: Folder) -> None:
 
     One pack's last evaluation may be missing, as after a torn last line. It is simply run again.
     """
-    known = {(t.number, t.config["seed"], done + 1) for t in journal.trials for done in range(len(t.evaluations))}
+    known = {
+        (trial.number, trial.config["seed"], number)
+        for trial in journal.trials
+        for number in (*trial.withdrawn, *(row["evaluation"] for each in trial.evaluations for row in each["rows"]))
+    }
     try:
         keys = ["trial", "seed", "evaluation", "pack"]
         rows = read_table(folder.path, "steps.parquet", schema.STEPS).select(keys).to_pylist()

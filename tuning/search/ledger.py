@@ -156,6 +156,8 @@ class Ledger:
     def record(self, pack: int, outcome: Outcome) -> list[Trial]:
         """Enter an outcome, end the members that are done or pruned, and return those that go on."""
         kept_before = set(map(weights_name, self._keepers()))
+        if self.workload.is_isolated:
+            self._withdraw_replaced(self.packs[pack][0], outcome)
         members = self._enter_evaluations(pack, outcome) if outcome.members else self.packs[pack]
         for trial in members:
             if state := self._state_after(trial, outcome):
@@ -174,6 +176,20 @@ class Ledger:
         if going_on and outcome.checkpoint:
             self.folder.write(checkpoint_name(pack), outcome.checkpoint)
         return going_on
+
+    def _withdraw_replaced(self, trial: Trial, outcome: Outcome) -> None:
+        """Take back the evaluations that a trial is now making again, so that no curve is made of two attempts."""
+        if (kept := outcome.evaluation - len(outcome.members)) < len(trial.evaluations):
+            self.journal.withdraw(trial, kept)
+            if not kept:
+                self.folder.remove(checkpoint_name(trial.pack))
+
+    def keep_files(self, outcome: Outcome) -> None:
+        """Write what a worker has sent of a trial's folder."""
+        for name, content in outcome.logs.items():
+            self.folder.append(name, content)
+        for name, content in outcome.files.items():
+            self.folder.write(name, content)
 
     def _enter_evaluations(self, pack: int, outcome: Outcome) -> list[Trial]:
         """Return the members with news. After a resume, a pack may repeat evaluations that the journal has already."""

@@ -1,20 +1,26 @@
 """Draws values for a space's settings, through Optuna's samplers."""
 
 import copy
+import heapq
 import json
+import math
 import random
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
+from ..config import functions
 from ..config.domains import Range, as_list, extremes, holds, nearest, varies
+from ..errors import InputError
 from ..record.goal import Goal
 from .optuna_internals import StudyView
+from .own_sampler import OwnSampler
 from .space import Point, Space
 
 #: TPE draws a group of settings at random until so many trials with that group have ended.
@@ -24,6 +30,10 @@ OWN_TRIALS = 24
 #: Until TPE has trials enough of its own, this share of its draws follows earlier studies. The rest are random, in
 #: case those studies mislead.
 GUIDED = 0.5
+#: A sampler's time grows with the trials that it is shown. Of more than so many it sees the best, and a sample.
+MOST_SHOWN, BEST_SHOWN = 400, 25
+#: A Gaussian process sees no loss further above the median than so many times the best one lies below it.
+OUTLIER = 10
 
 #: A point's settings as Optuna stores them, and their distributions.
 Stored = tuple[dict[str, Any], dict[str, BaseDistribution]]
@@ -33,17 +43,39 @@ Learner = Callable[[int], BaseSampler]
 #: For each value of `search.sampler`, its learner. Without one, settings are drawn at random, or taken from a grid.
 LEARNERS: dict[str, Learner | None] = {
     "tpe": lambda seed: TPESampler(seed=seed, multivariate=True, n_startup_trials=STARTUP),
+    "gp": lambda seed: GPSampler(seed=seed, n_startup_trials=STARTUP),
     "random": None,
     "grid": None,
 }
 
 
+class _Passed:
+    """The learner for a sampler that the user has passed from Python. Each search gets a copy of it."""
+
+    def __init__(self, sampler: BaseSampler) -> None:
+        self._sampler = sampler
+
+    def __call__(self, seed: int) -> BaseSampler:
+        return copy.deepcopy(self._sampler)
+
+
+def learner_named(name: str) -> Learner | None:
+    """Return the learner for a value of `search.sampler`."""
+    if name in LEARNERS:
+        return LEARNERS[name]
+    if name not in functions.registered:
+        raise InputError(f"search.sampler: {name} was passed from Python, so pass it again from there")
+    return _Passed(functions.registered[name])
+
+
 def _distribution(key: str, domain: Any) -> BaseDistribution:
     if not isinstance(domain, Range):
         return CategoricalDistribution([_plain(value) for value in as_list(domain)])
+    low, high = extremes(domain)
+    step = None if domain.log else domain.step  # Optuna takes only one of the two, so such a draw is rounded afterwards
     if domain.is_whole(key):
-        return IntDistribution(int(domain.low), int(domain.high), log=domain.log)
-    return FloatDistribution(domain.low, domain.high, log=domain.log)
+        return IntDistribution(int(low), int(high), log=domain.log, step=int(step or 1))
+    return FloatDistribution(low, high, log=domain.log, step=step)
 
 
 def _plain(value: Any) -> Any:
@@ -57,6 +89,32 @@ def _as_seen(trial: FrozenTrial) -> FrozenTrial:
         trial = copy.copy(trial)
         trial.state = TrialState.PRUNED
     return trial
+
+
+def _thinned(trials: list[FrozenTrial], sign: float) -> list[FrozenTrial]:
+    """Return about `MOST_SHOWN` of the trials, in their order: the best, the latest, and others at even distances."""
+    if len(trials) <= MOST_SHOWN:
+        return trials
+    complete = (trial for trial in trials if trial.state == TrialState.COMPLETE)
+    best = heapq.nsmallest(BEST_SHOWN, complete, key=lambda trial: sign * (trial.value or 0))
+    others = trials[: -2 * BEST_SHOWN : math.ceil(len(trials) / MOST_SHOWN)] + trials[-2 * BEST_SHOWN :]
+    return sorted({trial.number: trial for trial in best + others}.values(), key=lambda trial: trial.number)
+
+
+def _all_with_values(trials: list[FrozenTrial], sign: float) -> list[FrozenTrial]:
+    """A Gaussian process reads only complete trials, so it would return to where the others ended.
+
+    Those are shown as complete, with the worst value. A huge value is cut, since it would flatten all others.
+    """
+    losses = {trial.number: sign * (trial.value or 0) for trial in trials if trial.state == TrialState.COMPLETE}
+    if not losses:
+        return trials
+    best, median, worst = min(losses.values()), statistics.median_low(losses.values()), max(losses.values())
+    worst = min(worst, median + OUTLIER * (median - best)) if median > best else worst
+    shown = [copy.copy(trial) for trial in trials]
+    for trial in (each for each in shown if each.state.is_finished()):
+        trial.state, trial.values = TrialState.COMPLETE, [sign * min(losses.get(trial.number, worst), worst)]
+    return shown
 
 
 def _renamed(trial: FrozenTrial, prefix: str, wanted: dict[str, BaseDistribution]) -> FrozenTrial:
@@ -91,6 +149,7 @@ class Sampler:
         self._view, self._sign = StudyView.empty(goal.mode), goal.sign
         self._random, self._coin = optuna.samplers.RandomSampler(seed % 2**32), random.Random(seed)
         self._learner = learner(seed % 2**32) if learner else None
+        self._own = OwnSampler(self._learner, goal.mode) if self._learner and isinstance(learner, _Passed) else None
         #: Trials from before the space changed, by their numbers in Optuna, as this space would have stored them.
         self._translated: dict[int, Stored] = {}
         #: Settings that some of those lack. They are drawn apart, so that all others still learn from every trial.
@@ -120,6 +179,9 @@ class Sampler:
         """Draw a point that keeps the pinned settings. Return it, and its parameters and distributions for Optuna."""
         point: Point = {}
         history = [*map(self._in_this_space, history)] if self._translated else history
+        own = None if history == () else self._own  # with (), the caller asks for a random draw
+        if own:
+            own.begin(history)
         for group in space.groups:
             prefix, keys = group(point)
             domains = {key: space.domain(key, point) for key in keys}
@@ -129,12 +191,17 @@ class Sampler:
             for key, distribution in free.items():
                 parts[key.startswith(space.pooled), key in self._apart][key] = distribution
             for (pooled, _), part in sorted(parts.items()):
-                drawn |= self._draw(space, prefix, part, history, pooled=pooled)
-            for key, domain in domains.items():
-                if key in drawn and not isinstance(domain, Range):
-                    point[key] = next(value for value in domain if _plain(value) == drawn[key])
+                if own:
+                    drawn |= {key: own.draw(prefix + key, distribution) for key, distribution in part.items()}
                 else:
-                    point[key] = drawn.get(key, pinned.get(key, extremes(domain)[0]))
+                    drawn |= self._draw(space, prefix, part, history, pooled=pooled)
+            for key, domain in domains.items():
+                if key not in drawn:
+                    point[key] = pinned.get(key, extremes(domain)[0])
+                elif isinstance(domain, Range):
+                    point[key] = domain.rounded(key, drawn[key]) if domain.step else drawn[key]
+                else:
+                    point[key] = next(value for value in domain if _plain(value) == drawn[key])
         return point, *stored(space, point)
 
     def _in_this_space(self, trial: FrozenTrial) -> FrozenTrial:
@@ -168,9 +235,11 @@ class Sampler:
 
     def _learnt(self, free: dict[str, BaseDistribution], trials: Sequence[FrozenTrial]) -> dict[str, Any]:
         """Draw these settings by what the trials show. The result is empty if too few of the trials have them."""
-        if not self._learner:
+        if not self._learner or self._own:
             return {}
-        self._view.shown = [_as_seen(trial) for trial in trials if free.keys() <= trial.params.keys()]
+        shown = _thinned([trial for trial in trials if free.keys() <= trial.params.keys()], self._sign)
+        is_gp = isinstance(self._learner, GPSampler)
+        self._view.shown = _all_with_values(shown, self._sign) if is_gp else [*map(_as_seen, shown)]
         return self._view.draw_together(self._learner, free)
 
 

@@ -60,12 +60,12 @@ class Sizes:
         """Build the versions that `ladder` lists, whose work is taken to be the product of their sizes."""
         study = full.study
         assert isinstance(study.ladder, list)
-        full_size = {key: study.space[key] for rung in study.ladder for key in rung}
+        full_size = {key: full.written[key] for rung in study.ladder for key in rung}
 
         def version(size: Size) -> Version:
             starts = [{k: x for k, x in start.items() if k not in size} for start in study.search.start]
             search = study.search.model_copy(update={"start": starts})
-            smaller = study.model_copy(update={"space": study.space | size, "search": search})
+            smaller = study.model_copy(update={"space": full.nested.with_values(size), "search": search})
             label = ", ".join(f"{key} {value:g}" for key, value in size.items())
             work = math.prod(size[key] / full_size[key] for key in size)
             return Version(full if size is full_size else space_of(smaller), label, work, lambda point: size)

@@ -1,11 +1,14 @@
 """A search space: which settings a trial has, what each may be, and the config that a worker gets for them."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from ..config import Study
-from ..config.domains import Range, WrittenRange, middle
+from ..config import Study, exported
+from ..config.domains import Range, middle
+from ..config.nested import NestedSpace
 from ..config.scales import Scale
 from ..record.goal import Goal
 from ..record.trial import Trial
@@ -37,7 +40,7 @@ class Given(NamedTuple):
 
 
 class Space(ABC):
-    """The space as the study file writes it: every trial has all settings of `space`, and trains alone.
+    """The space as the study file writes it: a trial has the settings of `space` that apply to it, and trains alone.
 
     A subclass says what a worker needs, in `run_config`. It overrides more if some settings decide which others there
     are. A choice of those, such as a method and a rule, is a *branch* of the space.
@@ -56,8 +59,20 @@ class Space(ABC):
         """`keep` says whether a trial's "best" or "last" evaluation counts, and `length` in words how long it is."""
         self.study, self.goal, self.keep, self.length = study, goal, keep, length
         #: The domains that the user wrote, without any default ones.
-        self.written = study.space
-        self.groups = (lambda point: Group("", list(study.space)),)
+        self.written = self.nested.domains() if study.own_training else study.space
+        if study.own_training:
+            choices = dict.fromkeys([*setting.conditions][-1] for setting in self.nested.settings if setting.conditions)
+            self.groups = [partial(self._group_under, key) for key in (None, *choices)]
+
+    @cached_property
+    def nested(self) -> NestedSpace:
+        return NestedSpace(self.study.space)
+
+    def _group_under(self, choice: str | None, point: Point) -> Group:
+        """Return the settings that come with the point's option of this choice; for None, those that always apply."""
+        under = [setting for setting in self.nested.settings if [None, *setting.conditions][-1] == choice]
+        keys = [setting.key for setting in under if setting.applies(point)]
+        return Group(f"{choice}={json.dumps(point[choice])}/" if choice and keys else "", keys)
 
     @staticmethod
     def written_goal(study: Study, default_mode: str = "min") -> Goal:
@@ -90,12 +105,12 @@ class Space(ABC):
 
     def domain(self, key: str, point: Point) -> Any:
         """Return what a setting may be, given those drawn before it: a range, a list of choices, or one value."""
-        domain = self.study.space[key]
-        return WrittenRange(**dict(domain)) if isinstance(domain, Range) else domain
+        setting = self.nested.setting(key, point)
+        return setting.domain if setting else self.written[key]
 
     def acts(self, key: str, point: Point) -> bool:
         """Tell whether a setting has any effect at this point."""
-        return key in self.study.space
+        return self.nested.setting(key, point) is not None
 
     def takes_any_value(self, key: str) -> bool:
         """Tell whether any value of this setting can run, so that one to try first may lie outside its domain."""
@@ -111,11 +126,12 @@ class Space(ABC):
 
     def lists(self) -> dict[str, Any]:
         """Return the settings from which `compare` can take its rivals, with their choices."""
-        return {key: domain for key, domain in self.study.space.items() if not isinstance(domain, Range)}
+        domains = self.domains_at({}) if self.study.own_training else self.study.space
+        return {key: domain for key, domain in domains.items() if not isinstance(domain, Range)}
 
     def heads(self) -> Iterator[Point]:
         """Yield every branch, as the settings that define it."""
-        yield {}
+        yield from {repr(setting.conditions): setting.conditions for setting in self.nested.settings}.values()
 
     def domains_at(self, point: Point) -> dict[str, Any]:
         """Return the domains of a point's branch. A trial from before the space changed may have other settings."""
@@ -141,11 +157,17 @@ class Space(ABC):
 
     def given(self, start: Point) -> Given:
         """Turn settings to try first into a trial. An export's seed is left out, since the study gives its own."""
-        asked = {key: value for key, value in start.items() if key != "seed"}
+        asked = {key: value for key, value in self.nested.point(start).items() if key != "seed"}
         return Given(asked, asked)
 
     def check_given(self, source: str, start: Point) -> None:  # noqa: B027
         """Refuse settings to try first that cannot run. `source` names them in the error."""
+
+    def settings_in(self, config: dict[str, Any]) -> Point:
+        """Return the settings of another study's exported config, under the keys that they have here."""
+        if self.study.own_training:
+            return self.nested.point(config)
+        return exported.settings_of(config) if exported.is_run_config(config) else config
 
     def adapted(self, settings: Point) -> Point:
         """Return another study's settings, with something in place of any branch that this space lacks."""

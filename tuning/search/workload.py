@@ -1,12 +1,13 @@
 """The interface of a workload: what a study trains. How its settings are searched is the strategy's matter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 from ..config import Study
 from ..record.trial import Trial
 from ..storage.folder import Folder
+from ..storage.tensors import is_intact
 from ..training.inputs import Inputs
 from ..training.orders import PackWorker
 from .results import Results
@@ -23,6 +24,9 @@ class Workload(ABC):
     worker: Callable[..., PackWorker]
     #: Whether a worker sends the weights of a complete trial, so that the folder can keep those of the best.
     has_weights: ClassVar[bool] = False
+    #: Whether a worker runs each trial as a child process. It then keeps the trial's time limit and ends it by itself.
+    #: Such a trial need not repeat itself exactly, so a second attempt's evaluations replace those of the first.
+    is_isolated: ClassVar[bool] = False
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
         self.inputs = inputs
@@ -41,6 +45,21 @@ class Workload(ABC):
     @abstractmethod
     def space_of(self, study: Study) -> Space:
         """Build the space of this study, or of a smaller version of it."""
+
+    def worker_inputs(self) -> Any:
+        """Return what every worker gets once, beside its orders."""
+        return self.inputs
+
+    def code_digests(self) -> Mapping[str, str]:
+        """Return the digest of each file of the user's code that the scores depend on, by its name."""
+        return {}
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise a `StudyError` if a trial that began now would not run what the study began with."""
+
+    def usable_checkpoint(self, content: bytes) -> bytes | None:
+        """Return a stored checkpoint as a worker takes it, or None if it is damaged."""
+        return content if is_intact(content) else None
 
     def results(self, folder: Folder) -> Results:
         return Results(self.space, folder)

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
 
 from filelock import FileLock, Timeout
 
@@ -52,6 +52,25 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def replace_file(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+class Mark(NamedTuple):
+    """Tells a held folder from any other that has the same path, such as one on another machine."""
+
+    #: A file in it that does not change while it is held, with its inode and its time of change.
+    file: Path
+    identity: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, file: Path) -> Self:
+        try:
+            found = file.stat()
+        except OSError:
+            return cls(file, None)
+        return cls(file, (found.st_ino, found.st_mtime_ns))
+
+    def path_if_here(self) -> Path | None:
+        return self.file.parent if self.identity and self == self.of(self.file) else None
 
 
 class Folder:
@@ -119,6 +138,10 @@ class Folder:
                 "run the command again, with its new place as --out"
             )
 
+    def mark(self) -> Mark | None:
+        """Return how another process can tell that it sees this folder, if it may write there."""
+        return Mark.of(self.path.absolute() / self._marker)
+
     def read(self, name: str) -> bytes | None:
         return (self.path / name).read_bytes() if (self.path / name).is_file() else None
 
@@ -156,6 +179,11 @@ class Folder:
         with self._prepare(name).open("ab") as file:
             if file.write(content[len(present) :]):
                 self.touch(name)
+
+    def append(self, name: str, content: bytes) -> None:
+        with self._prepare(name).open("ab") as file:
+            file.write(content)
+        self.touch(name)
 
     def remove(self, name: str) -> None:
         self.check_held()

@@ -80,6 +80,8 @@ def unpack(files: Mapping[str, bytes]) -> Path:
         for name, content in files.items():
             if not (folder / name).is_file():
                 replace_file(folder / name, content)
+            if content.startswith(b"#!"):
+                (folder / name).chmod(0o755)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return folder

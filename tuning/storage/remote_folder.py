@@ -129,6 +129,9 @@ class RemoteFolder(Folder):
             (download / name).rename(self._prepare(name))
         shutil.rmtree(download)
 
+    def mark(self) -> None:
+        """What another process wrote here would never be uploaded."""
+
     def touch(self, name: str) -> None:
         self._changed.add(name)
         self._removed.discard(name)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..config import Shape
+from ..storage.folder import Mark
 
 if TYPE_CHECKING:
     from msvr.algorithms.scoring.held_out import Assessment
@@ -47,6 +48,9 @@ class Order:
     checkpoint: bytes | None = None
     #: Score the test split at the end. Otherwise send the weights.
     test: bool = False
+    #: For the user's own code: its folder within the study's, and how a worker can tell that it sees the study's.
+    folder: str = ""
+    study_folder: Mark | None = None
 
 
 @dataclass(repr=False)
@@ -60,7 +64,7 @@ class Outcome:
     #: The seconds of its steps and its evaluation. Starting a process and building the model are not in them.
     busy: float = 0.0
     evaluation: int = 0
-    #: It is empty if the work has only ended, after an evaluation that was reported before.
+    #: It is empty if the work has only ended, after an evaluation that was reported before; or if there is no news.
     members: dict[int, Evaluation] = field(default_factory=dict)
     finished: bool = False
     checkpoint: bytes | None = None
@@ -77,6 +81,13 @@ class Outcome:
     #: If it ran out of memory, the `micro_batch` that could be tried next.
     micro_batch: int | None = None
     notes: list[str] = field(default_factory=list)
+    #: The user's code still runs. If its trial has ended, the worker must be told, and asked until that is over.
+    alive: bool = False
+    #: The error says that the user's code cannot report its metric, whatever its settings.
+    silent: bool = False
+    #: From a worker that does not see the study's folder: files to write there, and what to add to logs, by name.
+    files: dict[str, bytes] = field(default_factory=dict)
+    logs: dict[str, bytes] = field(default_factory=dict)
 
     def results_of(self, member: int) -> dict[str, Any]:
         """Return the fields that a member's `Trial` gets if it ends here."""
@@ -92,7 +103,7 @@ class PackWorker(Protocol):
     """Trains one order. It reports an exception as an outcome, so that its process lives on for the next pack."""
 
     def advance(self) -> Outcome:
-        """Train up to the next evaluation."""
+        """Train up to the next evaluation. While it is `alive`, an outcome may also come without one."""
 
     def keep(self, members: list[int]) -> None:
         """Drop all members but these."""

@@ -1,1 +1,1 @@
-"""A study of the user's own training function. docs/own-function.md describes it."""
+"""A study of the user's own function or command. Each trial is a child process; docs/own-function.md describes it."""

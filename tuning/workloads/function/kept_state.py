@@ -1,14 +1,16 @@
 """`keep_state`: how a training function goes on from where it was, after a fault or a stop."""
 
 import random
-from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from ...errors import InputError
-from ...storage.tensors import from_bytes, is_intact, to_bytes
+from ...storage.tensors import from_bytes, to_bytes
+from . import child
+from .checkpoints import KEPT_STATE
 
 
 class Stateful(Protocol):
@@ -34,36 +36,23 @@ def _set_random_states(states: dict[str, Any]) -> None:
     torch.cuda.set_rng_state_all(states["cuda"])
 
 
-class KeptState:
-    """What one trial has asked to keep, and the checkpoint from which it goes on."""
-
-    def __init__(self, checkpoint: bytes | None) -> None:
-        self._saved = checkpoint
-        self.things: tuple[Stateful, ...] = ()
-        #: How often the function has yielded, and the seconds that it took, before the checkpoint too.
-        self.yields, self.seconds = 0, 0.0
-
-    def take(self, things: tuple[Stateful, ...]) -> int:
-        if self.things or self.yields:
-            raise InputError("call keep_state once, with all that has a state, before the first yield")
-        self.things = things
-        if self._saved:
-            saved, self._saved = from_bytes(self._saved, "the checkpoint"), None
-            for thing, state in zip(things, saved["things"], strict=True):
-                thing.load_state_dict(state)
-            _set_random_states(saved["random"])
-            self.yields, self.seconds = saved["yields"], saved["seconds"]
-        elif not is_intact(self.checkpoint()):
-            raise InputError("keep_state can keep only state dicts of tensors and plain values")
-        return self.yields
-
-    def checkpoint(self) -> bytes:
-        states = [thing.state_dict() for thing in self.things]
-        return to_bytes({"things": states, "random": _random_states(), "yields": self.yields, "seconds": self.seconds})
+def _loaded(content: bytes) -> Any:
+    """Load a state. It may hold NumPy's numbers and arrays, as a schedule of rates leaves them, but no code."""
+    makers = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0], np.ndarray, np.dtype]
+    kinds = [kind for kind in vars(np.dtypes).values() if isinstance(kind, type)]
+    with torch.serialization.safe_globals([*makers, *kinds]):
+        return from_bytes(content, "the checkpoint")
 
 
-#: The state of the trial whose function is running.
-current: ContextVar[KeptState | None] = ContextVar("current", default=None)
+def _saved(things: tuple[Stateful, ...], session: child.Session) -> bytes:
+    """Save the states, and make sure that they can be loaded, since a fault would show that too late."""
+    states = [thing.state_dict() for thing in things]
+    content = to_bytes({"things": states, "random": _random_states(), "yields": session.reports})
+    try:
+        _loaded(content)
+    except InputError:
+        raise InputError("keep_state can keep only state dicts of tensors, arrays and plain values") from None
+    return content
 
 
 def keep_state(*things: Stateful) -> int:
@@ -77,5 +66,15 @@ def keep_state(*things: Stateful) -> int:
             raise InputError(
                 f"keep_state takes things with state_dict and load_state_dict, not a {type(thing).__name__}"
             )
-    trial = current.get()
-    return trial.take(things) if trial else 0
+    if (session := child.session) is None:
+        return 0
+    if session.save or session.has_reported:
+        raise InputError("call keep_state once, with all that has a state, before the first yield")
+    session.save = partial(_saved, things, session)
+    if file := session.resume_from(KEPT_STATE):
+        saved = _loaded(file.read_bytes())
+        for thing, state in zip(things, saved["things"], strict=True):
+            thing.load_state_dict(state)
+        _set_random_states(saved["random"])
+        session.reports = saved["yields"]
+    return session.reports

@@ -1,129 +1,239 @@
-"""Runs one trial of the user's training function, a yield at a time."""
+"""Runs one trial of the user's function or command as a child process, and turns its reports into evaluations."""
 
-import copy
-import inspect
 import math
-import random
+import shutil
+import signal
+import tempfile
 import time
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import chdir
-from numbers import Real
+from collections import deque
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
+from ...errors import describe
+from ...training.orders import CHECKPOINT_RATE, CHECKPOINT_SECONDS, Evaluation, Order, Outcome
+from . import checkpoints, reading
+from .curve import Curve, Row
+from .launch import Report
+from .process import ForkServer, TrialProcess
+from .program import Program
+from .trial_folder import LOG, TUNE_CHECKPOINT, files_in
 
-from ...errors import InputError, describe, is_out_of_memory, spoils_process
-from ...training import user_code
-from ...training.inputs import Inputs
-from ...training.loop import Evaluation
-from ...training.orders import CHECKPOINT_RATE, CHECKPOINT_SECONDS, Order, Outcome
-from .kept_state import KeptState, current
-
-#: The most numbers that one yield may have.
+#: The most numbers that one report may have.
 MOST_NUMBERS = 200
-_ENDED = object()
+#: With no evaluation to send, a worker still answers after so many seconds, so that its trial can be ended.
+#: It is a tenth of the trial's age, within these bounds.
+ANSWER_SECONDS = (0.5, 3.0)
 
 
-def _numbers(result: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Yield the single numbers of a result by name. Nested keys are joined by a slash, as in Ray Tune."""
-    for key, value in result.items():
-        if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{key}/")
-        elif isinstance(value, Real):
-            yield f"{prefix}{key}", float(value)
-        elif isinstance(value, torch.Tensor | np.ndarray) and math.prod(value.shape) == 1:
-            yield f"{prefix}{key}", float(value.item())
-
-
-def _checked(result: Any, metric: str) -> dict[str, float | None]:
-    """Return the numbers of one yield. A bare number is the metric."""
-    numbers = dict(_numbers(result if isinstance(result, Mapping) else {metric: result}))
+def _fault_of(report: Report, metric: str, who: str) -> str | None:
+    """Say why a report cannot be recorded, if it cannot. `who` is the subject and verb of that sentence."""
+    numbers = report.numbers
     if metric not in numbers:
-        others = f"; its numbers are {', '.join(numbers)[:200]}" if numbers else f", but {result!r:.100}"
-        raise InputError(f"the function yielded no number named {metric}{others}")
+        others = f"; its numbers are {', '.join(numbers)[:200]}" if numbers else f", but {report.shown}"
+        return f"{who} no number named {metric}{others}"
     if not math.isfinite(numbers[metric]):
-        raise InputError(f"the function yielded {numbers[metric]} as {metric}")
+        return f"{who} {numbers[metric]} as {metric}"
     if len(numbers) > MOST_NUMBERS:
-        raise InputError(f"the function yielded {len(numbers):,} numbers at once, and at most {MOST_NUMBERS} are kept")
-    return {name: number if math.isfinite(number) else None for name, number in numbers.items()}
+        return f"{who} {len(numbers):,} numbers at once, and at most {MOST_NUMBERS} are kept"
+    return None
 
 
-def _results(run: Mapping[str, Any]) -> Iterator[Any]:
-    """Call the function and yield its results. The global generators are seeded, so earlier trials do not matter."""
-    function, seed = user_code.find(run["function"], run["imports"] and Path(run["imports"])), run["seed"]
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
-    returned = function(copy.deepcopy(run["settings"]) | {"seed": seed})
-    if inspect.isgenerator(returned):
-        yield from returned
-    elif returned is not None:
-        yield returned
-
-
-def _with_place(error: Exception) -> str:
-    """Describe an error, with the innermost line of the user's own file."""
-    if isinstance(error, InputError):
-        return str(error)
-    theirs = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-    own = [frame for frame in theirs if frame.filename == theirs[0].filename]
-    return describe(error) + "".join(f" ({Path(frame.filename).name}, line {frame.lineno})" for frame in own[-1:])
+def _how_it_exited(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    name = signal.Signals(-code).name if -code in signal.valid_signals() and -code < signal.SIGRTMIN else -code
+    return f"was killed by {name}" + (", perhaps for lack of memory" if code == -signal.SIGKILL else "")
 
 
 class FunctionWorker:
+    """Its trial runs in the study's folder if this machine sees that. Otherwise its log and files go to the driver."""
+
     def __init__(
-        self,
-        order: Order,
-        inputs: Inputs,
-        device: torch.device,
-        node: str = "local",
-        gpu: str = "",
-        rank: int | None = None,
+        self, order: Order, program: Program, device: object, node: str = "local", gpu: str = "", rank: object = None
     ) -> None:
-        """The function reads its own data, and picks its own device among those that Ray shows it."""
+        """The user's code picks its own device, among the GPUs that are named in `gpu`."""
         ((self._trial, self._run),) = order.runs.items()
-        self._place, self._state, self._results = (node, gpu), KeptState(order.checkpoint), _results(self._run)
-        self._save_after = time.monotonic() + CHECKPOINT_SECONDS
+        self._program, self._place, self._name = program, (node, gpu), order.folder
+        self._server = ForkServer.take(program.libraries)
+        self._scratch = Path(tempfile.mkdtemp(dir=self._server.scratch))
+        home = order.study_folder and order.study_folder.path_if_here()
+        self._is_at_home, self._folder = bool(home), (home or self._scratch) / order.folder
+
+        self._curve, self._saved_curve, saved = Curve(), None, None
+        if order.checkpoint:
+            self._saved_curve = checkpoints.unpack(order.checkpoint, saved := self._scratch / "checkpoint")
+        self._save_after = max(CHECKPOINT_SECONDS, len(order.checkpoint or b"") / CHECKPOINT_RATE)
+        launch = program.launch(self._run, self._folder, gpu, self._scratch, saved, self._save_after)
+        read_line = partial(reading.in_line, metric=program.metric, pattern=program.pattern)
+        self._process = TrialProcess(self._server, launch, read_line if program.command else None)
+
+        #: The rows that are yet to be sent; how many have been, and their seconds.
+        self._rows: deque[Row] = deque()
+        self._sent, self._sent_seconds = 0, 0.0
+        self._seconds_before = 0.0
+        #: The checkpoint that is yet to be sent, and the time before which no other of Tune's is.
+        self._checkpoint: bytes | None = None
+        self._next_checkpoint = 0.0
+        #: Its last report is in, and is sent together with its end.
+        self._is_complete = False
+        self._is_dropped = False
+        self._error: str | None = None
+
+    def keep(self, members: list[int]) -> None:
+        if not members:
+            self._is_dropped = True
+            self._rows.clear()
+            self._process.end()
 
     def advance(self) -> Outcome:
-        """Run up to the next yield, or to the function's end."""
-        outcome, directory = Outcome(*self._place), Path(self._run["directory"])
-        token = current.set(self._state)
-        try:
-            with chdir(directory if directory.is_dir() else Path.cwd()):
-                self._fill(outcome)
-        except Exception as error:
-            outcome.error, outcome.spoiled = _with_place(error), spoils_process(error)
-            outcome.out_of_memory = is_out_of_memory(error)
-        finally:
-            current.reset(token)
+        """Wait for the next evaluation or the trial's end, but not for long."""
+        outcome, process = Outcome(*self._place, alive=True), self._process
+        age = time.monotonic() - (process.began or math.inf)
+        deadline = time.monotonic() + min(max(ANSWER_SECONDS[0], age / 10), ANSWER_SECONDS[1])
+        while not (self._has_row_to_send() or process.is_over) and (left := deadline - time.monotonic()) > 0:
+            process.go_on(self._save_after)
+            if report := process.poll(left):
+                self._take(report)
+            self._check_time()
+        if process.is_over and not self._is_dropped:
+            self._resume_if(bool(process.returned and process.returned.has_resumed))
+            self._rows += self._curve.flush()
+            self._is_complete |= self._failure()[0] is None
+        if self._has_row_to_send() or (process.is_over and self._rows):
+            self._send_row(outcome)
+        if not self._is_at_home and (output := process.new_output()):
+            outcome.logs = {f"{self._name}/{LOG}": output}
+        if process.is_over and not self._rows and not (outcome.members and self._failure()[0]):
+            self._finish(outcome)
         outcome.ended = time.time()
         return outcome
 
-    def keep(self, members: list[int]) -> None:
-        """Do nothing, since it has only one trial."""
+    def _has_row_to_send(self) -> bool:
+        return len(self._rows) > self._is_complete
 
-    def _fill(self, outcome: Outcome) -> None:
-        state, began = self._state, time.perf_counter()
-        result = next(self._results, _ENDED)
-        outcome.busy = time.perf_counter() - began
-        if result is _ENDED and not state.yields:
-            raise InputError("the function ended with no numbers; yield them, also in place of tune.report")
-        if result is _ENDED:
-            outcome.evaluation, outcome.finished = state.yields, True
+    def _resume_if(self, has_resumed: bool) -> None:
+        """Go on from the checkpoint's curve, if the function has loaded that before its first report."""
+        if has_resumed and self._saved_curve:
+            self._curve, self._sent = self._saved_curve, self._saved_curve.recorded
+            self._seconds_before = self._sent_seconds = self._curve.seconds
+        self._saved_curve = None
+
+    def _take(self, report: Report) -> None:
+        self._resume_if(report.has_resumed)
+        program, curve = self._program, self._curve
+        if curve.reports >= self._run["budget"]["evaluations"]:  # it was let go on, since its end may save a model
+            for row in list(self._rows)[-1:]:
+                row["cut"] = True
+            self._is_complete = True
+            self._process.end()
             return
-        numbers = _checked(result, self._run["metric"])
-        state.yields, state.seconds = state.yields + 1, state.seconds + outcome.busy
-        value = numbers[self._run["metric"]]
-        row = {"seed": self._run["seed"], "evaluation": state.yields, "seconds": state.seconds, "value": value}
-        row["numbers"] = numbers
-        outcome.evaluation, outcome.members = state.yields, {self._trial: Evaluation(value, [row])}
-        if state.yields >= self._run["budget"]["evaluations"]:
-            row["cut"] = next(self._results, _ENDED) is not _ENDED  # what follows its last yield may save a model
-            outcome.finished = True
-        elif state.things and time.monotonic() > self._save_after:
-            outcome.checkpoint = state.checkpoint()
-            self._save_after = time.monotonic() + max(CHECKPOINT_SECONDS, len(outcome.checkpoint) / CHECKPOINT_RATE)
+        who = "the command printed" if program.command else "the function yielded"
+        if fault := _fault_of(report, program.metric, who):
+            self._fail(fault)
+            return
+        value = report.numbers[program.metric]
+        numbers = {name: number if math.isfinite(number) else None for name, number in report.numbers.items()}
+        row = {"seed": self._run["seed"], "value": value, "numbers": numbers}
+        self._rows += curve.add(row, program.sign * value, report.seconds)
+        try:
+            self._keep_checkpoint(report)
+        except OSError as error:
+            self._fail(f"its checkpoint cannot be kept: {describe(error)}")
+        if report.is_returned or report.is_done or curve.reports >= self._run["budget"]["evaluations"]:
+            self._is_complete = True
+            self._rows += curve.flush()
+        if report.is_done:
+            self._process.end()
+
+    def _keep_checkpoint(self, report: Report) -> None:
+        """Get a checkpoint ready for the driver. Every small one of Tune's goes there, and large ones less often."""
+        files = {checkpoints.KEPT_STATE: report.state} if report.state else {}
+        if report.checkpoint:
+            copy = self._copy_to_folder(Path(report.checkpoint))
+            if time.monotonic() >= self._next_checkpoint:
+                files |= {f"{checkpoints.TUNE}/{name}": content for name, content in files_in(copy).items()}
+        if files:
+            self._checkpoint = checkpoints.packed(self._curve, files)
+            pause = len(self._checkpoint) / CHECKPOINT_RATE
+            self._next_checkpoint = time.monotonic() + (pause if pause > CHECKPOINT_SECONDS / 10 else 0)
+            self._save_after = max(CHECKPOINT_SECONDS, pause)
+
+    def _copy_to_folder(self, checkpoint: Path) -> Path:
+        """Keep a checkpoint of Tune's in the trial's folder, and of the earlier ones only that of the best report."""
+        latest, best = (self._folder / f"tune_checkpoint_{n}" for n in (self._curve.reports, self._curve.best_report))
+        shutil.rmtree(latest, ignore_errors=True)
+        latest.mkdir()
+
+        def skipped(parent: str, names: list[str]) -> list[str]:
+            """The function may give its whole working directory, with the links to the project."""
+            is_ours = Path(parent) == self._folder
+            return [n for n in names if Path(parent, n).is_symlink() or (is_ours and TUNE_CHECKPOINT.fullmatch(n))]
+
+        shutil.copytree(checkpoint, latest, ignore=skipped, dirs_exist_ok=True)
+        for older in self._folder.iterdir():
+            if TUNE_CHECKPOINT.fullmatch(older.name) and older not in (latest, best):
+                shutil.rmtree(older, ignore_errors=True)
+        return latest
+
+    def _check_time(self) -> None:
+        minutes, began = self._program.minutes, self._process.began
+        is_running = not (self._process.is_ending or self._process.exited)
+        if minutes and began and is_running and self._seconds_before + time.monotonic() - began > 60 * minutes:
+            self._fail(f"it took longer than budget.trial_minutes, {minutes:g}")
+
+    def _fail(self, error: str) -> None:
+        self._error = error
+        self._process.end()
+
+    def _send_row(self, outcome: Outcome) -> None:
+        row = self._rows.popleft()
+        outcome.busy, self._sent_seconds = max(0.0, row["seconds"] - self._sent_seconds), row["seconds"]
+        outcome.began = min(outcome.began, time.time() - outcome.busy)
+        outcome.evaluation = self._sent = self._sent + 1
+        outcome.members = {self._trial: Evaluation(row["value"], [row])}
+        if not self._rows:  # the journal then has all that the checkpoint covers
+            outcome.checkpoint, self._checkpoint = self._checkpoint, None
+
+    def _failure(self) -> tuple[str | None, str]:
+        """Return why the process that is over has failed, or None; and whether it was "lost", "silent" or neither."""
+        program, returned, exited = self._program, self._process.returned, self._process.exited
+        assert exited
+        if error := self._error or exited.error:
+            return error, ""
+        if returned and returned.error:
+            return returned.error, "silent" if returned.cannot_load else ""
+        if overwritten := [path for path in exited.changed if not path.is_dir()]:
+            return (
+                f"{overwritten[0]} changed while the trial ran. It is too large to copy, so all trials share it; "
+                "if your code writes it, move the old one out of the project"
+            ), ""
+        if self._is_complete and self._process.is_ending:
+            return None, ""
+        if program.command and exited.code:
+            is_lost = exited.code in (-signal.SIGKILL, -signal.SIGTERM)
+            return f"the command {_how_it_exited(exited.code)}", "lost" if is_lost else ""
+        if not program.command and not returned:
+            return f"the function's process {_how_it_exited(exited.code)}", "lost"
+        return (None, "") if self._curve.reports else (program.why_silent, "silent")
+
+    def _finish(self, outcome: Outcome) -> None:
+        """Fill in how the trial has ended, and give up all that it held."""
+        assert self._process.exited
+        outcome.alive = False
+        error, kind = (None, "") if self._is_dropped else self._failure()
+        if error:
+            quote = self._process.quote()
+            outcome.error = f"{error}; its log ends: {quote}" if quote else error
+            outcome.lost, outcome.silent = kind == "lost", kind == "silent"
+        elif not self._is_dropped:
+            outcome.finished, outcome.evaluation, outcome.checkpoint = True, self._sent, None
+        if outcome.finished and not self._is_at_home:
+            files = files_in(self._folder)
+            outcome.files = {f"{self._name}/{name}": content for name, content in files.items() if name != LOG}
+        outcome.notes = [
+            f"all trials share {folder}, which is too large to mirror, and something has been written there"
+            for folder in self._process.exited.changed
+            if folder.is_dir()
+        ]
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._server.give_back()

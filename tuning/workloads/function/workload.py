@@ -1,34 +1,28 @@
-"""The workload of the user's training function, which gets the settings that the study file lists, and no others."""
+"""The workload of the user's function or command, which gets the settings that the study file lists, and no others."""
 
-import inspect
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msvr.algorithms.scoring import METRICS
 
-from ...config import Study
-from ...config.domains import Range
-from ...config.run import MAX_EVALUATIONS
-from ...console import say
-from ...errors import InputError
+from ...config import Study, command
+from ...config.domains import varies
+from ...config.nested import NestedSpace
+from ...config.study import UNLIMITED
+from ...errors import InputError, StudyError
+from ...notes import note
+from ...record import upgrade
 from ...record.trial import Trial
 from ...search.results import Results
 from ...search.space import Point, Space
 from ...search.workload import Workload
 from ...storage.folder import Folder
-from ...training import user_code
+from ...training import own_sources
+from ...training.inputs import Inputs
+from . import checkpoints
+from .curve import Curve
+from .program import Program
 from .worker import FunctionWorker
-
-
-def _check_function(name: str, imports: Path | None) -> None:
-    function = user_code.find(name, imports)
-    if inspect.isclass(function) or not callable(function):
-        raise InputError(f"{name} must be a function, such as def train(config), that yields its numbers")
-    try:
-        inspect.signature(function).bind({})
-    except TypeError as error:
-        raise InputError(f"{name} must take one argument, the config ({error})") from None
 
 
 class FunctionSpace(Space):
@@ -36,57 +30,85 @@ class FunctionSpace(Space):
         assert study.metric
         known = METRICS.get(study.metric.name)
         goal = self.written_goal(study, known.mode) if known else self.written_goal(study)
-        super().__init__(study, goal, keep=study.search.keep or "best", length=str(study.function))
-
-    def resume(self, trials: Sequence[Trial]) -> None:
-        """Point out a range of whole numbers that was probably meant for fractions."""
-        for key, domain in self.domains():
-            if isinstance(domain, Range) and domain.is_whole(key):
-                had_fractions = any(isinstance(trial.point.get(key), float) for trial in trials)
-                if had_fractions or (domain.low, domain.high) == (0, 1):
-                    say(f"note: space.{key} draws whole numbers; for fractions, write high: {domain.high}.0")
+        super().__init__(study, goal, keep=study.search.keep or "best", length=study.function or "the command")
 
     def run_config(self, point: Point) -> dict[str, Any]:
-        study = self.study
-        return {
-            "function": study.function,
-            "imports": study.imports and str(study.imports),
-            "directory": str(Path.cwd()),
-            "settings": point,
-            "seed": study.seed,
-            "metric": self.goal.metric,
-            "budget": {"evaluations": study.budget.evaluations, "keep": self.keep},
-        }
+        budget = {"evaluations": self.study.budget.evaluations, "keep": self.keep}
+        return {"settings": self.nested.config(point), "seed": self.study.seed, "budget": budget}
+
+    def relocated(self, trial: Trial) -> dict[str, Any]:
+        """Return the config as it is: it has no paths, and the space may no longer have its settings."""
+        return trial.config
 
 
 class FunctionResults(Results):
     def warnings(self, leaders: Sequence[Trial]) -> list[str]:
         if not any(trial.evaluations[-1]["rows"][0].get("cut") for trial in leaders):
             return []
+        study = self.space.study
         return [
-            f"the function yields more than the {self.space.study.budget.evaluations:,} of budget.evaluations, so it "
-            "was ended at the next yield, which is not scored, and what follows its loop did not run"
+            f"{'the function yields' if study.function else 'the command prints'} more than the "
+            f"{study.budget.evaluations:,} of budget.evaluations, so it was ended at the next result, which is not "
+            "scored, and what follows its loop did not run"
         ]
 
 
 class FunctionWorkload(Workload):
     name = "function"
     worker = FunctionWorker
+    is_isolated = True
+
+    def __init__(self, study: Study, inputs: Inputs) -> None:
+        super().__init__(study, inputs)
+        self._sources = own_sources.of_study(study)
+        self._program = Program(study, self.space.goal, self._sources)
+        if study.command:
+            self._note_unused(command.placeholders(self._program.command))
+
+    def _note_unused(self, placeholders: list[str]) -> None:
+        for key, domain in self.space.written.items():
+            is_used = any(f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.") for name in placeholders)
+            if varies(domain) and not is_used:
+                note(f"space.{key} is searched, but the command has no {{{key}}}, so it changes nothing")
 
     @staticmethod
     def takes(study: Study) -> bool:
-        return study.function is not None
+        return study.own_training
 
     @staticmethod
     def with_defaults(study: Study) -> Study:
-        """Fill in the defaults. The function decides how often it yields, so `budget.evaluations` is only a limit."""
-        if "evaluations" in study.budget.model_fields_set:
-            return study
-        return study.model_copy(update={"budget": study.budget.model_copy(update={"evaluations": MAX_EVALUATIONS})})
+        """Fill in the defaults. The user's code decides how often it reports, so `budget.evaluations` is a limit."""
+        nested, budget = NestedSpace(study.space), study.budget
+        if "evaluations" not in budget.model_fields_set:
+            budget = budget.model_copy(update={"evaluations": UNLIMITED})
+        search = study.search.model_copy(update={"start": [nested.point(start) for start in study.search.start]})
+        return study.model_copy(update={"budget": budget, "search": search, "space": nested.written()})
 
     def space_of(self, study: Study) -> Space:
-        _check_function(str(study.function), study.imports)
         return FunctionSpace(study)
 
     def results(self, folder: Folder) -> Results:
         return FunctionResults(self.space, folder)
+
+    def worker_inputs(self) -> Program:
+        return self._program
+
+    def code_digests(self) -> Mapping[str, str]:
+        return self._sources.digests
+
+    def check_unchanged(self) -> None:
+        """A trial runs the code as it was at the study's start, unless a command reaches it outside the project."""
+        sources = self._sources
+        if self._program.function or sources.is_portable:
+            return
+        for name, file in sources.paths.items():
+            if not file.is_file() or file.read_bytes() != sources.contents[name]:
+                raise StudyError(f"{file} has changed while the study ran; undo that, and run the same command again")
+
+    def usable_checkpoint(self, content: bytes) -> bytes | None:
+        if (names := checkpoints.names_if_intact(content)) is None or checkpoints.CURVE in names:
+            return None if names is None else content
+        try:
+            return checkpoints.packed(Curve(**upgrade.function_checkpoint(content)), {checkpoints.KEPT_STATE: content})
+        except InputError:
+            return None

@@ -1,0 +1,213 @@
+"""A trial's folder. While the trial runs, it mirrors the project, so that relative paths lead to the user's data.
+
+What the trial writes must stay its own. So folders are real and files are copies, as far as that is quick. The rest
+are links. Afterwards, all that the trial has not changed is taken away again.
+"""
+
+# ruff: noqa: PTH112 (os.path.isdir says no where a path cannot be read, and Path.is_dir raises)
+
+import math
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+LOG = "output.log"
+#: A checkpoint that was given to `tune.report`, with the number of that report.
+TUNE_CHECKPOINT = re.compile(r"tune_checkpoint_\d+")
+#: The entries of the folders that are mirrored, and the bytes that are copied: for those whose names the user's code
+#: has (under True), and for the others.
+MOST_ENTRIES, MOST_BYTES = {True: 1000, False: 200}, {True: 2**27, False: 2**22}
+#: A folder that has one of these is an environment or a study, and is linked whole.
+SIGNS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta", "optuna.journal")
+#: Code that has one of these leaves its working directory upwards. It runs in `DEEP`, below mirrors of so many parents.
+GOES_UP = re.compile(r"""(^|["'\s=/])\.\.[/"']|pardir|\.parent\.parent|\.parents\[|dirname\(.*dirname\(""")
+DEEP, PARENTS = ".work", 3
+CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    """Read the files below a folder, without links, by their relative names."""
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and not file.is_symlink())
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
+def empty(folder: Path) -> None:
+    """Remove what an earlier attempt has left, but for its log."""
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry, ignore_errors=True)
+        elif entry.name != LOG:
+            entry.unlink()
+
+
+def _state(path: Path) -> tuple[int, int, int] | None:
+    try:
+        found = path.lstat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
+def _size(path: Path) -> float:
+    """Return the size of a plain file. Anything else is too large to copy."""
+    try:
+        return path.stat().st_size if path.is_file() else math.inf
+    except OSError:
+        return math.inf
+
+
+def _entries(folder: Path, most: int | None = None) -> list[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(Path(entry.path) for entry in islice(entries, most) if entry.name != "__pycache__")
+    except OSError:
+        return []
+
+
+def _is_a_tools(folder: Path) -> bool:
+    return folder.name == ".git" or any(os.path.lexists(folder / sign) for sign in SIGNS_OF_A_TOOL)
+
+
+def _walk(folder: Path, most: int) -> Iterator[Path]:
+    """Yield all below a folder, each folder before its content. No listing goes on after `most` entries."""
+    for entry in _entries(folder, most):
+        yield entry
+        if os.path.isdir(entry) and not _is_a_tools(entry):
+            yield from _walk(entry, most)
+
+
+class Mirror:
+    """Lays the project out in a trial's folder, and later tidies that."""
+
+    def __init__(self, folder: Path, projects: Sequence[Path], scripts: Mapping[str, bytes], code: str) -> None:
+        """Of two `projects` with the same entry, the first counts. `scripts` stand in for the files of their names.
+
+        `code` is the text of the user's code and settings, which tells what they may write to.
+        """
+        self._folder = self.directory = folder
+        projects = [
+            each for each in dict.fromkeys(projects) if each.is_dir() and not (each / "optuna.journal").exists()
+        ]
+        self._words = set(re.findall(r"[A-Za-z]+", code))
+        for config in (file for project in projects for file in _entries(project) if file.suffix in CONFIGS):
+            with suppress(OSError):
+                if self._is_named(config) and config.stat().st_size < 2**16:
+                    code += config.read_text(errors="replace")
+        self._words = set(re.findall(r"[A-Za-z]+", code))
+        self._entries_left, self._bytes_left = dict(MOST_ENTRIES), dict(MOST_BYTES)
+        self._made: list[Path] = []
+        self._placed: dict[Path, tuple[int, int, int] | None] = {}
+        #: The project's own files and folders that the code names, and that all trials share, with their states.
+        self._shared: dict[Path, tuple[int, int, int] | None] = {}
+        self._wanted: list[tuple[Path, Path, bool]] = []
+
+        parents = projects[0].parents[:PARENTS] if projects and GOES_UP.search(code) else ()
+        if parents:
+            self._go_deep(folder / DEEP / projects[0].relative_to(parents[-1]))
+        for name, content in scripts.items():
+            self._write_script(self.directory / name, content)
+        for project in projects:
+            self._mirror(_entries(project), self.directory)
+        for parent, mirror in zip(parents, self.directory.parents, strict=False):
+            named = filter(self._is_named, _entries(parent))
+            self._mirror([entry for entry in named if not projects[0].is_relative_to(entry)], mirror)
+        self._place_files()
+
+    def _is_named(self, path: Path) -> bool:
+        first_word = re.search(r"[A-Za-z]+", path.name)
+        return first_word is None or first_word[0] in self._words
+
+    def _make(self, folder: Path) -> None:
+        if not folder.is_dir():
+            self._make(folder.parent)
+            folder.mkdir()
+            self._made.append(folder)
+
+    def _go_deep(self, directory: Path) -> None:
+        self._make(directory)
+        self.directory = directory
+        for entry in _entries(self._folder):  # the files of an attempt that it goes on from
+            if entry.name not in (LOG, DEEP) and not TUNE_CHECKPOINT.fullmatch(entry.name):
+                with suppress(OSError):
+                    entry.rename(directory / entry.name)
+
+    def _write_script(self, file: Path, content: bytes) -> None:
+        self._make(file.parent)
+        file.unlink(missing_ok=True)
+        file.write_bytes(content)
+        file.chmod(0o755 if content.startswith(b"#!") else 0o644)
+        os.utime(file, (time.time() - 60,) * 2)  # so that a change in the same tick of the clock shows
+        self._placed[file] = _state(file)
+
+    def _mirror(self, entries: list[Path], target: Path) -> None:
+        """Mirror a folder whole or link it whole, since a search for files does not follow a link on its way."""
+        for entry in entries:
+            place, is_named = target / entry.name, self._is_named(entry)
+            if not os.path.isdir(entry) or _is_a_tools(entry):
+                self._wanted.append((entry, place, is_named and not os.path.isdir(entry)))
+                continue
+            left = self._entries_left[is_named]
+            if len(inside := list(islice(_walk(entry, left + 1), left + 1))) <= left:
+                self._entries_left[is_named] -= len(inside)
+                for each in (entry, *inside):
+                    if os.path.isdir(each) and not _is_a_tools(each):
+                        self._make_unless_taken(place / each.relative_to(entry))
+                    else:
+                        self._wanted.append(
+                            (each, place / each.relative_to(entry), is_named and not os.path.isdir(each))
+                        )
+            elif place.is_dir() and not place.is_symlink():  # it has scripts, or files of an earlier attempt
+                self._mirror(_entries(entry), place)
+            else:
+                self._place(entry, place, is_named=is_named, copied=False)
+
+    def _make_unless_taken(self, folder: Path) -> None:
+        with suppress(FileExistsError, NotADirectoryError):
+            self._make(folder)
+
+    def _place_files(self) -> None:
+        """Copy the smallest files, and link the others."""
+        sources = {place: (source, is_named) for source, place, is_named in reversed(self._wanted)}
+        sizes = {place: _size(source) for place, (source, _) in sources.items()}
+        for place in sorted(sources, key=sizes.__getitem__):
+            source, is_named = sources[place]
+            if copied := sizes[place] <= self._bytes_left[is_named]:
+                self._bytes_left[is_named] -= int(sizes[place])
+            self._place(source, place, is_named=is_named, copied=copied)
+
+    def _place(self, source: Path, place: Path, *, is_named: bool, copied: bool) -> None:
+        if place.is_symlink() and place.readlink() == source:  # a trial that was killed has left it
+            place.unlink()
+        if os.path.lexists(place) or not place.parent.is_dir():
+            return
+        if copied:
+            with suppress(OSError):
+                shutil.copy2(source, place)
+        if not os.path.lexists(place):
+            place.symlink_to(source)
+            if is_named:
+                self._shared[source] = _state(source.resolve())
+        self._placed[place] = _state(place)
+
+    def changed_in_project(self) -> list[Path]:
+        """Return the linked files and folders that the code names, and that have changed since they were laid out."""
+        return [source for source, state in self._shared.items() if _state(source.resolve()) != state]
+
+    def tidy(self) -> None:
+        """Leave only what the trial has written."""
+        for place, state in self._placed.items():
+            if state and _state(place) == state:
+                place.unlink()
+        for folder in reversed([self._folder, *self._made]):
+            shutil.rmtree(folder / "__pycache__", ignore_errors=True)
+            if folder == self.directory != self._folder:
+                for entry in _entries(folder):
+                    with suppress(OSError):
+                        entry.rename(self._folder / entry.name)
+            with suppress(OSError):  # the trial has files there
+                folder.rmdir()
