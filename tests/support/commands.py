@@ -28,6 +28,13 @@ def function_study(name):
     return {"function": f"own_functions:{name}", "imports": FUNCTIONS.parent, "metric": metric}
 
 
+@pytest.fixture
+def elsewhere(tmp_path_factory, monkeypatch):
+    """An empty working directory. A trial of the user's code would take a while to mirror the checkout."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("project"))
+    return Path.cwd()
+
+
 def write_yaml(path, content):
     path.write_text(yaml.safe_dump(content))
     return path

@@ -3,13 +3,16 @@
 import json
 import random
 import runpy
+import subprocess
+import sys
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from commands import FUNCTIONS, function_study, in_process
+from commands import FUNCTIONS, elsewhere, function_study, in_process  # noqa: F401
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from msvr.tuning import InputError, StudyError, export, keep_state, load, load_model, predict, stop
@@ -23,12 +26,13 @@ BOWL = function_study("bowl") | {
     "budget": {"trials": 24},
 }
 
-pytestmark = pytest.mark.usefixtures("without_reports")
+pytestmark = pytest.mark.usefixtures("without_reports", "elsewhere")
 
 
 @pytest.fixture(scope="module")
 def bowl(tmp_path_factory):
-    run_here(BOWL, out := tmp_path_factory.mktemp("bowl"))
+    with chdir(tmp_path_factory.mktemp("project")):
+        run_here(BOWL, out := tmp_path_factory.mktemp("bowl"))
     return out
 
 
@@ -83,7 +87,7 @@ def test_its_study_yaml_runs_again_and_an_export_needs_no_table(tmp_path):
 
 
 def test_a_fault_fails_its_own_trial_with_the_cause(tmp_path):
-    faults = ["raise", "nan", "missing", "exit", "late", "none"]
+    faults = ["raise", "nan", "missing", "exit", "none"]
     summary = run_here(BOWL | {"function": "own_functions:faulty", "space": {"fault": faults}}, tmp_path)
     errors = load(tmp_path).trials.set_index("fault").error
     line = next(n for n, text in enumerate(FUNCTIONS.read_text().split("\n"), 1) if "boom" in text)
@@ -91,35 +95,33 @@ def test_a_fault_fails_its_own_trial_with_the_cause(tmp_path):
     assert errors["nan"] == "the function yielded nan as error"
     assert errors["missing"] == "the function yielded no number named error; its numbers are eror"
     assert "SystemExit" in errors["exit"]
-    assert "before the first yield" in errors["late"]
-    assert (summary["val"], summary["trials"]["failed"], summary["trials"]["complete"]) == (0.5, 5, 1)
+    assert (summary["val"], summary["trials"]["failed"], summary["trials"]["complete"]) == (0.5, 4, 1)
 
 
 def test_a_function_may_return_its_number_but_not_nothing(tmp_path):
     few = BOWL | {"budget": {"trials": 2}}
     assert run_here(few | {"function": "own_functions:returning"}, tmp_path / "a")["trials"]["complete"] == 2
-    with pytest.raises(StudyError, match=r"ended with no numbers; yield them, also in place of tune\.report"):
+    with pytest.raises(
+        StudyError, match=r"ended with no numbers; yield them, return them, or give them to tune\.report"
+    ):
         run_here(few | {"function": "own_functions:silent"}, tmp_path / "b")
 
 
 @pytest.mark.parametrize(("keeps", "epochs"), [(True, "012345"), (False, "012012345")])
-def test_a_function_that_keeps_its_state_goes_on_exactly_and_any_other_begins_again(
-    keeps, epochs, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
+def test_a_function_that_keeps_its_state_goes_on_exactly_and_any_other_begins_again(keeps, epochs, monkeypatch):
     monkeypatch.setattr(LocalLive, "interval", 0)
     monkeypatch.setattr("msvr.tuning.workloads.function.worker.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr("msvr.tuning.workloads.function.worker.CHECKPOINT_RATE", float("inf"))
     study = BOWL | {
-        "function": "own_functions:noisy",
+        "function": "torch_functions:noisy",
         "space": {"x": 0.1, "keeps": keeps},
         "budget": {"evaluations": 6},
     }
     with pytest.raises(StudyError, match="before `msvr stop`"):
         run_here(study, "cut", callbacks=[lambda event: event["evaluation"] == 3 and stop("cut", wait=False)])
     run_here(study, "cut")
-    assert Path("epochs").read_text() == epochs
-    assert Path("saved").exists()
+    assert Path("cut/trials/0/output.log").read_text() == "".join(f"epoch {epoch}\n" for epoch in epochs)
+    assert Path("cut/trials/0/saved").exists()
     run_here(study, "calm")
     assert load("cut").steps.error.tolist() == load("calm").steps.error.tolist()
 
@@ -129,6 +131,11 @@ def test_a_function_that_is_cut_short_gets_a_warning(tmp_path):
         summary = run_here(BOWL | {"budget": {"trials": 1, "evaluations": evaluations}}, tmp_path / str(count))
         assert sum("yields more than the 3 of budget.evaluations" in each for each in summary["warnings"]) == count
         assert len(load(tmp_path / str(count)).steps) == evaluations
+
+
+def test_keep_state_must_come_before_the_first_yield(tmp_path):
+    with pytest.raises(StudyError, match="before the first yield"):
+        run_here(BOWL | {"function": "torch_functions:late", "space": {"x": 1}}, tmp_path)
 
 
 def test_keep_state_does_nothing_outside_a_study():
@@ -179,6 +186,8 @@ def test_settings_may_have_the_names_of_our_columns_and_keys(tmp_path):
         ({"search": {"start": [{"x": "0.1"}]}}, "must be a number"),
         ({"search": {"start": ["/dev/null"]}}, "holds no settings"),
         ({"function": "own_functions:absent"}, "cannot load own_functions:absent"),
+        ({"function": "absent:train"}, "cannot load absent:train"),
+        ({"function": "own_functions:helper"}, r"must take one argument, the config, and not \(x, y\)"),
         ({"function": lambda: 0}, "must take one argument"),
         ({"function": dict}, "must be a function"),
         ({"compare": {}}, "compare.by"),
@@ -200,7 +209,20 @@ def test_the_example_learns_and_its_best_settings_repeat(tmp_path):
 
 @pytest.mark.parametrize("seed", [0, 7])
 def test_each_global_generator_gets_the_trials_seed(tmp_path, seed):
-    run_here(function_study("drawing") | {"space": {"x": [1]}, "seed": seed}, tmp_path)
+    run_here(BOWL | {"function": "torch_functions:drawing", "space": {"x": [1]}, "seed": seed}, tmp_path)
     (row,) = load(tmp_path).steps.to_dict("records")
-    assert row["torch"] == torch.rand(1, generator=torch.Generator().manual_seed(seed)).item()
+    torch.manual_seed(seed)
+    assert row["torch"] == torch.nn.Linear(4, 1).bias.item()
     assert (row["numpy"], row["python"]) == (np.random.RandomState(seed).rand(), random.Random(seed).random())
+
+
+def test_a_trial_scores_as_it_would_alone_in_a_new_interpreter_whatever_ran_before_it(tmp_path):
+    rates = [{"lr": lr} for lr in (0.3, 0.1, 0.01)]
+    study = {"function": "torch_functions:careless", "space": {"lr": 0.1}, "search": {"start": rates}, "seed": 3}
+    run_here(BOWL | study, tmp_path)
+    alone = (
+        "import random, numpy, torch; random.seed(3); numpy.random.seed(3); torch.manual_seed(3)\n"
+        "import torch_functions; print(torch_functions.careless({'lr': 0.01})['error'].item())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", alone], cwd=FUNCTIONS.parent)
+    assert load(tmp_path).trials.value[2] == float(printed)

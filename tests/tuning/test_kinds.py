@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from commands import TINY, function_study
+from commands import TINY, elsewhere, function_study  # noqa: F401
 
 from msvr.tuning import export, load, status
 from msvr.tuning.commands.results import show
@@ -83,6 +83,9 @@ WORKLOADS = {
         [{"size": 1}, {"size": 16}],
     ),
 }
+
+
+pytestmark = pytest.mark.usefixtures("elsewhere")
 
 
 @pytest.fixture(autouse=True)

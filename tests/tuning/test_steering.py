@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import optuna
 import pytest
-from commands import TINY, function_study, in_process, write_yaml
+from commands import TINY, elsewhere, function_study, in_process, write_yaml  # noqa: F401
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from msvr.tuning import InputError, StudyError, export, load, status, stop, train
@@ -22,7 +22,7 @@ from msvr.tuning.report import report
 from msvr.tuning.storage import live
 from msvr.tuning.training.features import Features
 
-pytestmark = pytest.mark.usefixtures("without_reports")
+pytestmark = pytest.mark.usefixtures("without_reports", "elsewhere")
 
 #: Made-up landscapes, on which a trial takes no time. The first gives one value, and the second one for each epoch.
 BOWL = function_study("returning")

@@ -45,12 +45,12 @@ def check(study: Mapping[str, Any], given: set[str]) -> None:
         raise ValueError("space.seed: the study gives the seed; for several, use search.confirm or msvr compare")
     if study["ladder"]:
         fixed = {setting.key: setting.domain for setting in space.settings if not setting.conditions}
-        _check_rungs(study["ladder"], fixed)
+        _check_rungs(study["ladder"], fixed, kind)
 
 
-def _check_rungs(rungs: Any, space: Mapping[str, Any]) -> None:
+def _check_rungs(rungs: Any, space: Mapping[str, Any], kind: str) -> None:
     if rungs == "auto":
-        raise ValueError("ladder: auto cannot tell what makes your code cheaper; list rungs, such as [{width: 32}]")
+        raise ValueError(f"ladder: auto cannot tell what makes a {kind} cheaper; list rungs, such as [{{width: 32}}]")
     for number, rung in enumerate(rungs):
         for key, value in rung.items():
             if not all(type(size) in (int, float) and size > 0 for size in (value, space.get(key, 0))):

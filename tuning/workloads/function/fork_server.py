@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 import traceback
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -47,6 +48,9 @@ def _import(libraries: Sequence[str]) -> None:
             pkgutil.resolve_name(name)
     if "torch" in sys.modules:
         pkgutil.resolve_name("torch._dynamo")  # every optimiser imports it, which takes a second
+    for each in gc.get_objects():
+        if type(each) is weakref.finalize:  # at a trial's exit, these would only take torch's operators apart
+            each.atexit = False
     gc.freeze()
     gc.enable()
 
