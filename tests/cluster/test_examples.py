@@ -1,4 +1,5 @@
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,12 @@ def test_the_rayjob_gives_its_launcher_options_that_it_takes():
     assert str(Path(script).parent) == head["volumeMounts"][0]["mountPath"]
     options = get_command(app).commands["tune"].make_context("tune", arguments).params
     assert read_study(None, options["sets"]).resources.gpu == 1
+
+
+def test_the_sbatch_script_passes_on_a_warning_of_the_time_limit_as_sigterm(tmp_path):
+    (tmp_path / "msvr").write_text('#!/bin/sh\necho "$$ $*"\n')
+    (tmp_path / "msvr").chmod(0o755)
+    options = {"env": {"PATH": f"{tmp_path}:/usr/bin:/bin"}, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["bash", EXAMPLES / "study.sbatch", "my study.yaml"], **options) as job:
+        assert job.stdout.read() == f"{job.pid} tune my study.yaml\n"  # SLURM signals the script's own process
+    assert "--signal=B:TERM@" in (EXAMPLES / "study.sbatch").read_text()

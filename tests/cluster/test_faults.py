@@ -5,16 +5,14 @@ seconds, so a test hits one driver with several faults. The tests that end a nod
 some seconds more.
 """
 
-import json
 import os
 import shutil
 import signal
-from contextlib import chdir
 from random import Random
 
 import faults
 import pytest
-from commands import FUNCTIONS, write_yaml
+from commands import write_yaml
 from faults import OPEN, Subject
 from lab import QUICK_START, Lab
 from models import RESNET
@@ -23,7 +21,7 @@ from pictures import write_classes
 from msvr.tuning import InputError, load, status, tune
 from msvr.tuning.commands.tune import run_here
 from msvr.tuning.config.config_file import read_study
-from msvr.tuning.record.files import read_summary, read_table
+from msvr.tuning.record.files import read_summary
 
 pytestmark = pytest.mark.ray
 #: A trial with so many CPUs fits only on a node that a test adds.
@@ -120,33 +118,74 @@ def test_a_killed_worker_a_leak_and_ctrl_c_cost_no_trial(lab, tmp_path):
     assert "micro_batch" not in "".join(record.trials.config)
 
 
-def test_a_function_that_hangs_is_stopped_from_another_process_and_goes_on_from_its_kept_state(lab, tmp_path):
-    out, log = tmp_path / "out", tmp_path / "log"
-    shutil.copy(FUNCTIONS, tmp_path / "mine.py")
-    study = {"function": "mine:gated", "metric": {"name": "error", "mode": "min"}, "space": {"x": [0, 1], "pause": 0.6}}
-    study |= {"search": {"start": [{"x": 0}, {"x": 1}], "pruner": "none"}, "resources": {"workers": 1}}
-    write_yaml(tmp_path / "study.yaml", study)
-    (tmp_path / "gate").write_text("[[0, 1], [1, 2]]")
+#: Ray's own example, which waits at a report while the file GATE is there, and saves a model after its third.
+TUNE_FUNCTION = """
+import os, time
+from ray import tune
+from ray.tune.examples.custom_func_checkpointing import train_func
 
-    def running():
-        return [(each["trial"], each["evaluations"]) for each in status(out)["running"]]
+def train(config):
+    report = tune.report
 
-    driver = lab.msvr("tune", "study.yaml", "--out", out, f"--address={lab.address}", cwd=tmp_path)
-    driver.until(lambda: log.exists() and running() == [(0, 1)], "the first trial hung")
-    assert json.loads(lab.msvr("status", out, "--json").ends(0).stdout)["status"] == "running"
+    def gated(metrics, checkpoint):
+        print("step", metrics["iterations"], "on", repr(os.environ["CUDA_VISIBLE_DEVICES"]))
+        while metrics["iterations"] == config["height"] and os.path.exists(GATE):
+            time.sleep(0.05)
+        report(metrics, checkpoint=checkpoint)
+
+    tune.report = gated
+    try:
+        train_func(config)
+    finally:
+        open("model.txt", "w").write(tune.get_context().get_trial_name())
+        print("cleaned up")
+"""
+TORCHRUN_SCRIPT = """
+import json, os, sys
+if os.environ["RANK"] == "0":
+    print(json.dumps({"gpus": len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")), "x": float(sys.argv[1])}))
+"""
+
+
+def test_tunes_own_function_and_torchrun_run_on_a_node_that_shares_no_disk(lab, namespaces, tmp_path):
+    project, gate = tmp_path / "project", tmp_path / "gate"
+    project.mkdir()
+    gate.touch()
+    without_project = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', project
+    lab.node(cpus=LARGE, gpus=2, within=without_project)
+    (project / "mine.py").write_text(f"GATE = {str(gate)!r}" + TUNE_FUNCTION)
+    study = {"function": "mine:train", "metric": {"name": "mean_loss", "mode": "min"}, "budget": {"evaluations": 4}}
+    study |= {"space": {"height": [1, 2], "width": 10}, "search": {"start": [{"height": 1}]}}
+    write_yaml(project / "study.yaml", study | {"resources": {"cpu": LARGE, "gpu": 0}})
+    out = project / "out"
+
+    def start(study, out):
+        return lab.msvr("tune", study, "--out", out, f"--address={lab.address}", cwd=project)
+
+    def is_at(trial, evaluations):
+        running = status(out)["running"] if (out / "status.json").exists() else []
+        return [(each["trial"], each["evaluations"]) for each in running] == [(trial, evaluations)]
+
+    driver = start("study.yaml", out)
+    driver.until(lambda: is_at(0, 1), "the first trial hung")
     assert lab.msvr("stop", out, "--trial", 0).ends(0).stdout == "Trial 0 has ended.\n"
-    driver.until(lambda: running() == [(1, 2)], "a new worker had reached the gate")
-    assert "has stopped" in lab.msvr("stop", out).ends(0).stdout
-    driver.ends(1)  # no trial is complete yet
-    assert status(out)["status"] == "stopped"
+    driver.until(lambda: is_at(1, 2), "the second trial hung")
+    assert (out / "trials/0/output.log").read_text() == "step 0 on ''\nstep 1 on ''\ncleaned up\n"
+    driver.kill()
     lab.check_idle()
+    gate.unlink()
+    start("study.yaml", out).ends(0)
+    assert load(out).trials.state.tolist() == ["stopped", "complete"]
+    assert load(out).steps.query("trial == 1").iterations.tolist() == [0, 1, 2, 3]
+    assert (out / "trials/1/output.log").read_text().count("step 0") == 1
+    assert (out / "trials/1/model.txt").read_text() == "1"
+    assert (out / "trials/1/tune_checkpoint_4/checkpoint.json").read_text() == '{"step": 3}'
 
-    (tmp_path / "gate").write_text("[]")
-    with chdir(tmp_path):
-        run_here("study.yaml", out)
-    assert read_table(out, "trials.parquet", {})["state"].to_pylist() == ["stopped", "complete"]
-    epochs = [each["epoch"] for each in map(json.loads, log.read_text().splitlines()) if each["x"] == 1]
-    assert epochs.count(0) == 1
+    (project / "ddp.py").write_text(TORCHRUN_SCRIPT)
+    study = {"command": "torchrun --nproc-per-node 2 ddp.py {x}", "metric": {"name": "x", "mode": "min"}}
+    write_yaml(project / "ddp.yaml", study | {"space": {"x": 0.5}, "resources": {"gpu": 2}})
+    start("ddp.yaml", project / "ddp").ends(0)
+    assert load(project / "ddp").steps[["x", "gpus"]].to_numpy().tolist() == [[0.5, 2]]
 
 
 def test_a_node_that_lacks_the_images_or_msvr_is_named_and_workers_need_no_hub(lab, namespaces, published, tmp_path):

@@ -5,12 +5,15 @@ import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from textwrap import dedent
 from unittest.mock import patch
 
 import pytest
 import yaml
 
+from msvr import tuning
 from msvr.tuning import cli
+from msvr.tuning.commands.tune import run_here
 
 MSVR = str(Path(sys.executable).with_name("msvr"))
 #: A study whose trials take a fraction of a second.
@@ -58,3 +61,11 @@ def in_process(*arguments, code=0):
         cli.main()
     assert (ending.value.code or 0) == code, err.getvalue()
     return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+
+
+def own_study(code, out="out", **study):
+    """Write mine.py into the working directory, run a study of its `train` or of a command, and return its record."""
+    Path("mine.py").write_text(dedent(code))
+    defaults = {"metric": {"name": "e", "mode": "min"}, "space": {"x": 1}}
+    run_here(defaults | ({} if "command" in study else {"function": "mine:train"}) | study, out)
+    return tuning.load(out)

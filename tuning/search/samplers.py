@@ -8,6 +8,7 @@ import random
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import optuna
@@ -50,13 +51,18 @@ LEARNERS: dict[str, Learner | None] = {
 
 
 class _Passed:
-    """The learner for a sampler that the user has passed from Python. Each search gets a copy of it."""
+    """The learner for a sampler that the user has passed from Python."""
 
     def __init__(self, sampler: BaseSampler) -> None:
-        self._sampler = sampler
+        self._sampler, self._is_taken = sampler, False
 
     def __call__(self, seed: int) -> BaseSampler:
-        return copy.deepcopy(self._sampler)
+        """Return it for the first search, and a copy for each further one, such as a comparison's next rival."""
+        if self._is_taken:
+            with suppress(TypeError):  # some hold a lock, and have to be shared
+                return copy.deepcopy(self._sampler)
+        self._is_taken = True
+        return self._sampler
 
 
 def learner_named(name: str) -> Learner | None:

@@ -1,4 +1,4 @@
-"""A trial's checkpoint: a zip file of its `Curve`, and of its kept state or the folder that it gave `tune.report`."""
+"""A trial's checkpoint: a zip file of its curve, and of its kept state or the folder that it gave `tune.report`."""
 
 import io
 import json
@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from .curve import Curve
+from .curve import TrialCurve
 
 CURVE, KEPT_STATE, TUNE = "curve.json", "kept_state.pt", "tune"
 
 
-def packed(curve: Curve, files: Mapping[str, bytes]) -> bytes:
+def packed(curve: TrialCurve, files: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in {CURVE: json.dumps(asdict(curve)).encode(), **files}.items():
@@ -28,8 +28,8 @@ def names_if_intact(checkpoint: bytes) -> list[str] | None:
         return None
 
 
-def unpack(checkpoint: bytes, folder: Path) -> Curve:
+def unpack(checkpoint: bytes, folder: Path) -> TrialCurve:
     """Write a checkpoint's files into a folder, and return its curve."""
     with zipfile.ZipFile(io.BytesIO(checkpoint)) as archive:
         archive.extractall(folder)
-    return Curve(**json.loads((folder / CURVE).read_text()))
+    return TrialCurve(**json.loads((folder / CURVE).read_text()))

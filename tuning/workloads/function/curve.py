@@ -10,7 +10,7 @@ ALL_UP_TO = 1000
 
 
 @dataclass
-class Curve:
+class TrialCurve:
     """How far a trial is. A checkpoint holds this."""
 
     reports: int = 0

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...errors import describe
 from ...training.orders import CHECKPOINT_RATE, CHECKPOINT_SECONDS, Evaluation, Order, Outcome
 from . import checkpoints, reading
-from .curve import Curve, Row
+from .curve import Row, TrialCurve
 from .launch import Report
 from .process import ForkServer, TrialProcess
 from .program import Program
@@ -59,7 +59,7 @@ class FunctionWorker:
         home = order.study_folder and order.study_folder.path_if_here()
         self._is_at_home, self._folder = bool(home), (home or self._scratch) / order.folder
 
-        self._curve, self._saved_curve, saved = Curve(), None, None
+        self._curve, self._saved_curve, saved = TrialCurve(), None, None
         if order.checkpoint:
             self._saved_curve = checkpoints.unpack(order.checkpoint, saved := self._scratch / "checkpoint")
         self._save_after = max(CHECKPOINT_SECONDS, len(order.checkpoint or b"") / CHECKPOINT_RATE)

@@ -6,9 +6,10 @@ from typing import Any
 from msvr.algorithms.scoring import METRICS
 
 from ...config import Study, command
-from ...config.domains import varies
+from ...config.domains import Range, varies
 from ...config.nested import NestedSpace
 from ...config.study import UNLIMITED
+from ...console import say
 from ...errors import InputError, StudyError
 from ...notes import note
 from ...record import upgrade
@@ -20,7 +21,7 @@ from ...storage.folder import Folder
 from ...training import own_sources
 from ...training.inputs import Inputs
 from . import checkpoints
-from .curve import Curve
+from .curve import TrialCurve
 from .program import Program
 from .worker import FunctionWorker
 
@@ -31,6 +32,13 @@ class FunctionSpace(Space):
         known = METRICS.get(study.metric.name)
         goal = self.written_goal(study, known.mode) if known else self.written_goal(study)
         super().__init__(study, goal, keep=study.search.keep or "best", length=study.function or "the command")
+
+    def resume(self, trials: Sequence[Trial]) -> None:
+        """Point out a range that an edit has turned to whole numbers."""
+        for key, domain in self.domains():
+            is_whole = isinstance(domain, Range) and domain.is_whole(key) and not domain.step
+            if is_whole and any(isinstance(trial.point.get(key), float) for trial in trials):
+                say(f"note: space.{key} draws whole numbers; for fractions, write high: {domain.high}.0")
 
     def run_config(self, point: Point) -> dict[str, Any]:
         budget = {"evaluations": self.study.budget.evaluations, "keep": self.keep}
@@ -109,6 +117,8 @@ class FunctionWorkload(Workload):
         if (names := checkpoints.names_if_intact(content)) is None or checkpoints.CURVE in names:
             return None if names is None else content
         try:
-            return checkpoints.packed(Curve(**upgrade.function_checkpoint(content)), {checkpoints.KEPT_STATE: content})
+            return checkpoints.packed(
+                TrialCurve(**upgrade.function_checkpoint(content)), {checkpoints.KEPT_STATE: content}
+            )
         except InputError:
             return None
