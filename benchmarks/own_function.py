@@ -1,4 +1,4 @@
-"""The example's training function in a study and under a stock Tuner; and `msvr status` on 5,000 trials.
+"""The example's training function in a study and under a stock Tuner; and what a trial costs beside its training.
 
 Each search is a process of its own that starts its Ray, so start-up and the report are in its time.
 """
@@ -8,15 +8,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import optuna
 from common import ROOT, arguments, print_table
 
+from msvr.tuning import tune
 from msvr.tuning.commands.tune import run_here
 
 MSVR, ROUNDS = str(Path(sys.executable).with_name("msvr")), 3
+SETTINGS = "abc"
 STOCK = """
 import sys; from pathlib import Path; from own_function import with_stock_tune
 results = with_stock_tune(Path(sys.argv[1]), {options})
@@ -60,9 +64,43 @@ def status(out: Path) -> None:
     print(f"msvr status on 5,000 trials: {median(timed(MSVR, 'status', out)[0] for _ in range(9)):.2f} s")
 
 
+def ends_of_trials(code: str, trials: int, clock: Any, **study: Any) -> list[float]:
+    """Tune a function of `SETTINGS` on one worker of a local Ray, and return the clock's time at each trial's end."""
+    ends: list[float] = []
+    study |= {"function": "mine:train", "metric": {"name": "y", "mode": "min"}, "budget": {"trials": trials}}
+    study |= {"space": {name: {"low": -1.0, "high": 1.0} for name in SETTINGS}, "resources": {"workers": 1, "gpu": 0}}
+    with tempfile.TemporaryDirectory() as project, chdir(project):
+        Path("mine.py").write_text(code)
+        tune(study, "out", callbacks=[lambda event: event["event"] == "trial_end" and ends.append(clock())])
+    return ends
+
+
+def isolation() -> None:
+    code = "import torch\ndef train(c):\n    torch.optim.SGD(torch.nn.Linear(1, 1).parameters())\n    return c['a']"
+    ends = ends_of_trials(code, 41, time.perf_counter, search={"sampler": "random"})
+    print(f"a trial of a function that imports torch and does nothing: {(ends[-1] - ends[0]) / 40:.2f} s")
+
+
+def driver(trials: int = 2000, last: int = 200) -> None:
+    """Compare the CPU time that the driver and plain Optuna take for each of a large study's last trials."""
+    ours = ends_of_trials("def train(c): return c['a'] ** 2 + c['b'] ** 2 + c['c'] ** 2", trials, time.process_time)
+    plain: list[float] = []
+    optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(
+        lambda trial: sum(trial.suggest_float(name, -1, 1) ** 2 for name in SETTINGS),
+        trials,
+        callbacks=[lambda *_: plain.append(time.process_time())],
+    )
+    ms = [1000 * (ends[-1] - ends[-1 - last]) / last for ends in (ours, plain)]
+    print(f"at {trials:,} trials: the driver {ms[0]:.1f} ms, plain Optuna {ms[1]:.1f} ms; ratio {ms[0] / ms[1]:.2f}")
+
+
 if __name__ == "__main__":
-    given = arguments(__doc__, "speed", "status")
+    given = arguments(__doc__, "speed", "isolation", "driver", "status")
     if "speed" in given.only:
         speed()
+    if "isolation" in given.only:
+        isolation()
+    if "driver" in given.only:
+        driver()
     if "status" in given.only:
         status(given.out.absolute() / "many-trials")
