@@ -101,6 +101,7 @@ def test_an_edit_while_the_study_runs_reaches_no_trial(is_absolute):
 
 def test_a_command_climbs_a_ladder_of_a_nested_size():
     space = {"lr": {"low": 0.01, "high": 1.0, "log": True}, "model": {"width": 64}}
+    space["optimizer"] = [{"name": "adam"}, {"name": "sgd", "decay": {"low": 0.01, "high": 1.0, "log": True}}]
     study = {"command": """echo '{"e": {lr}, "width": {model.width}}'""", "space": space}
     record = own_study("", **study, ladder=[{"model": {"width": 2}}], budget={"trials": 3, "full_runs": 100})
     assert set(record.steps.width) == {2, 64}

@@ -67,7 +67,7 @@ def test_a_large_folder_is_linked_whole_and_a_write_to_a_large_file_is_noticed(t
         (tmp_path / name).write_text("changed")
     mirror.tidy()
     assert mirror.changed_in_project() == [Path("best.pt").absolute()]
-    assert not tmp_path.exists()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_pruned_trial_cleans_up_where_it_was_and_leaves_no_process():

@@ -145,13 +145,14 @@ def test_long_trials_are_judged_at_the_same_share_of_their_length(search):
 @pytest.mark.parametrize(
     ("examples", "point", "length"),
     [
-        ([(0.1, 4, 4), (0.2, 4, 4)], (0.3, 4), 4),
-        ([(0.1, 4, 4), (0.2, 4, 4)], (0.3, 32), None),
+        ([(0.1, 4, 4), (0.3, 4, 4)], (0.2, 4), 4),
+        ([(0.1, 4, 4), (0.3, 4, 4)], (0.2, 32), None),
+        ([(0.1, 400, 4), (0.3, 450, 4)], (0.2, 3200), None),
         ([(0.1, 400, 4), (0.3, 800, 8), (0.2, 400, 4)], (0.4, 3200), 32),
-        ([(0.1, "short", 4), (0.2, "middle", 4)], (0.3, "long"), None),
+        ([(0.1, "short", 4), (0.2, "middle", 4)], (0.15, "long"), None),
         ([(0.1, "short", 4), (0.2, "long", 9), (0.3, "short", 4), (0.4, "long", 9)], (0.5, "long"), 9),
         ([(0.1, 4, 7), (0.2, 4, 3), (0.3, 4, 5)], (0.4, 4), None),
-        ([(0.1, 4, 20), (0.2, 4, 3), (0.3, 4, 20)], (0.4, 4), 20),
+        ([(0.1, 4, 20), (0.2, 4, 3), (0.3, 4, 20)], (0.2, 4), 20),
     ],
 )
 def test_a_length_is_foretold_only_where_the_complete_trials_show_it(examples, point, length):

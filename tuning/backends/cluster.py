@@ -193,8 +193,9 @@ def _granted(cpus: float, gpus: int) -> dict[str, float]:
     """Limit what the machine has to what this process may use. Ray heeds neither its affinity nor SLURM."""
     if hasattr(os, "sched_getaffinity"):
         cpus = min(cpus, len(os.sched_getaffinity(0)))
-    if "SLURM_JOB_ID" in os.environ:  # a site need not enforce what it grants
-        cpus = min(cpus, float(os.environ.get("SLURM_CPUS_ON_NODE") or cpus))
+    # A site need not enforce what SLURM grants.
+    cpus = min(cpus, float(os.environ.get("SLURM_CPUS_ON_NODE") or os.environ.get("SLURM_CPUS_PER_TASK") or cpus))
+    if "SLURM_JOB_ID" in os.environ:
         shown = gpus if "CUDA_VISIBLE_DEVICES" in os.environ else 0
         gpus = min(gpus, int(os.environ.get("SLURM_GPUS_ON_NODE") or shown))
     return {"CPU": cpus, "GPU": gpus}
@@ -256,7 +257,7 @@ def connect(address: str | None, resources: Resources) -> Iterator[Cluster]:
     # Ray prints its events, and whatever workers print, among the results.
     with redirect_stdout(sys.stderr), ExitStack() as cleanup:
         try:
-            with ray_internals.own_sigterm_handler():
+            with ray_internals.own_sigterm_handler(), ray_internals.parameters_left_alone():
                 if own and address and address != "local":
                     _join(address)
                 elif own:

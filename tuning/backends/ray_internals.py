@@ -53,6 +53,14 @@ def no_count_of_callbacks() -> AbstractContextManager[Any]:
     return patch("ray.air._internal.usage.tag_callbacks")
 
 
+def parameters_left_alone() -> AbstractContextManager[Any]:
+    """Keep `ray.init` from taking the values of the user's `tune.with_parameters`, which would end with our Ray."""
+    from ray._private.worker import _post_init_hooks
+
+    others = [hook for hook in _post_init_hooks if hook.__qualname__ != "_ParameterRegistry.flush"]
+    return patch("ray._private.worker._post_init_hooks", others)
+
+
 def own_sigterm_handler() -> AbstractContextManager[Any]:
     """Keep `ray.init` from replacing our handler with one that exits at once, with code 15."""
     return patch("ray._private.utils.set_sigterm_handler")

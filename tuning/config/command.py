@@ -44,6 +44,9 @@ def check(command: str | Sequence[str], paths: Sequence[str], pattern: str | Non
     for name in placeholders(words):
         if name not in (*paths, *OURS):
             raise ValueError(f"command: {unknown('placeholder', name, [*paths, *OURS])}")
+    for name in re.findall(r"(?<![${])\{([\w./-]+)[:!][^{}]*\}", " ".join(words)):
+        if name in paths:
+            raise ValueError(f"command: a placeholder takes no format; write {{{name}}}")
     try:
         has_group = pattern is None or re.compile(pattern).groups
     except re.error as error:
@@ -56,7 +59,7 @@ def _values(content: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     yield key, content
     if isinstance(content, Mapping | list | tuple):
         for name, value in content.items() if isinstance(content, Mapping) else enumerate(content):
-            yield from _values(value, f"{key}.{name}" if key else name)
+            yield from _values(value, f"{key}.{name}" if key else str(name))
 
 
 def filled(words: Sequence[str], config: Mapping[str, Any]) -> list[str]:

@@ -9,12 +9,8 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ..errors import InputError
-
-#: Tune moves the parameters of `with_parameters` into the first Ray that starts. They must outlast that.
-_unwrapped: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def translated(study: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,11 +33,9 @@ def _with_own_parameters(function: Callable[..., Any]) -> Callable[..., Any]:
     """Turn the result of `tune.with_parameters` into a `partial`, which needs no object store."""
     if not inspect.isfunction(function) or function.__module__ != "ray.tune.trainable.util":
         return function
-    if function not in _unwrapped:
-        held = inspect.getclosurevars(function).nonlocals
-        values = {key: held["parameter_registry"].get(held["prefix"] + key) for key in sorted(held.get("keys", ()))}
-        _unwrapped[function] = partial(_with_own_parameters(held["trainable"]), **values)
-    return _unwrapped[function]
+    held = inspect.getclosurevars(function).nonlocals
+    values = {key: held["parameter_registry"].get(held["prefix"] + key) for key in sorted(held.get("keys", ()))}
+    return partial(_with_own_parameters(held["trainable"]), **values)
 
 
 def _is_domain(content: Any) -> bool:

@@ -15,8 +15,8 @@ from msvr.algorithms.errors import unknown
 
 from .domains import Range, WrittenRange
 
-#: A mapping with one of these as its only key is a choice. That also holds inside a choice, where a list is a value.
-CHOICE_KEYS = ("choice", "grid_search")
+#: A mapping with only this key is a choice. That is of use inside another choice, where a list is a value.
+CHOICE = "choice"
 
 
 @dataclass
@@ -129,10 +129,8 @@ def _parse(content: Any, key: str, *, in_choice: bool) -> _Node:
         content = content.model_dump()
     if isinstance(content, Mapping) and _is_range(content, in_choice=in_choice):
         return _range(content, key)
-    if isinstance(content, Mapping) and len(content) == 1:
-        ((name, options),) = content.items()
-        if name in CHOICE_KEYS and isinstance(options, list | tuple):
-            return _choice(options, key)
+    if isinstance(content, Mapping) and [*content] == [CHOICE] and isinstance(content[CHOICE], list | tuple):
+        return _choice(content[CHOICE], key)
     if isinstance(content, list | tuple) and not in_choice:
         return _choice(content, key)
     if isinstance(content, Mapping | list | tuple) and content:
@@ -154,7 +152,7 @@ def _written(node: _Node, *, in_choice: bool = True) -> Any:
         return node.model_dump()
     if isinstance(node, _Choice):
         options = [_written(option) for option in node.options]
-        return {"choice": options} if in_choice else options
+        return {CHOICE: options} if in_choice else options
     if isinstance(node, _Parts):
         return _assembled(node, {name: _written(part, in_choice=in_choice) for name, part in node.parts.items()})
     return node.value

@@ -13,6 +13,8 @@ Rule = Callable[[Point], int | None]
 MOST_EXAMPLES = 200
 #: Pairs of settings are tried as the cause of the length only among so many settings.
 MOST_FOR_PAIRS = 12
+#: Once so many numbers of a setting have left the length alone, any other is taken to do so too.
+ENOUGH_NUMBERS = 3
 
 
 def _is_number(value: Any) -> bool:
@@ -93,13 +95,18 @@ class Lengths:
 
 
 def _where_others_are_known(rule: Rule, causes: tuple[str, ...], examples: list[Point]) -> Rule:
-    """Limit a rule to points whose other settings have a value that was seen, or are numbers that have varied."""
+    """Limit a rule to points whose other settings have a value that was seen, or a number that is like those seen."""
     seen: dict[str, set[str]] = defaultdict(set)
+    numbers: dict[str, set[float]] = defaultdict(set)
     for example in examples:
-        for key in example:
+        for key, value in example.items():
             seen[key].add(_values(example, (key,)))
+            if _is_number(value):
+                numbers[key].add(value)
 
     def is_known(point: Point, key: str) -> bool:
-        return key in causes or (_is_number(point[key]) and len(seen[key]) > 1) or _values(point, (key,)) in seen[key]
+        if _is_number(point[key]) and (others := numbers[key]):
+            return len(others) >= ENOUGH_NUMBERS or min(others) <= point[key] <= max(others)
+        return _values(point, (key,)) in seen[key]
 
-    return lambda point: rule(point) if all(is_known(point, key) for key in point) else None
+    return lambda point: rule(point) if all(key in causes or is_known(point, key) for key in point) else None

@@ -1,7 +1,6 @@
 """Draws values for a space's settings, through Optuna's samplers."""
 
 import copy
-import heapq
 import json
 import math
 import random
@@ -101,8 +100,9 @@ def _thinned(trials: list[FrozenTrial], sign: float) -> list[FrozenTrial]:
     """Return about `MOST_SHOWN` of the trials, in their order: the best, the latest, and others at even distances."""
     if len(trials) <= MOST_SHOWN:
         return trials
-    complete = (trial for trial in trials if trial.state == TrialState.COMPLETE)
-    best = heapq.nsmallest(BEST_SHOWN, complete, key=lambda trial: sign * (trial.value or 0))
+    complete = TrialState.COMPLETE
+    losses = [(sign * trial.values[0], place) for place, trial in enumerate(trials) if trial.state is complete]
+    best = [trials[place] for _, place in sorted(losses)[:BEST_SHOWN]]
     others = trials[: -2 * BEST_SHOWN : math.ceil(len(trials) / MOST_SHOWN)] + trials[-2 * BEST_SHOWN :]
     return sorted({trial.number: trial for trial in best + others}.values(), key=lambda trial: trial.number)
 
@@ -184,8 +184,8 @@ class Sampler:
     ) -> tuple[Point, dict[str, Any], dict[str, BaseDistribution]]:
         """Draw a point that keeps the pinned settings. Return it, and its parameters and distributions for Optuna."""
         point: Point = {}
-        history = [*map(self._in_this_space, history)] if self._translated else history
         own = None if history == () else self._own  # with (), the caller asks for a random draw
+        history = [*map(self._in_this_space, history)] if self._translated else history
         if own:
             own.begin(history)
         for group in space.groups:
@@ -243,7 +243,8 @@ class Sampler:
         """Draw these settings by what the trials show. The result is empty if too few of the trials have them."""
         if not self._learner or self._own:
             return {}
-        shown = _thinned([trial for trial in trials if free.keys() <= trial.params.keys()], self._sign)
+        names = set(free)
+        shown = _thinned([trial for trial in trials if names <= trial.params.keys()], self._sign)
         is_gp = isinstance(self._learner, GPSampler)
         self._view.shown = _all_with_values(shown, self._sign) if is_gp else [*map(_as_seen, shown)]
         return self._view.draw_together(self._learner, free)

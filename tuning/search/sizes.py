@@ -79,11 +79,11 @@ class Sizes:
     def priors(self, point: Point) -> Exponents:
         """Return the expected power of each size, for every setting that follows the size. The step size is first.
 
-        Here those are the logarithmic ranges of fractions, and they are expected to stay where they are.
+        Here those are the logarithmic ranges of fractions that every trial has. They are expected to stay put.
         """
         full = self.versions[-1]
-        ranges = [(key, domain) for key, domain in full.space.domains_at(point).items() if isinstance(domain, Range)]
-        scaled = [key for key, domain in ranges if domain.log and not domain.is_whole(key)]
+        ranges = [(key, domain) for key, domain in full.space.domains_at({}).items() if isinstance(domain, Range)]
+        scaled = [key for key, domain in ranges if domain.log and not (domain.is_whole(key) or domain.step)]
         return {key: dict.fromkeys(full.size(point), 0.0) for key in sorted(scaled, key=lambda key: key != "lr")}
 
     def bounded(self, key: str, value: float) -> float:

@@ -153,6 +153,13 @@ class Space(ABC):
         """Return the point that has these settings, and lies in the middle of the space in all others."""
         return pinned | self.build(lambda key, domain: pinned[key] if key in pinned else middle(key, domain))
 
+    def with_choice(self, point: Point, key: str, choice: Any) -> Point:
+        """Return the point with another choice. Any settings that come with that lie in the middle of their domains."""
+        if not self.study.own_training:
+            return point | {key: choice}
+        kept = {setting.key for setting in self.nested.settings if key not in setting.conditions}
+        return self.centre({name: value for name, value in point.items() if name in kept} | {key: choice})
+
     # Settings that come from the user, or from earlier studies
 
     def given(self, start: Point) -> Given:

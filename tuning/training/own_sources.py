@@ -118,11 +118,19 @@ class Sources:
     def _add_named(self, name: str, folder: Path | None) -> None:
         for file in (self.root / name, (folder or self.root) / name.lstrip("/")):
             with suppress(OSError, ValueError):
-                if file.is_file() and _is_code(file) and not file.is_relative_to(sysconfig.get_path("scripts")):
+                if file.is_file() and self._is_code(file):
                     file = Path(os.path.normpath(file))
                     self.is_portable &= Path(name) != file and file.is_relative_to(self.root)
                     self._roots.insert(0, file.parent)
                     self._add_file(file, file.parent)
+
+    def _is_code(self, file: Path) -> bool:
+        """Tell a script or a config by its suffix; or, in the project and outside an environment, by its first line."""
+        if file.suffix.lower() in (*SCRIPTS, *CONFIGS):
+            return True
+        with file.open("rb") as opened:
+            is_own = file.is_relative_to(self.root) and not (file.parent / "python").exists()
+            return is_own and opened.read(2) == b"#!"
 
     def _add_module(self, module: str, roots: Iterable[Path] = ()) -> None:
         if module.partition(".")[0] in HEAVY:
@@ -241,18 +249,13 @@ def _is_importable(thing: Any) -> bool:
     return thing.__module__ == "builtins" or getattr(sys.modules.get(thing.__module__), thing.__name__, None) is thing
 
 
-def _is_code(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return file.suffix.lower() in (*SCRIPTS, *CONFIGS) or opened.read(2) == b"#!"
-
-
 def _installed_root(module: str) -> list[Path]:
     """Return the folder in which Python would find this module's package, without importing that."""
     try:
         spec = find_spec(module.partition(".")[0])
     except (ImportError, ValueError):
         return []
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return [Path(place).parent for place in places if place]
 
 

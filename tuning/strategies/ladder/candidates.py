@@ -57,7 +57,8 @@ def _other_values(space: Space, point: Point, key: str) -> Iterator[Point]:
         yield from (point | {key: nearest(key, domain, point[key] * times)} for times in (stride, 1 / stride))
     elif not isinstance(domain, Range) and varies(domain):
         place = domain.index(point[key])
-        yield from (point | {key: domain[other]} for other in (place + 1, place - 1) if 0 <= other < len(domain))
+        others = (other for other in (place + 1, place - 1) if 0 <= other < len(domain))
+        yield from (space.with_choice(point, key, domain[other]) for other in others)
 
 
 def _is_searched(space: Space, point: Point, rates: Collection[str]) -> bool:

@@ -21,7 +21,7 @@ from typing import Any
 
 from ...errors import InputError, describe
 from . import checkpoints, reading
-from .imports import Importer
+from .imports import Importer, forget_namesakes
 from .launch import Call, Report, Returned
 
 #: This variable names the file of the `Call`, for the further processes that Lightning's DDP starts.
@@ -130,13 +130,14 @@ def _load(call: Call, running: Session) -> Callable[..., Any]:
         "ray.train._internal.session": lambda module: setattr(module, "_session", running),
     }
     sys.path[:0] = call.path
+    forget_namesakes(call.path, call.modules)
     Importer(call.modules, actions).install()
     if isinstance(call.function, Path):
         sys.argv = ["train"]
-        return pickle.loads(call.function.read_bytes())  # type: ignore[no-any-return]
+        return pickle.loads(call.function.read_bytes())
     module, _, name = call.function.partition(":")
     sys.argv = [f"{module}.py"]
-    return getattr(import_module(module), name)  # type: ignore[no-any-return]
+    return getattr(import_module(module), name)
 
 
 def _train(function: Callable[..., Any], running: Session) -> None:

@@ -4,7 +4,6 @@ It forks one trial at a time, and sees to it that no process of that trial outli
 """
 
 import ctypes
-import fcntl
 import gc
 import os
 import pkgutil
@@ -60,6 +59,7 @@ def _become_trial(
 ) -> NoReturn:
     """Turn this fork into the trial."""
     try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.setpgid(0, 0)
         _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         os.dup2(log, 1)
@@ -130,6 +130,8 @@ def _watch(pid: int, control: Connection, *, is_command: bool) -> int:
 @contextmanager
 def _locked_log(folder: Path) -> Iterator[IO[bytes]]:
     """Open a trial's log, once an earlier attempt is over. That may still be cleaning up after its driver's death."""
+    import fcntl  # Windows lacks it, and must still be able to import this module
+
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / trial_folder.LOG).open("ab") as log:
         deadline = time.monotonic() + 2 * GRACE
@@ -165,6 +167,7 @@ def _run(launch: Launch, control: Connection, channel: int, set_by_libraries: di
 def serve(control: Connection, libraries: Sequence[str]) -> None:
     """Run the trials that the worker sends, until that is gone."""
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # SLURM signals a whole job, and the trial is to end in order
     before = {*os.environ, "PYTORCH_NVML_BASED_CUDA_CHECK"}
     _import(libraries)
     set_by_libraries = {name: value for name, value in os.environ.items() if name not in before}

@@ -1,8 +1,9 @@
 """How a trial's process imports: the user's modules as they were when the study began, and libraries with a seed."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -41,3 +42,11 @@ class Importer:
             spec.loader = loader = _Loader(name, str(spec.origin))
             loader.source, loader.action = self._sources.get(loader.path), self._actions.get(name)
         return spec
+
+
+def forget_namesakes(folders: Sequence[str], files: Iterable[str]) -> None:
+    """Forget the modules that a library has imported under the name of one of these files, such as `datasets`."""
+    inside = (Path(file).relative_to(folder) for file in files for folder in folders if file.startswith(f"{folder}/"))
+    tops = {path.parts[0].removesuffix(".py") for path in inside} - {"msvr", "__main__"}
+    for name in [each for each in sys.modules if each.partition(".")[0] in tops]:
+        del sys.modules[name]

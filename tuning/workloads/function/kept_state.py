@@ -38,7 +38,7 @@ def _set_random_states(states: dict[str, Any]) -> None:
 
 def _loaded(content: bytes) -> Any:
     """Load a state. It may hold NumPy's numbers and arrays, as a schedule of rates leaves them, but no code."""
-    makers = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0], np.ndarray, np.dtype]
+    makers: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0], np.ndarray, np.dtype]
     kinds = [kind for kind in vars(np.dtypes).values() if isinstance(kind, type)]
     with torch.serialization.safe_globals([*makers, *kinds]):
         return from_bytes(content, "the checkpoint")

@@ -36,8 +36,9 @@ class ForkServer:
                 [*program, str(theirs.fileno()), self.scratch, *libraries],
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # a Ctrl-C is for the driver, which ends trials in order
-                cwd=self.scratch,
-                **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),  # type: ignore[call-overload]
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
                 check=True,
             )
 

@@ -98,6 +98,8 @@ class Program:
 
     def __init__(self, study: Study, goal: Goal, sources: Sources) -> None:
         assert study.metric
+        if not hasattr(os, "fork"):
+            raise InputError("a study of a function or a command forks its trials, which Windows cannot; use WSL")
         self.function, self.command = study.function, command.words_of(study.command or "")
         self.metric, self.sign, self.pattern = goal.metric, goal.sign, study.metric.pattern
         self.minutes, self._cpus = study.budget.trial_minutes, study.resources.cpu

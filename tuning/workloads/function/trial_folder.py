@@ -69,6 +69,12 @@ def _entries(folder: Path, most: int | None = None) -> list[Path]:
         return []
 
 
+def _move(entries: list[Path], target: Path) -> None:
+    for entry in entries:
+        if not os.path.lexists(target / entry.name):
+            entry.rename(target / entry.name)
+
+
 def _is_a_tools(folder: Path) -> bool:
     return folder.name == ".git" or any(os.path.lexists(folder / sign) for sign in SIGNS_OF_A_TOOL)
 
@@ -131,10 +137,8 @@ class Mirror:
     def _go_deep(self, directory: Path) -> None:
         self._make(directory)
         self.directory = directory
-        for entry in _entries(self._folder):  # the files of an attempt that it goes on from
-            if entry.name not in (LOG, DEEP) and not TUNE_CHECKPOINT.fullmatch(entry.name):
-                with suppress(OSError):
-                    entry.rename(directory / entry.name)
+        earlier = (entry for entry in _entries(self._folder) if entry.name not in (LOG, DEEP))  # of an attempt before
+        _move([entry for entry in earlier if not TUNE_CHECKPOINT.fullmatch(entry.name)], directory)
 
     def _write_script(self, file: Path, content: bytes) -> None:
         self._make(file.parent)
@@ -203,11 +207,12 @@ class Mirror:
         for place, state in self._placed.items():
             if state and _state(place) == state:
                 place.unlink()
-        for folder in reversed([self._folder, *self._made]):
+        for folder in (self.directory, *self._made):
             shutil.rmtree(folder / "__pycache__", ignore_errors=True)
-            if folder == self.directory != self._folder:
-                for entry in _entries(folder):
-                    with suppress(OSError):
-                        entry.rename(self._folder / entry.name)
+        for folder in reversed(self._made):
             with suppress(OSError):  # the trial has files there
                 folder.rmdir()
+        if self.directory != self._folder:
+            _move(_entries(self.directory), self._folder)
+            with suppress(OSError):
+                os.removedirs(self.directory)  # and its parents, as far as they are empty

@@ -41,7 +41,7 @@ def _fault_of(report: Report, metric: str, who: str) -> str | None:
 def _how_it_exited(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    name = signal.Signals(-code).name if -code in signal.valid_signals() and -code < signal.SIGRTMIN else -code
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
     return f"was killed by {name}" + (", perhaps for lack of memory" if code == -signal.SIGKILL else "")
 
 
@@ -210,7 +210,7 @@ class FunctionWorker:
         if self._is_complete and self._process.is_ending:
             return None, ""
         if program.command and exited.code:
-            is_lost = exited.code in (-signal.SIGKILL, -signal.SIGTERM)
+            is_lost = exited.code in (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
             return f"the command {_how_it_exited(exited.code)}", "lost" if is_lost else ""
         if not program.command and not returned:
             return f"the function's process {_how_it_exited(exited.code)}", "lost"

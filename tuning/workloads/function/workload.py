@@ -78,6 +78,8 @@ class FunctionWorkload(Workload):
             is_used = any(f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.") for name in placeholders)
             if varies(domain) and not is_used:
                 note(f"space.{key} is searched, but the command has no {{{key}}}, so it changes nothing")
+        if (self.space.study.compare or self.space.study.search.confirm) and "seed" not in placeholders:
+            note("the command has no {seed}, so its reruns get no fresh seeds")
 
     @staticmethod
     def takes(study: Study) -> bool:
