@@ -9,8 +9,8 @@ from typing import Any
 Point = dict[str, Any]
 Rule = Callable[[Point], int | None]
 
-#: The rules are fitted to the latest so many complete trials.
-MOST_EXAMPLES = 200
+#: The rules are fitted to the latest so many complete trials. After the first few, only a surprise refits them.
+MOST_EXAMPLES, FIRST_EXAMPLES = 200, 20
 #: Pairs of settings are tried as the cause of the length only among so many settings.
 MOST_FOR_PAIRS = 12
 #: Once so many numbers of a setting have left the length alone, any other is taken to do so too.
@@ -42,9 +42,9 @@ class Lengths:
         return lengths.pop() if len(lengths) == 1 else None
 
     def learn(self, point: Point, length: int) -> bool:
-        """Note a complete trial. Return whether it was a surprise, so that other trials' lengths may have changed."""
+        """Note a complete trial. Return whether other trials' lengths may have changed by that."""
         self._examples = [*self._examples[1 - MOST_EXAMPLES :], (point, length)]
-        if self.of(point) == length:
+        if len(self._examples) > FIRST_EXAMPLES and self.of(point) == length:
             return False
         self._rules = self._simplest_rules()
         return True
