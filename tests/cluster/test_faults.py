@@ -170,14 +170,14 @@ def test_tunes_own_function_and_torchrun_run_on_a_node_that_shares_no_disk(lab, 
     driver.until(lambda: is_at(0, 1), "the first trial hung")
     assert lab.msvr("stop", out, "--trial", 0).ends(0).stdout == "Trial 0 has ended.\n"
     driver.until(lambda: is_at(1, 2), "the second trial hung")
-    assert (out / "trials/0/output.log").read_text() == "step 0 on ''\nstep 1 on ''\ncleaned up\n"
+    assert (out / "trials/0/trial-output.log").read_text() == "step 0 on ''\nstep 1 on ''\ncleaned up\n"
     driver.kill()
     lab.check_idle()
     gate.unlink()
     start("study.yaml", out).ends(0)
     assert load(out).trials.state.tolist() == ["stopped", "complete"]
     assert load(out).steps.query("trial == 1").iterations.tolist() == [0, 1, 2, 3]
-    assert (out / "trials/1/output.log").read_text().count("step 0") == 1
+    assert (out / "trials/1/trial-output.log").read_text().count("step 0") == 1
     assert (out / "trials/1/model.txt").read_text() == "1"
     assert (out / "trials/1/tune_checkpoint_4/checkpoint.json").read_text() == '{"step": 3}'
 

@@ -47,8 +47,8 @@ def test_an_argparse_script_is_tuned_and_pruned_by_what_it_prints(capsys):
     )
     assert record.trials.state.tolist() == ["complete"] * 3 + ["pruned"]
     assert record.steps.query("trial == 0")[["epoch", "e"]].to_numpy().tolist() == [[n, 8 / n] for n in range(1, 9)]
-    assert sorted(file.name for file in Path("out/trials/0").iterdir()) == ["model", "output.log"]
-    assert Path("out/trials/3/output.log").read_text() == "epoch 1 val_loss 17.0\ncleaned up\n"
+    assert sorted(file.name for file in Path("out/trials/0").iterdir()) == ["model", "trial-output.log"]
+    assert Path("out/trials/3/trial-output.log").read_text() == "epoch 1 val_loss 17.0\ncleaned up\n"
     show("out")
     assert "Winner: trial 0, e 1" in capsys.readouterr().out
     assert "a study of your own command" in in_process("predict", "out", "rows", code=2).stderr

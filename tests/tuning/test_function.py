@@ -120,7 +120,7 @@ def test_a_function_that_keeps_its_state_goes_on_exactly_and_any_other_begins_ag
     with pytest.raises(StudyError, match="before `msvr stop`"):
         run_here(study, "cut", callbacks=[lambda event: event["evaluation"] == 3 and stop("cut", wait=False)])
     run_here(study, "cut")
-    assert Path("cut/trials/0/output.log").read_text() == "".join(f"epoch {epoch}\n" for epoch in epochs)
+    assert Path("cut/trials/0/trial-output.log").read_text() == "".join(f"epoch {epoch}\n" for epoch in epochs)
     assert Path("cut/trials/0/saved").exists()
     run_here(study, "calm")
     assert load("cut").steps.error.tolist() == load("calm").steps.error.tolist()

@@ -1,9 +1,11 @@
 """Each trial of the user's function has its own process and folder, and runs the code that the study began with."""
 
 import math
-import os
+import time
 from decimal import Decimal
 from pathlib import Path
+from textwrap import dedent
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -51,7 +53,7 @@ def test_trials_read_the_projects_data_and_keep_what_they_write_to_themselves(mo
             return c["x"]
     """
     assert own_study(code, **in_order(1, 2)).trials.value.tolist() == [1, 2]
-    assert files("out/trials/1") == {"output.log", "best.txt", "models/best.txt", "models/new.txt"}
+    assert files("out/trials/1") == {"trial-output.log", "best.txt", "models/best.txt", "models/new.txt"}
     assert (Path("out/trials/1/best.txt").read_text(), Path("best.txt").read_text()) == ("2", "7")
     assert Path("beside.txt").exists()
 
@@ -84,7 +86,7 @@ def test_a_pruned_trial_cleans_up_where_it_was_and_leaves_no_process():
     """
     assert own_study(code, **in_order(*range(5))).trials.state[4] == "pruned"
     for trial in range(5):
-        assert files(f"out/trials/{trial}") == {"output.log", "own/model", "own/daemon"}
+        assert files(f"out/trials/{trial}") == {"trial-output.log", "own/model", "own/daemon"}
         assert not psutil.pid_exists(int(Path(f"out/trials/{trial}/own/daemon").read_text()))
 
 
@@ -106,34 +108,35 @@ def test_a_crash_fails_its_trial_alone_and_the_error_quotes_the_log():
     assert trials.error["SIGKILL"].endswith("by SIGKILL, perhaps for lack of memory; its log ends: about to SIGKILL")
     assert trials.error["memory"] == "MemoryError: (mine.py, line 8); its log ends: about to memory"
     assert trials.error["exit"].endswith("mine.py: error: the following arguments are required: --epochs")
-    assert Path("out/trials/2/output.log").read_text().count("about to") == 1
+    assert Path("out/trials/2/trial-output.log").read_text().count("about to") == 1
 
 
-def test_a_trial_that_hangs_fails_at_its_time_limit_after_cleaning_up():
-    code = """
-        import time
-        def train(c):
-            try:
-                time.sleep(600)
-            finally:
-                print("cleaned up")
-    """
-    with pytest.raises(StudyError, match=r"longer than budget.trial_minutes, 0.03; its log ends: cleaned up"):
-        own_study(code, budget={"trial_minutes": 0.03})
+def test_a_trial_that_hangs_fails_at_its_time_limit_after_cleaning_up(monkeypatch):
+    code = "import time\ndef train(c):\n try:\n  yield 1\n  time.sleep(600)\n finally:\n  print('cleaned up')"
+    write("mine.py", code)
+
+    def let_an_hour_pass(event):
+        clock = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + 3600)
+        monkeypatch.setattr("msvr.tuning.workloads.function.worker.time", clock)
+
+    with pytest.raises(StudyError, match=r"longer than budget.trial_minutes, 30; its log ends: cleaned up"):
+        run_here(STUDY | {"budget": {"trial_minutes": 30}}, "out", callbacks=[let_an_hour_pass])
 
 
-def test_a_function_that_begins_again_replaces_its_first_attempt(monkeypatch):
+def test_a_function_that_begins_again_replaces_its_first_attempt_and_is_not_charged_for_it(monkeypatch):
     monkeypatch.setattr(LocalLive, "interval", 0)
-    code = f"""
+    code = """
         import os, time
         def train(c):
-            first = not os.path.exists({str(Path("again").absolute())!r})
             assert not os.path.exists("best.pt")
             open("best.pt", "w").close()
-            time.sleep(0.5 * first)
-            yield from [0.1] * 8 if first else [0.5] * 2
+            if os.path.exists("again"):
+                yield from [0.5] * 2
+                return
+            time.monotonic = lambda now=time.monotonic: now() + 3600
+            yield from [0.1] * 8
     """
-    write("mine.py", "if True:" + code)
+    write("mine.py", dedent(code))
 
     def interrupt(event):
         if event["evaluation"] == 4:
@@ -142,10 +145,11 @@ def test_a_function_that_begins_again_replaces_its_first_attempt(monkeypatch):
 
     with pytest.raises(StudyError, match="before `msvr stop`"):
         run_here(STUDY, "out", callbacks=[interrupt])
+    assert load("out").steps.seconds.min() > 3600
     steps_before = Path("out/steps.parquet").read_bytes()
-    assert run_here(STUDY, "out")["val"] == 0.5
+    assert run_here(STUDY | {"budget": {"trial_minutes": 30}}, "out")["val"] == 0.5
     assert load("out").steps.value.tolist() == [0.5, 0.5]
-    assert load("out").trials.seconds[0] < 0.5
+    assert load("out").trials.seconds[0] < 3600
     Path("out/steps.parquet").write_bytes(steps_before)  # as if the driver had been killed before it wrote the table
     assert run_here(STUDY, "out")["val"] == 0.5
 
@@ -188,8 +192,9 @@ def test_a_module_that_cannot_be_imported_ends_the_study_early_and_may_be_mended
     assert own_study("def train(c): return 1", space=space, budget={"trials": 4}).summary["best_trial"] == 3
 
 
-def test_a_library_is_not_imported_ahead_of_a_variable_that_it_may_read():
-    write("mine.py", "import numpy, os\nos.environ['OMP_NUM_THREADS'] = '4'\nimport torch\ndef train(c): ...")
+@pytest.mark.parametrize("rest", ["os.environ['OMP_NUM_THREADS'] = '4'\nimport torch", "def unused(): import torch"])
+def test_a_library_is_not_imported_ahead_of_a_variable_that_it_may_read_nor_if_it_is_unused(rest):
+    write("mine.py", f"import os\nimport numpy\n{rest}\ndef train(c): ...")
     assert own_sources.of_study(read_study(STUDY)).libraries == ["numpy"]
 
 
@@ -228,5 +233,5 @@ def test_a_function_is_not_cut_at_a_thousand_yields(monkeypatch):
     record = own_study("def train(c):\n    for step in range(1, 1204):\n        yield abs(step - 1111)")
     assert (record.summary["val"], record.trials.kept_evaluation[0]) == (0, 1111)
     assert record.steps.evaluation.max() == 1203
-    assert os.path.getsize("out/optuna.journal") < 50_000  # noqa: PTH202
+    assert len(record.steps) < 30
     assert run_here(STUDY, "out")["val"] == 0

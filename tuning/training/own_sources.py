@@ -62,6 +62,23 @@ def _in_order(tree: ast.AST) -> list[ast.AST]:
     return sorted(ast.walk(tree), key=lambda node: (node in later, getattr(node, "lineno", 0)))
 
 
+def _not_reached(tree: ast.Module, function: str) -> set[ast.AST]:
+    """Return the nodes that a call of this function does not run: a script's own part, and what only that calls."""
+    script = [node for node in tree.body if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)]
+    idle = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name != function}
+    waiting = [node for node in tree.body if node not in (*script, *idle.values())]
+    while waiting:
+        names = {node.id for node in ast.walk(waiting.pop()) if isinstance(node, ast.Name)}
+        waiting += [idle.pop(name) for name in names & idle.keys()]
+    return {inner for node in (*script, *idle.values()) for inner in ast.walk(node)}
+
+
+def _may_import_own_file(node: ast.AST) -> bool:
+    names = [node.module or ""] if isinstance(node, ast.ImportFrom) else []
+    names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+    return any(name.partition(".")[0] not in HEAVY for name in names)
+
+
 def _sets_environment(node: ast.AST) -> bool:
     if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
         return ast.unparse(node.value).endswith("environ")
@@ -86,10 +103,11 @@ class Sources:
         #: Whether a command reaches all of it by paths within `root`, so that it can run on a copy.
         self.is_portable = True
         self._roots = [root, *own_path()]
+        self._function = ""
         self._has_set_environment = self._has_all_files = False
 
     def add_function(self, name: str) -> None:
-        module = name.partition(":")[0]
+        module, _, self._function = name.partition(":")
         if module == MAIN:
             self.traits = repr(list(self._traits(user_code.find(name, None), {})))
             self.digests["the function"] = _digest(self.traits.encode())
@@ -170,7 +188,10 @@ class Sources:
         if b"sys.path" in content:  # it may add any folder nearby
             below = (each.parent for each in _project_files(self.root, (".py",)))
             self._roots = list(dict.fromkeys([*self._roots, *file.parents[:3], *below]))
+        idle = _not_reached(tree, self._function) if file == self.entry else set()
         for node in _in_order(tree):
+            if node in idle and not _may_import_own_file(node):  # a file counts even if it seems unused
+                continue
             self._has_set_environment |= _sets_environment(node)
             if isinstance(node, ast.Import):
                 for alias in node.names:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-LOG = "output.log"
+LOG = "trial-output.log"  # a name that the user's own logs will not have
 #: A checkpoint that was given to `tune.report`, with the number of that report.
 TUNE_CHECKPOINT = re.compile(r"tune_checkpoint_\d+")
 #: The entries of the folders that are mirrored, and the bytes that are copied: for those whose names the user's code
@@ -28,6 +28,12 @@ SIGNS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta", "optuna.journal")
 GOES_UP = re.compile(r"""(^|["'\s=/])\.\.[/"']|pardir|\.parent\.parent|\.parents\[|dirname\(.*dirname\(""")
 DEEP, PARENTS = ".work", 3
 CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
+#: Hydra, Lightning and Weights & Biases write here unasked. Earlier runs' output is left out, unless the code names it.
+OUTPUTS = ("outputs", "multirun", "lightning_logs", "wandb")
+WORD = re.compile(r"[A-Za-z]+")
+
+#: A file's inode, size and time of change, or None if it is not there.
+State = tuple[int, int, int] | None
 
 
 def files_in(folder: Path) -> dict[str, bytes]:
@@ -45,7 +51,7 @@ def empty(folder: Path) -> None:
             entry.unlink()
 
 
-def _state(path: Path) -> tuple[int, int, int] | None:
+def _state(path: Path) -> State:
     try:
         found = path.lstat()
     except OSError:
@@ -79,11 +85,15 @@ def _is_a_tools(folder: Path) -> bool:
     return folder.name == ".git" or any(os.path.lexists(folder / sign) for sign in SIGNS_OF_A_TOOL)
 
 
+def _is_plain_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not _is_a_tools(path)
+
+
 def _walk(folder: Path, most: int) -> Iterator[Path]:
     """Yield all below a folder, each folder before its content. No listing goes on after `most` entries."""
     for entry in _entries(folder, most):
         yield entry
-        if os.path.isdir(entry) and not _is_a_tools(entry):
+        if _is_plain_folder(entry):
             yield from _walk(entry, most)
 
 
@@ -96,36 +106,35 @@ class Mirror:
         `code` is the text of the user's code and settings, which tells what they may write to.
         """
         self._folder = self.directory = folder
-        projects = [
-            each for each in dict.fromkeys(projects) if each.is_dir() and not (each / "optuna.journal").exists()
-        ]
-        self._words = set(re.findall(r"[A-Za-z]+", code))
-        for config in (file for project in projects for file in _entries(project) if file.suffix in CONFIGS):
+        projects = [each for each in projects if each.is_dir() and not (each / "optuna.journal").exists()]
+        entries = list({each.name: each for project in reversed(projects) for each in _entries(project)}.values())
+        self._words = set(WORD.findall(code))
+        for config in (entry for entry in entries if entry.suffix in CONFIGS and self._is_named(entry)):
             with suppress(OSError):
-                if self._is_named(config) and config.stat().st_size < 2**16:
-                    code += config.read_text(errors="replace")
-        self._words = set(re.findall(r"[A-Za-z]+", code))
+                code += config.read_text(errors="replace") if _size(config) < 2**16 else ""
+        self._words = set(WORD.findall(code))
         self._entries_left, self._bytes_left = dict(MOST_ENTRIES), dict(MOST_BYTES)
         self._made: list[Path] = []
-        self._placed: dict[Path, tuple[int, int, int] | None] = {}
-        #: The project's own files and folders that the code names, and that all trials share, with their states.
-        self._shared: dict[Path, tuple[int, int, int] | None] = {}
-        self._wanted: list[tuple[Path, Path, bool]] = []
+        #: The files that are yet to be placed: each one's source, by its place, and whether the code names it.
+        self._files: dict[Path, tuple[Path, bool]] = {}
+        self._placed: dict[Path, State] = {}
+        #: The project's own files and folders that the code names, and that all trials share.
+        self._shared: dict[Path, State] = {}
 
         parents = projects[0].parents[:PARENTS] if projects and GOES_UP.search(code) else ()
         if parents:
             self._go_deep(folder / DEEP / projects[0].relative_to(parents[-1]))
         for name, content in scripts.items():
             self._write_script(self.directory / name, content)
-        for project in projects:
-            self._mirror(_entries(project), self.directory)
+        unused = [name for name in OUTPUTS if not re.search(rf"""{name}["'/]""", code)]
+        self._mirror([entry for entry in entries if entry.name not in unused], self.directory)
         for parent, mirror in zip(parents, self.directory.parents, strict=False):
             named = filter(self._is_named, _entries(parent))
             self._mirror([entry for entry in named if not projects[0].is_relative_to(entry)], mirror)
         self._place_files()
 
     def _is_named(self, path: Path) -> bool:
-        first_word = re.search(r"[A-Za-z]+", path.name)
+        first_word = WORD.search(path.name)
         return first_word is None or first_word[0] in self._words
 
     def _make(self, folder: Path) -> None:
@@ -149,37 +158,36 @@ class Mirror:
         self._placed[file] = _state(file)
 
     def _mirror(self, entries: list[Path], target: Path) -> None:
-        """Mirror a folder whole or link it whole, since a search for files does not follow a link on its way."""
-        for entry in entries:
-            place, is_named = target / entry.name, self._is_named(entry)
-            if not os.path.isdir(entry) or _is_a_tools(entry):
-                self._wanted.append((entry, place, is_named and not os.path.isdir(entry)))
-                continue
-            left = self._entries_left[is_named]
-            if len(inside := list(islice(_walk(entry, left + 1), left + 1))) <= left:
+        """Mirror each folder whole or link it whole, since a search for files does not follow a link on its way."""
+        trees = {entry: self._tree(entry) for entry in entries}
+        for entry in sorted(entries, key=lambda each: len(trees[each])):
+            place, is_named, inside = target / entry.name, self._is_named(entry), trees[entry]
+            if len(inside) <= self._entries_left[is_named] and not place.is_symlink():
                 self._entries_left[is_named] -= len(inside)
                 for each in (entry, *inside):
-                    if os.path.isdir(each) and not _is_a_tools(each):
-                        self._make_unless_taken(place / each.relative_to(entry))
-                    else:
-                        self._wanted.append(
-                            (each, place / each.relative_to(entry), is_named and not os.path.isdir(each))
-                        )
+                    self._add(each, place / each.relative_to(entry), is_named=is_named)
             elif place.is_dir() and not place.is_symlink():  # it has scripts, or files of an earlier attempt
                 self._mirror(_entries(entry), place)
             else:
-                self._place(entry, place, is_named=is_named, copied=False)
+                self._place(entry, place, is_named=is_named and not _is_a_tools(entry), copied=False)
 
-    def _make_unless_taken(self, folder: Path) -> None:
-        with suppress(FileExistsError, NotADirectoryError):
-            self._make(folder)
+    def _tree(self, entry: Path) -> list[Path]:
+        """List what is below an entry, but at most one more than could be mirrored."""
+        most = self._entries_left[self._is_named(entry)] + 1
+        return list(islice(_walk(entry, most), most)) if _is_plain_folder(entry) else []
+
+    def _add(self, source: Path, place: Path, *, is_named: bool) -> None:
+        if not _is_plain_folder(source):
+            self._files[place] = source, is_named and not os.path.isdir(source)
+            return
+        with suppress(FileExistsError, NotADirectoryError):  # an earlier attempt has a file of that name
+            self._make(place)
 
     def _place_files(self) -> None:
         """Copy the smallest files, and link the others."""
-        sources = {place: (source, is_named) for source, place, is_named in reversed(self._wanted)}
-        sizes = {place: _size(source) for place, (source, _) in sources.items()}
-        for place in sorted(sources, key=sizes.__getitem__):
-            source, is_named = sources[place]
+        sizes = {place: _size(source) for place, (source, _) in self._files.items()}
+        for place in sorted(sizes, key=sizes.__getitem__):
+            source, is_named = self._files[place]
             if copied := sizes[place] <= self._bytes_left[is_named]:
                 self._bytes_left[is_named] -= int(sizes[place])
             self._place(source, place, is_named=is_named, copied=copied)

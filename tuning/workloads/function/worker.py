@@ -165,9 +165,10 @@ class FunctionWorker:
         latest.mkdir()
 
         def skipped(parent: str, names: list[str]) -> list[str]:
-            """The function may give its whole working directory, with the links to the project."""
-            is_ours = Path(parent) == self._folder
-            return [n for n in names if Path(parent, n).is_symlink() or (is_ours and TUNE_CHECKPOINT.fullmatch(n))]
+            """Leave out earlier checkpoints and the links to the project, if the function gives its whole folder."""
+            if not checkpoint.samefile(self._folder):
+                return []
+            return [name for name in names if Path(parent, name).is_symlink() or TUNE_CHECKPOINT.fullmatch(name)]
 
         shutil.copytree(checkpoint, latest, ignore=skipped, dirs_exist_ok=True)
         for older in self._folder.iterdir():
