@@ -46,7 +46,7 @@ def show(location: str | Path) -> None:
             page, record, [trial for trial in trials if trial["rung"] == record.study["record"].get("full_rung")]
         )
     _account(page, summary, trials)
-    _next_steps(page, summary, location)
+    _next_steps(page, record, location)
     page.print()
 
 
@@ -142,7 +142,7 @@ def _best_trials(page: Page, record: Record, trials: list[Row]) -> None:
     rows = [[_cell(t["trial"]), f"{t['value']:.{digits}g}", *(_cell(t[key]) for key in settings)] for t in shown]
     title = "Best trial of each rival" if comparing else "Best trials"
     page.table(title, ["trial", record.summary["metric"], *settings], rows)
-    page.say("A study of your own function has no packs, model or `msvr predict`.")
+    page.say("A study of your own code has no packs, model or `msvr predict`.")
 
 
 def _account(page: Page, summary: Row, trials: list[Row]) -> None:
@@ -156,13 +156,15 @@ def _account(page: Page, summary: Row, trials: list[Row]) -> None:
         page.say(f"Changed: {edits.sentence(edit)}")
 
 
-def _next_steps(page: Page, summary: Row, location: str | Path) -> None:
-    where = locations.shown(location)
+def _next_steps(page: Page, record: Record, location: str | Path) -> None:
+    summary, where = record.summary, locations.shown(location)
     base = where if locations.local_path(location) else where.partition("?")[0]
     page.gap()
     page.command(f"Report:  {base}/report.html")
     page.command(f"Curves:  tensorboard --logdir {shlex.quote(f'{base}/tensorboard')}")
     page.command(f"Config:  msvr export {shlex.quote(where)}")
+    if "code" in record.study["record"]:
+        page.command(f"Files:   {base}/trials/{summary['best_trial']}")
     if "://" not in base and summary.get("baseline"):
         words = [f"{base}/study.yaml", *summary["baseline"]["compare_flags"], "--out", f"{base.rstrip('/')}-compare"]
         page.command(f"Settle:  msvr compare {shlex.join(words)}")

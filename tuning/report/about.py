@@ -2,6 +2,7 @@
 
 from pathlib import PurePath
 
+from ..config import as_list
 from ..record import schema
 from ..wording import edits, scores
 from .parts import Part, Table, count
@@ -17,6 +18,7 @@ def about_section(view: View) -> list[Part]:
     more = f", and {len(tasks) - MOST_TASKS:,} more" if len(tasks) > MOST_TASKS else ""
     facts = {
         "function": study.get("function"),
+        "command": " ".join(as_list(study.get("command") or "")),
         "data": data.get("name") or PurePath(data.get("path") or "").name,
         count(len(tasks), "task"): ", ".join(map(str, tasks[:MOST_TASKS])) + more,
         "problem": (study["problem"] or {}).get("name"),
