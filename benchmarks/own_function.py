@@ -60,7 +60,8 @@ def square(config: dict[str, Any]) -> float:
 
 def status(out: Path) -> None:
     study = {"function": square, "metric": {"name": "y", "mode": "min"}, "space": {"x": {"low": 0.0, "high": 1.0}}}
-    run_here(study | {"budget": {"trials": 5000}, "search": {"sampler": "random"}}, out)
+    with tempfile.TemporaryDirectory() as project, chdir(project):  # each trial would mirror the checkout
+        run_here(study | {"budget": {"trials": 5000}, "search": {"sampler": "random"}}, out)
     print(f"msvr status on 5,000 trials: {median(timed(MSVR, 'status', out)[0] for _ in range(9)):.2f} s")
 
 

@@ -105,7 +105,7 @@ def test_a_crash_fails_its_trial_alone_and_the_error_quotes_the_log():
     """
     trials = own_study(code, **in_order("SIGKILL", "memory", "exit", "work")).trials.set_index("x")
     assert trials.value["work"] == 2
-    assert trials.error["SIGKILL"].endswith("by SIGKILL, perhaps for lack of memory; its log ends: about to SIGKILL")
+    assert trials.error["SIGKILL"].endswith("lack of memory; its log ends: " + " | ".join(["about to SIGKILL"] * 3))
     assert trials.error["memory"] == "MemoryError: (mine.py, line 8); its log ends: about to memory"
     assert trials.error["exit"].endswith("mine.py: error: the following arguments are required: --epochs")
     assert Path("out/trials/2/trial-output.log").read_text().count("about to") == 1

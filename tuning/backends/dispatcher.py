@@ -213,6 +213,7 @@ class Dispatcher:
         say(f"lost a {dead}: {why}")
         self._deaths[pack] += 1
         if self._deaths[pack] >= DEATHS or (out_of_memory and len(self.ledger.packs[pack]) > 1):
+            why = self.ledger.workload.why_it_died(why, self.ledger.packs[pack][0], self.ledger.folder)
             self._narrow_down(pack, f"its {dead} died {DEATHS} times: {why}", out_of_memory)
         else:
             self._waiting.append(pack)

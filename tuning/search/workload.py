@@ -57,6 +57,10 @@ class Workload(ABC):
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise a `StudyError` if a trial that began now would not run what the study began with."""
 
+    def why_it_died(self, cause: str, trial: Trial, folder: Folder) -> str:
+        """Return the error of a trial whose process has been lost too often, given the cause of the last loss."""
+        return cause
+
     def usable_checkpoint(self, content: bytes) -> bytes | None:
         """Return a stored checkpoint as a worker takes it, or None if it is damaged."""
         return content if is_intact(content) else None

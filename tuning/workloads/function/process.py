@@ -24,6 +24,19 @@ QUOTED = 500
 CHUNK = 2**20
 
 
+def with_end_of_log(error: str, log: Path, start: int = 0, end: int | None = None) -> str:
+    """Add to an error, on the same line, the last of what a log has between these places."""
+    try:
+        with log.open("rb") as file:
+            end = file.seek(0, os.SEEK_END) if end is None else end
+            start = file.seek(max(start, end - 4 * QUOTED))
+            text = COLOUR.sub("", file.read(max(0, end - start)).decode(errors="replace"))
+    except OSError:
+        return error
+    quote = " | ".join(" ".join(line.split()) for line in text.splitlines() if line.strip())[-QUOTED:]
+    return f"{error}; its log ends: {quote}" if quote else error
+
+
 class ForkServer:
     """A running fork server. It ends when this object or its process does, and then removes `scratch`."""
 
@@ -173,11 +186,6 @@ class TrialProcess:
                 break
         return b"".join(chunks)
 
-    def quote(self) -> str:
-        """Return the end of this attempt's log as one line, without a function's traceback."""
-        end = self.returned and self.returned.log_size
-        if end is None:
-            end = self._log.stat().st_size if self._log.exists() else 0
-        start = max(self._start, end - 4 * QUOTED)
-        text = COLOUR.sub("", self._read(start, max(0, end - start)).decode(errors="replace"))
-        return " | ".join(" ".join(line.split()) for line in text.splitlines() if line.strip())[-QUOTED:]
+    def with_quote(self, error: str) -> str:
+        """Add the end of this attempt's log to an error, without a function's traceback."""
+        return with_end_of_log(error, self._log, self._start, self.returned.log_size if self.returned else None)

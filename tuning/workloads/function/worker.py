@@ -223,8 +223,7 @@ class FunctionWorker:
         outcome.alive = False
         error, kind = (None, "") if self._is_dropped else self._failure()
         if error:
-            quote = self._process.quote()
-            outcome.error = f"{error}; its log ends: {quote}" if quote else error
+            outcome.error = error if kind == "lost" else self._process.with_quote(error)  # see `why_it_died`
             outcome.lost, outcome.silent = kind == "lost", kind == "silent"
         elif not self._is_dropped:
             outcome.finished, outcome.evaluation, outcome.checkpoint = True, self._sent, None

@@ -22,7 +22,9 @@ from ...training import own_sources
 from ...training.inputs import Inputs
 from . import checkpoints
 from .curve import TrialCurve
+from .process import with_end_of_log
 from .program import Program
+from .trial_folder import LOG
 from .worker import FunctionWorker
 
 
@@ -114,6 +116,10 @@ class FunctionWorkload(Workload):
         for name, file in sources.paths.items():
             if not file.is_file() or file.read_bytes() != sources.contents[name]:
                 raise StudyError(f"{file} has changed while the study ran; undo that, and run the same command again")
+
+    def why_it_died(self, cause: str, trial: Trial, folder: Folder) -> str:
+        """Quote the log here, since the worker may have been lost too, as when Ray ends it for lack of memory."""
+        return with_end_of_log(cause, folder.path / trial.folder / LOG)
 
     def usable_checkpoint(self, content: bytes) -> bytes | None:
         if (names := checkpoints.names_if_intact(content)) is None or checkpoints.CURVE in names:
