@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import numpy as np
 
 from ..config import Job, Study
-from ..errors import InputError, describe
 from ..training import user_code
 from ..training.features import Features, Piece
 from ..training.inputs import Inputs
@@ -50,13 +49,7 @@ def pickled_functions(job: Job) -> bytes:
     from ray import cloudpickle
 
     functions = user_code.in_memory(job)
-    try:
-        return bytes(cloudpickle.dumps(functions))
-    except Exception as error:
-        raise InputError(
-            f"{' or '.join(functions)} uses something that cannot be sent to a worker ({describe(error)}); "
-            "create that inside the function, or save the function in a module"
-        ) from None
+    return user_code.pickled(" or ".join(functions), functions, cloudpickle.dumps)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Finds the user's own code, and carries its source to machines that lack it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,17 @@ def import_parts(job: Job) -> None:
 def in_memory(job: Job) -> dict[str, Any]:
     """Return the job's functions that live in a notebook or script, which no worker could import."""
     return {name: find(name, None) for name in job.own_names if name.startswith(f"{MAIN}:")}
+
+
+def pickled(name: str, code: Any, dumps: Callable[[Any], bytes]) -> bytes:
+    """Pickle code that lives in a notebook or script, or say why the code of this name cannot travel."""
+    try:
+        return bytes(dumps(code))
+    except Exception as error:
+        raise InputError(
+            f"{name} uses something that cannot be sent to a worker ({describe(error)}); "
+            "create that inside the function, or save the function in a module"
+        ) from None
 
 
 def folder_with(wanted: list[str], candidates: list[Path]) -> Path | None:

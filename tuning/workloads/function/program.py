@@ -83,16 +83,6 @@ def _check_source(name: str, file: Path) -> None:
                 raise InputError(f"{name} must take one argument, the config, and not ({ast.unparse(given)})")
 
 
-def _pickled(name: str, function: Any) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(function))
-    except Exception as error:
-        raise InputError(
-            f"{name} uses something that cannot be sent to a worker ({describe(error)}); "
-            "create that inside the function, or save the function in a module"
-        ) from None
-
-
 class Program:
     """It holds the user's files as they were when the study began, so that an edit meanwhile reaches no trial."""
 
@@ -117,7 +107,8 @@ class Program:
         else:
             _check_callable(name := str(self.function), function := user_code.find(name, study.imports))
             if name.startswith(f"{MAIN}:"):
-                self._pickle, self._text = _pickled(name, function), f"{self._text}\n{sources.traits}"
+                self._pickle = user_code.pickled(name, function, cloudpickle.dumps)
+                self._text += f"\n{sources.traits}"
                 self._pickle_name = hashlib.sha256(self._pickle).hexdigest()
 
     @property
