@@ -7,7 +7,7 @@ from msvr.algorithms import Problem
 from msvr.algorithms.engine.draws import stream_seed
 from msvr.datasets.dataset import Dataset
 
-DIGITS, SIDE, NOISE, HIDDEN, FREQUENCIES = 10, 8, 8, 64, 128
+DIGITS, SIDE, NOISE, HIDDEN, FREQUENCIES = 10, 8, 8, 128, 128
 #: The kernel's width, for pixels from 0 to 1. Two images of one digit lie about this far apart.
 BANDWIDTH = 1.6
 #: The images of each digit that an evaluation draws.

@@ -31,8 +31,9 @@ METHODS, RULES = ("msvr-v1", "sox", "bsgd"), ("cosine-sqrt",)
 PASSES = 600_000
 #: The corrected methods' middle batch gives a run of about so many steps, within these numbers of rows.
 STEPS, FEWEST_ROWS, MOST_ROWS = 1200, 32, 512
-#: The largest step size under an update like Adam, for a model of up to so many weights.
-LARGEST_LR, SMALL = 0.2, 5000
+#: The largest step size under an update like Adam, for a model of up to so many weights. A larger one can win on
+#: the study's own seed, and then fail on others.
+LARGEST_LR, SMALL = 0.05, 100_000
 #: The largest share of the trials that a method with no correction gets while it is behind.
 TRAILING_SHARE = 1 / 8
 
