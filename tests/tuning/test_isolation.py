@@ -61,15 +61,38 @@ def test_trials_read_the_projects_data_and_keep_what_they_write_to_themselves(mo
 def test_a_large_folder_is_linked_whole_and_a_write_to_a_large_file_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(trial_folder, "MOST_ENTRIES", {True: 3, False: 3})
     monkeypatch.setattr(trial_folder, "MOST_BYTES", {True: 3, False: 3})
-    for name in ("photos/a/1", "photos/a/2", "photos/b/1", "best.pt", "nohup.out"):
+    for name in ("photos/a/1", "photos/a/2", "photos/b/1", "model.pt", "nohup.out"):
         write(name, "large")
-    mirror = trial_folder.Mirror(tmp_path, [Path.cwd()], {}, "save(load('photos'), 'best.pt')")
+    mirror = trial_folder.Mirror(tmp_path, [Path.cwd()], {}, "train('photos', 'model.pt')")
     assert files(tmp_path / "photos") == {"a/1", "a/2", "b/1"}
-    for name in ("best.pt", "nohup.out"):
+    for name in ("model.pt", "nohup.out"):
         (tmp_path / name).write_text("changed")
     mirror.tidy()
-    assert mirror.changed_in_project() == [Path("best.pt").absolute()]
+    assert mirror.changed_in_project() == [Path("model.pt").absolute()]
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("code", ["torch.save(state, 'models/net.pt')", "add('--out', default='models/net.pt')"])
+def test_a_large_model_of_the_project_is_not_overwritten_by_a_trial_that_saves_its_own(code, tmp_path, monkeypatch):
+    monkeypatch.setattr(trial_folder, "MOST_BYTES", {True: 3, False: 3})
+    write("models/net.pt", "the user's")
+    write("rows.csv", "large")
+    mirror = trial_folder.Mirror(tmp_path, [Path.cwd()], {}, f"read('rows.csv')\n{code}")
+    assert (tmp_path / "rows.csv").is_symlink()
+    write(tmp_path / "models/net.pt", "the trial's")
+    mirror.tidy()
+    assert (Path("models/net.pt").read_text(), files(tmp_path)) == ("the user's", {"models/net.pt"})
+
+
+def test_a_file_that_cannot_be_copied_whole_is_linked(tmp_path, monkeypatch):
+    def copy_half(source, place):
+        place.write_text("1")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(trial_folder.shutil, "copy2", copy_half)
+    write("rows", "12")
+    trial_folder.Mirror(tmp_path, [Path.cwd()], {}, "")
+    assert (tmp_path / "rows").read_text() == "12"
 
 
 def test_a_pruned_trial_cleans_up_where_it_was_and_leaves_no_process():

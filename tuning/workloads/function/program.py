@@ -126,7 +126,7 @@ class Program:
         """Prepare the start of a trial. `scratch` is a folder of its own, whose parent outlasts it."""
         config = run["settings"] | {"seed": run["seed"]}
         environment = dict(os.environ) | {"PYTHONUNBUFFERED": "1"} | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
-        text = f"{self._text}\n{json.dumps(config)}"
+        text = f"{self._text}\n{json.dumps(config, indent=0)}"
         if self.command:
             words = command.filled(self.command, {"folder": str(folder)} | config)
             # Trials that run side by side must not meet at torch's default port.

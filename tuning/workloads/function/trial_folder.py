@@ -30,7 +30,9 @@ DEEP, PARENTS = ".work", 3
 CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 #: Hydra, Lightning and Weights & Biases write here unasked. Earlier runs' output is left out, unless the code names it.
 OUTPUTS = ("outputs", "multirun", "lightning_logs", "wandb")
-WORD = re.compile(r"[A-Za-z]+")
+#: A file whose name stands on a line of code with one of these is copied whatever its size, as it may be written anew.
+SAVES = re.compile(r"save|dump|write|best|last|checkpoint|ckpt|(?<![a-z])out(put)?(?![a-z])", re.IGNORECASE)
+WORD, FILE_NAME = re.compile(r"[A-Za-z]+"), re.compile(r"[\w.-]+")
 
 #: A file's inode, size and time of change, or None if it is not there.
 State = tuple[int, int, int] | None
@@ -113,6 +115,7 @@ class Mirror:
             with suppress(OSError):
                 code += config.read_text(errors="replace") if _size(config) < 2**16 else ""
         self._words = set(WORD.findall(code))
+        self._saved = {name for line in code.splitlines() if SAVES.search(line) for name in FILE_NAME.findall(line)}
         self._entries_left, self._bytes_left = dict(MOST_ENTRIES), dict(MOST_BYTES)
         self._made: list[Path] = []
         #: The files that are yet to be placed: each one's source, by its place, and whether the code names it.
@@ -184,12 +187,13 @@ class Mirror:
             self._make(place)
 
     def _place_files(self) -> None:
-        """Copy the smallest files, and link the others."""
+        """Copy the smallest files and those that the code seems to save, and link the others."""
         sizes = {place: _size(source) for place, (source, _) in self._files.items()}
         for place in sorted(sizes, key=sizes.__getitem__):
             source, is_named = self._files[place]
             if copied := sizes[place] <= self._bytes_left[is_named]:
                 self._bytes_left[is_named] -= int(sizes[place])
+            copied |= is_named and source.name in self._saved and sizes[place] < math.inf
             self._place(source, place, is_named=is_named, copied=copied)
 
     def _place(self, source: Path, place: Path, *, is_named: bool, copied: bool) -> None:
@@ -198,8 +202,10 @@ class Mirror:
         if os.path.lexists(place) or not place.parent.is_dir():
             return
         if copied:
-            with suppress(OSError):
+            try:
                 shutil.copy2(source, place)
+            except OSError:  # a full disk leaves half a file, which the trial must not take for the whole
+                place.unlink(missing_ok=True)
         if not os.path.lexists(place):
             place.symlink_to(source)
             if is_named:
