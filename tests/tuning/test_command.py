@@ -54,6 +54,13 @@ def test_an_argparse_script_is_tuned_and_pruned_by_what_it_prints(capsys):
     assert "a study of your own command" in in_process("predict", "out", "rows", code=2).stderr
 
 
+def test_the_folder_that_a_command_is_given_for_its_output_has_none_of_the_projects_files():
+    Path("model.pt").write_text("1")
+    Path("mine.sh").write_text("""cat "$1"/*.pt && exit 1; cp model.pt "$1"; touch notes; echo '{"e": 1}'""")
+    own_study("", command="sh mine.sh {folder}")
+    assert sorted(file.name for file in Path("out/trials/0").iterdir()) == ["model.pt", "notes", "trial-output.log"]
+
+
 def test_a_hydra_script_runs_and_its_configs_count_as_code():
     Path("conf").mkdir()
     write_yaml(Path("conf/config.yaml"), {"model": {"hidden": [1]}, "offset": 1})

@@ -151,7 +151,7 @@ def _run(launch: Launch, control: Connection, channel: int, set_by_libraries: di
     with os.fdopen(channel, "rb") as our_copy, _locked_log(launch.folder) as log:
         if launch.is_fresh:
             trial_folder.empty(launch.folder)
-        mirror = trial_folder.Mirror(launch.folder, launch.projects, launch.scripts, launch.code)
+        mirror = trial_folder.Mirror(launch.folder, launch.projects, launch.scripts, launch.code, apart=launch.apart)
         started = Started(os.fstat(log.fileno()).st_size)
         if not (pid := os.fork()):
             control.close()

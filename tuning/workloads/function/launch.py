@@ -42,6 +42,7 @@ class Launch:
     projects: list[Path]
     scripts: dict[str, bytes]
     code: str
+    apart: bool = False
 
 
 class Started(NamedTuple):

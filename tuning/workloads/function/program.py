@@ -134,7 +134,8 @@ class Program:
             while command.is_variable(words[0]):
                 name, _, environment[name] = words.pop(0).partition("=")
             scripts = {name: self._files[name] for name, file in self._paths.items() if file == self._root / name}
-            return Launch(words, environment, folder, True, self._projects, scripts, text)
+            apart = "folder" in command.placeholders(self.command)
+            return Launch(words, environment, folder, True, self._projects, scripts, text, apart)
         resources = {"CPU": self._cpus, "GPU": len(gpus.split(",")) if gpus else 0}
         function = self._written(scratch.parent / self._pickle_name, self._pickle) if self._pickle else self.function
         path, modules = self._modules(scratch / "code")

@@ -102,10 +102,13 @@ def _walk(folder: Path, most: int) -> Iterator[Path]:
 class Mirror:
     """Lays the project out in a trial's folder, and later tidies that."""
 
-    def __init__(self, folder: Path, projects: Sequence[Path], scripts: Mapping[str, bytes], code: str) -> None:
+    def __init__(
+        self, folder: Path, projects: Sequence[Path], scripts: Mapping[str, bytes], code: str, *, apart: bool = False
+    ) -> None:
         """Of two `projects` with the same entry, the first counts. `scripts` stand in for the files of their names.
 
-        `code` is the text of the user's code and settings, which tells what they may write to.
+        `code` is the text of the user's code and settings, which tells what they may write to. With `apart`, the
+        project is laid out in a hidden subfolder, since the code takes `folder` for a new place for its output.
         """
         self._folder = self.directory = folder
         projects = [each for each in projects if each.is_dir() and not (each / "optuna.journal").exists()]
@@ -127,6 +130,8 @@ class Mirror:
         parents = projects[0].parents[:PARENTS] if projects and GOES_UP.search(code) else ()
         if parents:
             self._go_deep(folder / DEEP / projects[0].relative_to(parents[-1]))
+        elif apart:
+            self._go_deep(folder / DEEP)
         for name, content in scripts.items():
             self._write_script(self.directory / name, content)
         unused = [name for name in OUTPUTS if not re.search(rf"""{name}["'/]""", code)]
