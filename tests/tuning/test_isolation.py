@@ -134,6 +134,11 @@ def test_a_crash_fails_its_trial_alone_and_the_error_quotes_the_log():
     assert Path("out/trials/2/trial-output.log").read_text().count("about to") == 1
 
 
+def test_a_function_that_exits_with_no_error_is_complete():
+    code = "import sys\ndef train(c):\n    yield 1\n    sys.exit(c['x'])"
+    assert own_study(code, **in_order(0, None, 1)).trials.state.tolist() == ["complete", "complete", "failed"]
+
+
 def test_a_trial_that_hangs_fails_at_its_time_limit_after_cleaning_up(monkeypatch):
     code = "import time\ndef train(c):\n try:\n  yield 1\n  time.sleep(600)\n finally:\n  print('cleaned up')"
     write("mine.py", code)

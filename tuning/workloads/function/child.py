@@ -171,10 +171,13 @@ def run(file: Path, channel: Connection | None) -> Returned:
             os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
         if isinstance(error, Ended):  # unless the worker has asked for this, it counts as a lost process
             return Returned(running.has_resumed)
-        why = _with_place(error, call.modules)
-        why = why if function else f"cannot load the function: {why}"
-        ending = Returned(running.has_resumed, why, function is None, os.fstat(1).st_size)
-        traceback.print_exc()
+        if function and isinstance(error, SystemExit) and not error.code:  # sys.exit(0) is a good end, as in Tune
+            ending = Returned(running.has_resumed)
+        else:
+            why = _with_place(error, call.modules)
+            why = why if function else f"cannot load the function: {why}"
+            ending = Returned(running.has_resumed, why, function is None, os.fstat(1).st_size)
+            traceback.print_exc()
     running.is_over = True
     if channel:
         with suppress(OSError):
