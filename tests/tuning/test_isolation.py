@@ -226,6 +226,12 @@ def test_a_library_is_not_imported_ahead_of_a_variable_that_it_may_read_nor_if_i
     assert own_sources.of_study(read_study(STUDY)).libraries == ["numpy"]
 
 
+def test_a_plain_folder_with_the_name_of_a_library_does_not_hide_it():
+    write("numpy/baseline.py")
+    code = "import numpy\nfrom importlib import import_module\ndef train(c): return numpy.ones(2).sum()"
+    assert own_study(code).summary["val"] == 2
+
+
 NO_NUMBERS = [True, "0.1", None, 1j, [0.1], np.True_, np.array("0.1"), np.timedelta64(0), np.ma.masked, np.zeros(2)]
 
 

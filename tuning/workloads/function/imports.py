@@ -47,6 +47,8 @@ class Importer:
 def forget_namesakes(folders: Sequence[str], files: Iterable[str]) -> None:
     """Forget the modules that a library has imported under the name of one of these files, such as `datasets`."""
     inside = (Path(file).relative_to(folder) for file in files for folder in folders if file.startswith(f"{folder}/"))
-    tops = {path.parts[0].removesuffix(".py") for path in inside} - {"msvr", "__main__"}
+    # A folder with no __init__.py hides no library.
+    modules = (path.parts[0] for path in inside if path.parts[1:] in ((), ("__init__.py",)))
+    tops = {name.removesuffix(".py") for name in modules} - {"msvr", "__main__"}
     for name in [each for each in sys.modules if each.partition(".")[0] in tops]:
         del sys.modules[name]
