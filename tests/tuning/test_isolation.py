@@ -198,6 +198,23 @@ def test_an_edit_is_refused_with_its_files_unless_the_scores_stay_comparable():
         own_study(code + "\n", **{key: record.study[key] for key in ("space", "budget", "search")})
 
 
+@pytest.mark.parametrize(
+    ("study", "code", "file"),
+    [
+        ({}, "open('config.yaml')", "config.yaml"),
+        ({}, "subprocess.run(['python', 'src/score.py'])", "src/score.py"),
+        ({"space": {"x": ["a.toml", "b.toml"]}}, "open(c['x'])", "b.toml"),
+        ({"command": "python mine.py --config config.json"}, "...", "config.json"),
+        ({"command": "python mine.py --config=nets/{x}.yaml", "space": {"x": ["a", "b"]}}, "...", "nets/b.yaml"),
+    ],
+)
+def test_the_scripts_and_configs_that_the_code_or_the_space_names_count_as_code(study, code, file):
+    write("mine.py", f"def train(c): {code}")
+    write(file), write("unused.yaml")
+    checked = read_study(STUDY | study | ({"function": None} if "command" in study else {}))
+    assert own_sources.of_study(checked).digests.keys() == {"mine.py", file}
+
+
 def test_an_edit_while_the_study_runs_reaches_no_trial():
     write("mine.py", "def train(c): return c['x']")
     run_here(STUDY | in_order(1, 2), "out", callbacks=[lambda _: write("mine.py", "def train(c): return 0")])

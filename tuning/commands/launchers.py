@@ -60,7 +60,7 @@ def script(study: Path | None, out: str | None, overrides: Iterable[str], *, com
             say(f"note: {path} is not sent; the cluster's head node must have it at that path")
     content.pop("imports", None)  # by default they lie beside the study, where `launch` puts them
     modules = {name: text for name, text in _modules(checked).items() if not _is_launcher(text)}
-    files = {"study.yaml": config_file.dump(content).encode(), **modules}
+    files = modules | {"study.yaml": config_file.dump(content).encode()}
     out = out or default_out(study, compare=compare).as_posix()
     return HEADER + BODY.format(out=repr(out), files=pprint.pformat(files, width=120, sort_dicts=False))
 

@@ -55,11 +55,12 @@ def check(command: str | Sequence[str], paths: Sequence[str], pattern: str | Non
         raise ValueError(r"metric.pattern needs a group round the number, as in 'val_loss (\S+)'")
 
 
-def _values(content: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def values_in(content: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a config and all that is nested in it, each with its dotted key."""
     yield key, content
     if isinstance(content, Mapping | list | tuple):
         for name, value in content.items() if isinstance(content, Mapping) else enumerate(content):
-            yield from _values(value, f"{key}.{name}" if key else str(name))
+            yield from values_in(value, f"{key}.{name}" if key else str(name))
 
 
 def filled(words: Sequence[str], config: Mapping[str, Any]) -> list[str]:
@@ -67,7 +68,7 @@ def filled(words: Sequence[str], config: Mapping[str, Any]) -> list[str]:
 
     A word is left out if its setting does not apply to this config, and with it the flag whose value it is.
     """
-    values = dict(_values(config))
+    values = dict(values_in(config))
 
     def replacement(match: re.Match[str]) -> str:
         value = match[1] or values[match[2]]

@@ -30,6 +30,8 @@ HEAVY = (
 )
 SCRIPTS = (".py", ".sh", ".bash", ".r", ".jl", ".lua", ".js")
 CONFIGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin")
+#: A file of JSON is taken for a config up to so many bytes, and otherwise for data.
+MOST_JSON_BYTES = 2**16
 #: Code that has one of these may import any module, so that all the project's Python files count.
 DYNAMIC = re.compile(rb"import_module|__import__|runpy|spec_from_file|_target_|class_path")
 #: Of a list or a mapping that a function in memory uses, so many items count. A folder of more folders is data.
@@ -133,6 +135,11 @@ class Sources:
             else:
                 self._add_named(word.rpartition("=")[2], folder)
 
+    def add_text(self, text: object, folder: Path | None = None) -> None:
+        """Add the script or config file, if any, that a text in the code or in the space names by a relative path."""
+        if isinstance(text, str) and text.endswith((*SCRIPTS, *CONFIGS)) and not text.startswith("/"):
+            self._add_named(text, folder)
+
     def _add_named(self, name: str, folder: Path | None) -> None:
         for file in (self.root / name, (folder or self.root) / name.lstrip("/")):
             with suppress(OSError, ValueError):
@@ -146,6 +153,8 @@ class Sources:
         """Tell a script or a config by its suffix; or, in the project and outside an environment, by its first line."""
         if file.suffix.lower() in (*SCRIPTS, *CONFIGS):
             return True
+        if file.suffix == ".json":
+            return file.stat().st_size <= MOST_JSON_BYTES
         with file.open("rb") as opened:
             is_own = file.is_relative_to(self.root) and not (file.parent / "python").exists()
             return is_own and opened.read(2) == b"#!"
@@ -173,7 +182,7 @@ class Sources:
             raise InputError(f"{self.root} holds over 20 MiB of your code; set imports to a smaller folder")
         if file.suffix == ".py" or re.match(rb"#!.*python", content):
             self._follow_python(file, content, found_in)
-        elif file.suffix not in CONFIGS:
+        elif file.suffix not in (*CONFIGS, ".json"):
             self.add_command(re.findall(r"[\w./=-]+", content.decode(errors="replace")), file.parent)
         if DYNAMIC.search(content) and not self._has_all_files:
             self._has_all_files = self._has_set_environment = True  # what these files import may never be needed
@@ -205,6 +214,8 @@ class Sources:
                     self._add_module(".".join(filter(None, (*package, node.module, alias.name))), [found_in])
             elif isinstance(node, ast.Call) and found_in and ast.unparse(node.func).endswith("hydra.main"):
                 self._add_hydra_configs(file.parent, node)
+            elif isinstance(node, ast.Constant) and found_in:
+                self.add_text(node.value, file.parent)
 
     def _add_hydra_configs(self, folder: Path, call: ast.Call) -> None:
         """Add all of a folder of configs. Beside the script, where a study file may lie too, add only the named one."""
@@ -302,6 +313,10 @@ def of_study(study: Study) -> Sources:
             from_root = len(sources.paths)
             sources.add_command(words, Path.cwd())
             sources.is_portable &= len(sources.paths) == from_root
+        texts = [value for _, value in command.values_in(study.space) if isinstance(value, str)]
+        for word, text in itertools.product(["{setting}", *command.words_of(study.command or "")], texts):
+            if command.placeholders([word]):  # such as configs/{model}.yaml
+                sources.add_text(text.join(command.PLACEHOLDER.split(word.rpartition("=")[2])[::3]))
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     return sources
