@@ -215,6 +215,14 @@ def test_the_scripts_and_configs_that_the_code_or_the_space_names_count_as_code(
     assert own_sources.of_study(checked).digests.keys() == {"mine.py", file}
 
 
+def test_a_study_file_its_results_and_a_namesake_beside_a_config_are_not_taken_for_code():
+    write("mine.py", "FILES = 'study.yaml', 'out/best.yaml', 'nets/a.yaml'\nimport net\ndef train(c): ...")
+    write("study.yaml", "function: mine:train\nspace: {x: 1}")
+    for name in ("out/best.yaml", "out/optuna.journal", "nets/a.yaml", "nets/net.py", "net.py"):
+        write(name)
+    assert own_sources.of_study(read_study(STUDY)).digests.keys() == {"mine.py", "nets/a.yaml", "net.py"}
+
+
 def test_an_edit_while_the_study_runs_reaches_no_trial():
     write("mine.py", "def train(c): return c['x']")
     run_here(STUDY | in_order(1, 2), "out", callbacks=[lambda _: write("mine.py", "def train(c): return 0")])

@@ -146,13 +146,14 @@ class Sources:
                 if file.is_file() and self._is_code(file):
                     file = Path(os.path.normpath(file))
                     self.is_portable &= Path(name) != file and file.is_relative_to(self.root)
-                    self._roots.insert(0, file.parent)
+                    roots, self._roots = self._roots, [file.parent, *self._roots]  # for this script's imports alone
                     self._add_file(file, file.parent)
+                    self._roots = roots
 
     def _is_code(self, file: Path) -> bool:
         """Tell a script or a config by its suffix; or, in the project and outside an environment, by its first line."""
         if file.suffix.lower() in (*SCRIPTS, *CONFIGS):
-            return True
+            return not _is_a_studys(file)
         if file.suffix == ".json":
             return file.stat().st_size <= MOST_JSON_BYTES
         with file.open("rb") as opened:
@@ -272,6 +273,12 @@ def _names(code: CodeType) -> list[str]:
         *(step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
         *inner,
     ]
+
+
+def _is_a_studys(file: Path) -> bool:
+    """Tell whether it is a study file, or lies in a study's results. These change while the code does not."""
+    keys = set(re.findall(rb"(?m)^(\w+):", file.read_bytes())) if file.suffix in CONFIGS else set()
+    return bool(b"space" in keys and keys & {b"function", b"command"}) or (file.parent / "optuna.journal").exists()
 
 
 def _is_importable(thing: Any) -> bool:

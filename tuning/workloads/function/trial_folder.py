@@ -13,6 +13,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -117,8 +118,7 @@ class Mirror:
         for config in (entry for entry in entries if entry.suffix in CONFIGS and self._is_named(entry)):
             with suppress(OSError):
                 code += config.read_text(errors="replace") if _size(config) < 2**16 else ""
-        self._words = set(WORD.findall(code))
-        self._saved = {name for line in code.splitlines() if SAVES.search(line) for name in FILE_NAME.findall(line)}
+        self._code, self._words = code, set(WORD.findall(code))
         self._entries_left, self._bytes_left = dict(MOST_ENTRIES), dict(MOST_BYTES)
         self._made: list[Path] = []
         #: The files that are yet to be placed: each one's source, by its place, and whether the code names it.
@@ -144,6 +144,11 @@ class Mirror:
     def _is_named(self, path: Path) -> bool:
         first_word = WORD.search(path.name)
         return first_word is None or first_word[0] in self._words
+
+    @cached_property
+    def _saved(self) -> set[str]:
+        """The names of the files that the code seems to save."""
+        return {name for line in self._code.splitlines() if SAVES.search(line) for name in FILE_NAME.findall(line)}
 
     def _make(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -198,7 +203,7 @@ class Mirror:
             source, is_named = self._files[place]
             if copied := sizes[place] <= self._bytes_left[is_named]:
                 self._bytes_left[is_named] -= int(sizes[place])
-            copied |= is_named and source.name in self._saved and sizes[place] < math.inf
+            copied = copied or (is_named and sizes[place] < math.inf and source.name in self._saved)
             self._place(source, place, is_named=is_named, copied=copied)
 
     def _place(self, source: Path, place: Path, *, is_named: bool, copied: bool) -> None:
