@@ -30,7 +30,7 @@ def faulty(config):
         case "missing":
             yield {"eror": 1.0}
         case "exit":
-            sys.exit(0)
+            sys.exit(3)
         case "hang":
             time.sleep(3600)
     yield {"error": 0.5}
