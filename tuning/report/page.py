@@ -62,7 +62,7 @@ def _sections(views: list[View], target: float | None) -> dict[str, list[list[Pa
         "The ladder": [*map(ladder_section, views)] if any(view.has_ladder for view in views) else [],
         "Unfinished trials": [*map(unfinished_section, views)] if any(map(unfinished, views)) else [],
         "Learning curves": _curves(views, target),
-        "What the function yielded": [yielded_section(v) if isinstance(v, FunctionView) else [] for v in views],
+        "What your code reported": [yielded_section(v) if isinstance(v, FunctionView) else [] for v in views],
         "What more trials buy": [of_search(expected_section, view) for view in views],
         "Which settings matter": [of_search(settings_section, view) for view in views],
         "Rates over time": [rates_section(view) if view.has_solver else [] for view in views],
