@@ -49,7 +49,7 @@ def loops():
     for diff in re.findall(r"```diff\n(.*?)```", (ROOT / "docs/own-loop.md").read_text(), re.DOTALL):
         for other in "+-":
             yield "\n".join(line[1:] for line in diff.splitlines() if not line.startswith(other))
-    (loop,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    _, loop = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     yield "from msvr.algorithms.losses import APLoss, Indexed\nfor epoch in range(10):\n" + indent(loop, "    ")
 
 
@@ -73,3 +73,11 @@ def test_the_parts_on_their_page_keep_the_contract():
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-parts.md").read_text(), re.DOTALL)), names)
     assert [names["check_part"](names[part]) for part in ("geometric", "Sign", "fade", "Lion")] == [[]] * 4
+
+
+def test_the_code_on_the_page_about_statistics_calibrates_its_model():
+    loop, stock, problem = re.findall(r"```python\n(.*?)```", (ROOT / "docs/statistics.md").read_text(), re.DOTALL)
+    torch.manual_seed(0)
+    names = {"torch": torch, "model": torch.nn.Linear(64, 3), "payoffs": torch.relu, "prices": torch.ones(3)}
+    exec(loop + stock + problem, names := names | {"steps": 200, "make_model": lambda: names["model"]})
+    assert names["Calibration"]().evaluate("val") < 0.01

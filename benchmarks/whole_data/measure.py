@@ -150,7 +150,9 @@ def settings(config: dict[str, Any]) -> str:
     solver = config["solver"]
     shown = {"B2": solver["samples_per_block"], "η": solver["lr"], "β": solver.get("beta")}
     shown |= solver.get("method_options", {})
-    return ", ".join(f"{name} {value:{',' if isinstance(value, int) else '.2g'}}" for name, value in shown.items() if value)
+    return ", ".join(
+        f"{name} {value:{',' if isinstance(value, int) else '.2g'}}" for name, value in shown.items() if value
+    )
 
 
 def rows(work: Workload, out: Path) -> Iterator[list[str]]:
