@@ -16,7 +16,7 @@ OUTPUTS, MASKED, REDUNDANCY = 48, 0.2, 0.2
 
 @cache
 def _images(root: str) -> Tensor:
-    return torch.tensor(load_dataset(DataConfig(name="usps", root=root)).train.x).flatten(1) / 255
+    return torch.tensor(load_dataset(DataConfig(name="usps", root=root)).train.x).flatten(1)
 
 
 class BarlowTwins(StatisticsProblem):
