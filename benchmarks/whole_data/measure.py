@@ -171,6 +171,7 @@ def rows(work: Workload, out: Path) -> Iterator[list[str]]:
         f"{rival}, the best rival": lambda seed: rerun(tuned[rival][1], work, seed),
         **{f"msvr-v1, 1/{1 / x:.0f} of the passes": lambda seed, x=x: rerun(ours, work, seed, x) for x in SHARES},
         f"a default study: {default['solver']['method']}, {settings(default)}": lambda seed: rerun(default, work, seed),
+        "that study's winner, 1/2 of the passes": lambda seed: rerun(default, work, seed, 1 / 2),
         "an untuned TrackedMean": lambda seed: untuned(work, seed),
     }
     results = dict(zip(runs, zip(*([run(seed) for run in runs.values()] for seed in SEEDS), strict=True), strict=True))
