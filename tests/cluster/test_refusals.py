@@ -99,8 +99,8 @@ def test_a_launcher_says_so_when_the_cluster_lacks_msvr(tmp_path):
 
 def test_a_launcher_does_not_swallow_the_one_before_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text("def make_model(input_shape, outputs): ...")
-    first = launchers.script(None, None, ["model=mine:make_model"])
+    (tmp_path / "mine.py").write_text("def make_problem(data): ...")
+    first = launchers.script(None, None, ["problem=mine:make_problem"])
     launchers.write(first, tmp_path / "launch_digits.py")
-    assert "def make_model" in first
-    assert launchers.script(None, None, ["model=mine:make_model"]) == first
+    assert "def make_problem" in first
+    assert launchers.script(None, None, ["problem=mine:make_problem"]) == first

@@ -66,7 +66,9 @@ class Landscape:
         outcome = Outcome("here", "", busy=seconds * len(members), evaluation=done)
         outcome.finished = done == budget["evaluations"]
         for trial in members:
-            outcome.members[trial.id] = Evaluation(self.value(rung, trial.point["lr"], done), [row])
+            outcome.members[trial.id] = Evaluation(
+                self.value(rung, trial.point["lr"], done), [row | {"evaluation": done}]
+            )
             outcome.weights[trial.id] = to_bytes({"weight": torch.zeros(1)})
         return outcome
 

@@ -116,7 +116,7 @@ def test_a_run_config_names_an_unknown_solver_key():
 @pytest.mark.parametrize("file", [*EXAMPLES.glob("*.yaml"), *EXAMPLES.glob("paper/*.yaml")], ids=lambda file: file.name)
 def test_the_examples_are_valid(file):
     study = read_study(file)
-    assert study.data or study.problem or study.function
+    assert study.data or study.problem or study.function or study.command
 
 
 @pytest.mark.parametrize(("command", "code"), [("--help", 0), ("tune", 2), ("train", 2), ("compare", 2)])

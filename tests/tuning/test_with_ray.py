@@ -64,7 +64,7 @@ def test_the_user_sees_progress_a_table_and_the_next_commands(study):
     assert "Traceback" not in done.stderr
     assert done.stdout.startswith(f"Winner: trial {summary['best_trial']} ")
     assert "Best trial of each method" in done.stdout
-    assert all(f" {method} " in done.stdout for method in ("sox", "msvr-v1", "msvr-v2", "msvr-v3"))
+    assert all(f" {method} " in done.stdout for method in ("bsgd", "sox", "msvr-v1"))
     assert f"test auc {summary['test']:.5g}" in done.stdout
     assert f"tensorboard --logdir '{out}/tensorboard'" in done.stdout
     assert f"msvr export '{out}'" in done.stdout
