@@ -86,9 +86,12 @@ class Means:
             mean.load_state_dict(state)
 
 
+def all_parameters(optimizer: Optimizer) -> list[Tensor]:
+    return [p for group in optimizer.param_groups for p in group["params"]]
+
+
 def trained_parameters(optimizer: Optimizer) -> list[Tensor]:
-    parameters = (p for group in optimizer.param_groups for p in group["params"])
-    return [p for p in parameters if p.requires_grad and not nn.parameter.is_lazy(p)]
+    return [p for p in all_parameters(optimizer) if p.requires_grad and not nn.parameter.is_lazy(p)]
 
 
 @contextmanager
@@ -152,7 +155,7 @@ class _Correction:
         return (optimizer, lambda: loss, *arguments[2:]), {k: v for k, v in keywords.items() if k != "closure"}
 
     def save(self, optimizer: Optimizer, state: dict[str, Any]) -> None:
-        earlier = [self._earlier.get(p) for group in optimizer.param_groups for p in group["params"]]
+        earlier = [self._earlier.get(p) for p in all_parameters(optimizer)]
         state["param_groups"][0][STATE] = ({"weights": earlier, "means": self._means.state_dict()},)
 
     def load(self, optimizer: Optimizer) -> None:
@@ -160,6 +163,6 @@ class _Correction:
             self._earlier = {}
             return
         (saved,) = optimizer.param_groups[0].pop(STATE)
-        parameters = (p for group in optimizer.param_groups for p in group["params"])
-        self._earlier = {p: w for p, w in zip(parameters, saved["weights"], strict=True) if w is not None}
+        pairs = zip(all_parameters(optimizer), saved["weights"], strict=True)
+        self._earlier = {p: w for p, w in pairs if w is not None}
         self._means.load_state_dict(saved["means"])

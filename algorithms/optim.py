@@ -13,7 +13,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from . import tuned, upgrade
 from .checks.parts import refuse_faulty_parts
-from .correction import Means, looking_back, losses_in, with_correction
+from .correction import Means, all_parameters, looking_back, losses_in, with_correction
 from .engine.replay import rehearsal
 from .errors import SettingError, unknown
 from .frameworks import asks_for_blank_state, refuse_skipped_closures, total_norm
@@ -177,8 +177,7 @@ class MSVR(Optimizer):
             raise SettingError("a tracked mean needs no start: it begins as the plain mean of its first batches")
         self._drop_blank_state()
         self.zero_grad()
-        parameters = [p for group in self.param_groups for p in group["params"]]
-        with rehearsal(parameters), torch.enable_grad():
+        with rehearsal(all_parameters(self)), torch.enable_grad():
             for batch in batches:
                 closure(batch)
         for group in self.param_groups:
@@ -254,8 +253,7 @@ class MSVR(Optimizer):
 
     def _gradients_before(self, closure: Callable[[], Any]) -> tuple[dict[Tensor, Tensor], dict[Tensor, Tensor]]:
         """G(w_{t−1}, u_{t−2}), if the estimate needs it; and copies of w_t, for the next step."""
-        parameters = [p for group in self.param_groups for p in group["params"]]
-        for frozen in (p for p in parameters if not p.requires_grad and p in self.state):
+        for frozen in (p for p in all_parameters(self) if not p.requires_grad and p in self.state):
             self.state[frozen].pop("w_before", None)
         earlier = {p: state["w_before"] for p, state in self.state.items() if "w_before" in state}
         corrects = self.method.estimate.corrects

@@ -28,7 +28,7 @@ class TrackedStatistic(nn.Module):
 
     def __init__(self, beta: float | None = None) -> None:
         super().__init__()
-        self.running = RunningMean(None)
+        self.running = RunningMean()
         self.beta = beta
         #: In the first corrected step, the rows of the closure's first call.
         self._first_rows: list[Tensor] = []

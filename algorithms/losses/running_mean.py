@@ -75,8 +75,9 @@ class RunningMean:
     The tracker then moves once a step, as it would on all of that step's batches joined.
     """
 
-    def __init__(self, beta: float | None) -> None:
-        self.beta, self.state = beta, State()
+    def __init__(self) -> None:
+        self.beta: float | None = None
+        self.state = State()
         self.direct(UNCORRECTED, None)
 
     def direct(self, settings: Settings, director: Director | None) -> None:

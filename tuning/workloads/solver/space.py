@@ -175,9 +175,10 @@ class SolverSpace(Space):
         A study's own study.yaml lists the default methods, and must search as it did.
         """
         study = self.study
-        is_default = not study.methods or study.methods == defaults.methods(study)
         compares_methods = study.compare and "method" in study.compare.by
-        return study.supervised and is_default and not compares_methods and method_named(method).takes_differences
+        if not study.supervised or compares_methods or not method_named(method).takes_differences:
+            return False
+        return not study.methods or study.methods == defaults.methods(study)
 
     def first_pack(self, opening: Point, size: int) -> list[Point]:
         """Place a study's first trials in the middle of the space, but for lr, whose range they cover evenly."""

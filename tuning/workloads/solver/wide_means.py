@@ -57,7 +57,6 @@ def _width(problem: Problem) -> int:
 class WideMeans:
     """What the defaults need to know of such a problem."""
 
-    blocks: int
     rows_for_an_item: float
 
     @classmethod
@@ -69,7 +68,7 @@ class WideMeans:
         if problem.num_blocks > 4 * MOST_BLOCKS or (rows := _rows_for_an_item(planner)) > MOST_BLOCKS:
             return None
         is_wide = isinstance(problem, StatisticsProblem) or problem.num_blocks * _width(problem) >= WIDE * rows
-        return cls(problem.num_blocks, rows) if is_wide else None
+        return cls(rows) if is_wide else None
 
     def sizes(self, samples: int, *, corrects: bool) -> list[int]:
         """Return the choices of B2, if the budget buys `sox` so many samples. With no correction they are larger."""
