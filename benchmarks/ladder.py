@@ -1,140 +1,126 @@
-"""`ladder: auto` beside a study of 48 trials at the full size, and beside stock Ray Tune. See docs/benchmarks.md.
+"""Ladders on public sweeps of language models, beside TPE and `gp` at the full size. See docs/benchmarks.md.
 
-Each search leaves its result under --out, and is not run again. The stock search starts Ray, and runs for as long as
-MOST_RUNS of the ladder's full runs. All costs are seconds of steps and evaluations, on one thread.
+Each study keeps its folder under --out, and is not run again. `--cells` picks from the five largest, by their rank.
 """
 
 import json
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
-from statistics import fmean, geometric_mean
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
-from common import ROOT, arguments, print_table, real_sets
-from contrastive import halves
+import pandas as pd
+from common import ROOT, arguments, print_table
+from lm_sweeps import Cell, regret, sweeps
 
 from msvr.tuning.commands.tune import run_here
-from msvr.tuning.record.files import read_manifest
-from msvr.tuning.record.journal import NAME, Journal
 
-#: None of these is held out: the ladder's rules were chosen with all four in view.
-WORKS = ("letter", "halves", "fashion-mnist", "banking77")
-SEARCHES, SEEDS, MOST_RUNS = ("ladder", "study", "stock"), (0, 1, 2), 9
-#: Seconds, and the test score of the model that the search would keep by then.
-Curve = list[tuple[float, float]]
+FULL_RUNS, SAMPLERS, TRIALS = (1.5, 3.0), ("tpe", "gp"), 16
+#: A cell is a rung if it is no larger in either size, and has at most this share of the work.
+DEAREST_RUNG = 0.25
+#: The powers that Li et al. (2025) fitted to most of these runs.
+STEP_LAW = {"lr": {"weights": -0.71, "tokens": 0.31}, "batch": {"weights": 0.0, "tokens": 0.57}}
 
 
-def study_of(name: str, data: Path, out: Path) -> dict[str, Any]:
-    sets = real_sets(data)
-    if name == "halves":
-        job = halves(data, out, 24_000, 1).job
-        return job | {
-            "model": job["model"] | {"hidden": [512, 512], "embedding_size": 64},
-            "budget": {"samples": 165_000},
-        }
-    models = {
-        "letter": ({"name": "mlp", "hidden": [512, 512]}, 720_000),
-        "fashion-mnist": ({"name": "cnn", "channels": [16, 32]}, 64_000),
-        "banking77": ({"name": "bag-of-words", "width": 256, "max_length": 32}, 260_000),
-    }
-    model, samples = models[name]
-    rows = sets[name] | ({"max_rows": 8000} if name == "fashion-mnist" else {})
+def study_of(path: str, cell: Cell, seed: int) -> dict[str, Any]:
+    """Return a study of the cell. Its ranges cover the runs of all cells."""
+    ranges = {"lr": {"low": 1e-4, "high": 0.025, "log": True}, "batch": {"low": 16, "high": 4096, "log": True}}
     return {
-        "data": rows,
-        "model": model,
-        "objective": ["auc", "softmax"],
-        "metric": "ap",
-        "budget": {"samples": samples},
+        "function": "lm_sweeps:replay",
+        "metric": {"name": "loss", "mode": "min"},
+        "space": ranges | cell._asdict() | {"sweeps": path},
+        "seed": seed,
     }
 
 
-def run(search: str, study: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if search == "stock":
-        import stock_tune
-
-        unit = json.loads((folder.parent / "ladder-0.json").read_text())["unit"]
-        return {"curve": stock_tune.search(study, MOST_RUNS * unit), "limit": MOST_RUNS * unit}
-    summary = run_here(study | ({"ladder": "auto"} if search == "ladder" else {}), folder, workers=1)
-    seconds = sum(
-        trial.busy for trial in Journal(folder / NAME, (folder / NAME).read_bytes(), read_manifest(folder)).trials
-    )
-    return {"curve": [(seconds, summary["test"])], "unit": summary.get("ladder", {}).get("seconds_per_run")}
+def ladder_of(path: str, cell: Cell, seed: int, full_runs: float) -> dict[str, Any]:
+    smaller = (each for each in sweeps(path) if each.weights <= cell.weights and each.tokens <= cell.tokens)
+    return study_of(path, cell, seed) | {
+        "ladder": [each._asdict() for each in smaller if each.work <= DEAREST_RUNG * cell.work],
+        "budget": {"full_runs": full_runs, "cost": {"weights": 1, "tokens": 1}},
+    }
 
 
-class Results:
-    """Those of one workload that have been run. An error is 1 minus the test score."""
-
-    def __init__(self, folder: Path) -> None:
-        self.name = folder.name
-        self.found = {
-            s: [json.loads(file.read_text()) for file in sorted(folder.glob(f"{s}-*.json"))] for s in SEARCHES
-        }
-        self.unit = fmean(each["unit"] for each in self.found["ladder"])
-
-    def errors(self, search: str) -> list[float]:
-        return [1 - each["curve"][-1][1] for each in self.found[search]]
-
-    def cost(self, search: str) -> float:
-        return fmean(each["curve"][-1][0] for each in self.found[search]) / self.unit
-
-    def stock_curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """The cost in full runs and the mean error over the seeds, from when every seed has a model."""
-        curves = [each["curve"] for each in self.found["stock"]]
-        times = sorted({seconds for curve in curves for seconds, _ in curve} | {self.found["stock"][0]["limit"]})
-        times = [seconds for seconds in times if seconds >= max(curve[0][0] for curve in curves)]
-        errors = [fmean(1 - [test for at, test in curve if at <= seconds][-1] for curve in curves) for seconds in times]
-        return np.array(times) / self.unit, np.array(errors)
-
-    def stock_needs(self) -> tuple[float, bool]:
-        """Its cost to match the ladder's mean error, as a multiple of the ladder's; and whether it did in its time."""
-        costs, errors = self.stock_curve()
-        matched = costs[errors <= fmean(self.errors("ladder"))]
-        return float((matched[0] if len(matched) else costs[-1]) / self.cost("ladder")), bool(len(matched))
+def summary_of(study: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if not (file := folder.with_name(f"{folder.name}.json")).exists():
+        file.write_text(json.dumps(run_here(study, folder, workers=1)))
+    return json.loads(file.read_text())
 
 
-def rows(results: list[Results]) -> Iterator[list[object]]:
-    for each in results:
-        ours, study, (needs, matched) = each.errors("ladder"), fmean(each.errors("study")), each.stock_needs()
-        seeds = ", ".join(str(len(each.found[search])) for search in SEARCHES)
-        costs = f"{each.cost('ladder'):.1f}", f"{each.cost('study'):.1f}"
-        ratios = f"{fmean(ours) / study:.2f}", f"{max(ours) / study:.2f}"
-        stock = f"{'' if matched else 'over '}{needs:.1f}×"
-        yield [each.name, f"{each.unit:.0f} s", seeds, *costs, f"{fmean(ours):.4f}", f"{study:.4f}", *ratios, stock]
-    needs, matched = zip(*(each.stock_needs() for each in results), strict=True)
-    yield ["geometric mean", *[""] * 8, f"{'' if all(matched) else 'over '}{geometric_mean(needs):.2f}×"]
+class Results(NamedTuple):
+    """Those of one cell, with an entry for each seed."""
+
+    cell: Cell
+    #: For each budget, the regrets and the `ladder` of each summary.
+    regrets: dict[float, list[float]]
+    ladders: dict[float, list[dict[str, Any]]]
+    #: For each sampler, the regret after each trial.
+    curves: dict[str, list[list[float]]]
+
+
+def measure(path: str, cell: Cell, seeds: list[int], out: Path) -> Results:
+    found, out = Results(cell, {}, {}, {}), out / f"{cell.weights}-{cell.tokens}"
+    for budget in FULL_RUNS:
+        summaries = [summary_of(ladder_of(path, cell, seed, budget), out / f"{budget}-{seed}") for seed in seeds]
+        found.regrets[budget] = [regret(path, cell, summary["value"]) for summary in summaries]
+        found.ladders[budget] = [summary["ladder"] for summary in summaries]
+    for sampler, seed in ((sampler, seed) for sampler in SAMPLERS for seed in seeds):
+        search = {"search": {"sampler": sampler}, "budget": {"trials": TRIALS}}
+        summary_of(study_of(path, cell, seed) | search, folder := out / f"{sampler}-{seed}")
+        losses = pd.read_parquet(folder / "trials.parquet").sort_values("trial")["value"]
+        found.curves.setdefault(sampler, []).append([regret(path, cell, x) for x in accumulate(losses, min)])
+    return found
+
+
+def mean_curve(results: list[Results], sampler: str) -> np.ndarray:
+    return np.mean([curve for each in results for curve in each.curves[sampler]], axis=0)
+
+
+def mean_point(results: list[Results], budget: float) -> tuple[float, float]:
+    """Return the ladders' mean cost and mean regret."""
+    costs = [ladder["cost"] for each in results for ladder in each.ladders[budget]]
+    return fmean(costs), fmean(x for each in results for x in each.regrets[budget])
+
+
+def regret_rows(results: list[Results]) -> Iterator[list[object]]:
+    for name, some in [*((each.cell, [each]) for each in results), ("the mean", results)]:
+        ours = [mean_point(some, budget)[1] for budget in FULL_RUNS]
+        theirs = [mean_curve(some, sampler)[trials - 1] for sampler in SAMPLERS for trials in (3, TRIALS)]
+        yield [name, *(f"{x:.2f}%" for x in (*ours, *theirs))]
+
+
+def power_rows(results: list[Results]) -> Iterator[list[object]]:
+    ladders = [ladder for each in results for ladder in each.ladders[FULL_RUNS[-1]]]
+    for key, size, power in ((key, *each) for key, powers in STEP_LAW.items() for each in powers.items()):
+        fitted = [ladder["exponents"][key][size] for ladder in ladders]
+        ends = np.array([ladder["intervals"][key][size] for ladder in ladders])
+        holds = np.mean((ends[:, 0] <= power) & (power <= ends[:, 1]))
+        yield [f"`{key}`", size, f"{power:+.2f}", f"{fmean(fitted):+.2f}", f"{np.std(fitted):.2f}", f"{holds:.0%}"]
 
 
 def draw(results: list[Results], path: Path) -> None:
     import matplotlib.pyplot as plt
 
-    plt.rcParams.update({"svg.hashsalt": "msvr", "svg.fonttype": "none", "axes.spines.top": False})
-    plt.rcParams["axes.spines.right"] = False
-    figure, panels = plt.subplots(
-        1, len(results), figsize=(2.9 * len(results), 3.2), squeeze=False, layout="constrained"
-    )
-    for panel, each in zip(panels[0], results, strict=True):
-        panel.step(*each.stock_curve(), where="post", color="C7", label="stock Tune")
-        for search, label, style in (("ladder", "ladder: auto", "C0o"), ("study", "48 trials", "C1s")):
-            costs = [found["curve"][-1][0] / each.unit for found in each.found[search]]
-            panel.plot(costs, each.errors(search), style, alpha=0.3, markersize=4)
-            panel.plot(each.cost(search), fmean(each.errors(search)), style, label=label)
-        panel.set(title=each.name, xlabel="cost in full runs", xlim=0)
-    panels[0, 0].set_ylabel("test error")
-    panels[0, 0].legend(frameon=False)
+    plt.rcParams.update({"svg.hashsalt": "msvr", "svg.fonttype": "none"})
+    figure, panel = plt.subplots(figsize=(6, 3.4), layout="constrained")
+    for sampler in SAMPLERS:
+        panel.plot(range(1, TRIALS + 1), mean_curve(results, sampler), ".-", label=f"{sampler} at the full size")
+    panel.plot(*zip(*(mean_point(results, budget) for budget in FULL_RUNS), strict=True), "o-", label="ladder")
+    panel.set(xlabel="cost in full runs", ylabel="mean regret", yscale="log", xlim=0)
+    panel.set_yticks(ticks := [0.1, 0.2, 0.5, 1, 2, 5], [f"{tick}%" for tick in ticks])
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.legend(frameon=False)
     figure.savefig(path, metadata={"Date": None})
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, *WORKS, searches=SEARCHES, seeds=SEEDS)
-    out = given.out / "ladder"
-    for name in given.only:
-        study = study_of(name, given.data, out)
-        for search, seed in ((search, seed) for search in given.searches for seed in given.seeds):
-            if not (file := out / name / f"{search}-{seed}.json").exists():
-                file.write_text(json.dumps(run(search, study | {"seed": seed}, file.with_suffix(""))))
-    if set(given.searches) == set(SEARCHES):
-        results = [Results(out / name) for name in given.only]
-        header = ["workload", "a full run", "seeds", "ladder's cost", "study's cost", "ladder's error", "study's error"]
-        print_table([*header, "ratio", "worst seed", "stock Tune needs"], rows(results))
-        draw(results, ROOT / "docs/figures/ladder.svg")
+    given = arguments(__doc__, cells=range(5), seeds=range(10))
+    table = str(given.data.resolve() / "lm_sweeps/sweeps.csv")
+    measured = [measure(table, [*sweeps(table)][rank], given.seeds, given.out / "sweeps") for rank in given.cells]
+    rivals = [f"`{sampler}`, {trials} runs" for sampler in SAMPLERS for trials in (3, TRIALS)]
+    print_table(["cell", *(f"ladder, {budget:g} runs" for budget in FULL_RUNS), *rivals], regret_rows(measured))
+    header = ["setting", "grows with", "Step Law", "the ladders' mean", "their deviation", "intervals that hold it"]
+    print_table(header, power_rows(measured))
+    draw(measured, ROOT / "docs/figures/ladder.svg")

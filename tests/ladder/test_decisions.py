@@ -1,4 +1,4 @@
-"""What a ladder tries and spends, on landscapes whose answer is known."""
+"""What a ladder of our solver tries and spends, on landscapes whose answer is known."""
 
 import math
 
@@ -49,18 +49,17 @@ def test_the_cost_stays_within_the_budget(tmp_path, full_runs, workers):
     state = landscape.climb(with_runs(full_runs), tmp_path, workers=workers)
     assert 1 < spent(state) <= full_runs
     assert findings(state)["ladder"]["cost"] == pytest.approx(spent(state))
-    assert 1 <= len(state.full.trials) <= 3
-    assert landscape.most_at_once == min(workers, len(state.full.trials))
-    assert full_runs < 10 or len(state.full.trials) == 3
+    # Runs of the full size go side by side only where the budget could still pay for backing off after them.
+    assert landscape.most_at_once == (min(workers, 3) if full_runs == 10 else 1)
 
 
 def test_after_a_collapse_at_the_full_size_it_backs_off_within_the_budget(tmp_path):
     state = Landscape(cliff=0.0005).climb(STUDY, tmp_path)
     assert (state.full.trials[0].state, state.full.trials[0].value) == ("pruned", 0.5)
-    assert state.winner().point["lr"] <= 0.0005
+    assert 0.0001 < min(run.point["lr"] for run in state.full.trials) <= state.winner().point["lr"] <= 0.0005
     assert spent(state) <= 3
     assert "the forecast proved wrong at the full size" in findings(state)["warnings"][0]
-    assert "backed off to lr" in findings(state)["warnings"][0]
+    assert findings(state)["warnings"][0].endswith(f"to {state.winner().point['lr']:.3g}")
 
 
 def test_a_full_size_that_always_collapses_is_no_silent_success(tmp_path):
@@ -91,14 +90,14 @@ def test_a_larger_budget_extends_a_finished_ladder(tmp_path):
 
 def test_a_run_that_begins_well_and_stays_collapsed_is_ended(tmp_path):
     state = Landscape(cliff=0.0005, grace=1).climb(with_runs(3.9), tmp_path)
-    assert (state.full.trials[0].state, len(state.full.trials[0].evaluations)) == ("pruned", 5)  # of 8
+    assert (state.full.trials[0].state, len(state.full.trials[0].evaluations)) == ("pruned", 3)  # of 8
     assert state.winner().value > 0.9
 
 
 def test_with_a_fixed_step_size_the_only_run_is_kept_and_the_advice_names_the_cause(tmp_path):
     state = Landscape(cliff=0).climb(with_runs(10) | {"space": STUDY["space"] | {"lr": 0.004}}, tmp_path)
     assert state.winner().value == 0.5
-    assert "space fixes lr" in findings(state)["warnings"][0]
+    assert "space has no lower lr" in findings(state)["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +126,5 @@ def test_it_says_whether_the_forecast_held_and_which_powers_were_fitted(tmp_path
     ladder = findings(landscape.climb(with_runs(10), tmp_path))["ladder"]
     assert ladder["held"] is held
     assert ladders.forecast_sentence(ladder, "auc").startswith(words)
-    assert ladders.sizes_table(ladder)[1][-1][0] == "2 (full size)"
-    unmoved = ladder | {"exponents": ladder["theory"]}
-    assert ladders.exponents_table(unmoved)[1] == [["lr", "-0.50 (assumed)"]]
+    assert ladders.rungs_table(ladder, "auc")[1][-1][0] == "2 (full size)"
+    assert "prior" not in ladders.exponents_table(ladder)[1][0][1]

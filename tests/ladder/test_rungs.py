@@ -51,6 +51,17 @@ def test_the_width_of_a_users_model_is_read_from_its_parameters(own):
     assert {width_of(rung) for rung in rungs_of(own | {"ladder": "auto"})} == {1}
 
 
+def test_listed_rungs_may_come_in_any_order():
+    rungs = rungs_of(WIDE | {"methods": "sox", "ladder": [{"samples": 1e5}, {"samples": 1e4}]})
+    assert [rung.space.samples for rung in rungs] == [10_000, 100_000, 2_000_000]
+
+
+def test_shrink_varies_each_size_of_our_solver_alone():
+    rungs = rungs_of(WIDE | {"methods": "sox", "ladder": {"shrink": {"model.hidden": 4, "samples": 10}}})
+    sizes = {(width_of(rung), rung.space.samples) for rung in rungs}
+    assert sizes == {(width, samples) for width in (1 / 16, 1 / 4, 1) for samples in (20_000, 200_000, 2_000_000)}
+
+
 def test_a_stand_in_searches_the_range_that_theory_maps_to_the_studys():
     smallest = rungs_of(STUDY)[0].space
     domain = smallest.domain("lr", next(smallest.heads()))
@@ -61,14 +72,17 @@ def test_a_stand_in_searches_the_range_that_theory_maps_to_the_studys():
     ("change", "cause"),
     [
         ({"ladder": [{"samples": 3e6}]}, "rung 0 .* is no cheaper than the full size"),
-        ({"ladder": [{"samples": 1e5}, {"samples": 1e4}]}, "rung 0 .* is no cheaper than rung 1"),
+        ({"ladder": [{"samples": 1.5e6}], "budget": {"samples": 2e6, "full_runs": 1.5}}, "cannot pay for its rung"),
+        ({"ladder": {"shrink": {"model.hiden": 2}}}, "hiden.*model.hidden"),
+        ({"ladder": {"shrink": {"samples": 1}}}, "a number above 1"),
+        ({"ladder": "auto", "budget": {"cost": {"widht": 2}}}, "widht.*width"),
         ({"ladder": [{"samples_per_block": 8}]}, "a smaller batch alone takes more steps"),
         ({"ladder": [{"samples": 5}]}, "rung 0 of the ladder cannot run"),
         ({"ladder": [{"model.hiden": [8]}]}, "hiden.*hidden"),
         ({"ladder": [{"sample": 8}]}, "sample.*samples"),
         ({"ladder": [{"samples": -1}]}, "samples"),
-        ({"ladder": []}, "write auto, or a list of rungs"),
-        ({"ladder": [{"samples": 1000 + n} for n in range(9)]}, "at most 8 rungs"),
+        ({"ladder": []}, "write auto, a list of rungs"),
+        ({"ladder": [{"samples": 1000 + n} for n in range(65)]}, "at most 64 rungs"),
         ({"budget": {"full_runs": 3}}, "add ladder: auto"),
         ({"ladder": "auto", "budget": {"full_runs": 1}}, "full_runs"),
         ({"ladder": "auto", "compare": {"by": "method"}}, "compare needs many runs of the full size"),

@@ -30,8 +30,8 @@ def ladder(tmp_path_factory):
 @pytest.mark.ray
 def test_it_prints_its_plan_and_keeps_a_trial_of_the_full_size(ladder):
     (out, done), record = ladder, tuning.load(ladder[0])
-    assert "rung 0: a broad search of up to 12 trials; model.hidden [16, 16], 6,000 samples" in done.stderr
-    assert "rung 1: the full size, 3 runs" in done.stderr
+    assert "rung 0: model.hidden [16, 16], 6,000 samples" in done.stderr
+    assert "rung 1, the full size: 60,000 samples" in done.stderr
     assert f"Cost: {record.summary['ladder']['cost']:.2f} of 50 full runs" in done.stdout
     trials = record.trials.set_index("trial")
     assert trials.rung.value_counts()[0] == 12

@@ -63,7 +63,8 @@ class Landscape:
         rung, budget = state.arms[first.arm], first.config["budget"]
         done, seconds = len(first.evaluations) + 1, RUN_SECONDS * rung.work / budget["evaluations"]
         row = {"samples": budget["samples"] * done // budget["evaluations"], "seconds": seconds * done, "stage": 0}
-        outcome = Outcome("here", "", busy=seconds * len(members), evaluation=done)
+        busy = seconds * len(members)
+        outcome = Outcome("here", "", busy=busy, cpu_seconds=busy, evaluation=done)
         outcome.finished = done == budget["evaluations"]
         for trial in members:
             outcome.members[trial.id] = Evaluation(

@@ -178,7 +178,7 @@ def test_settings_may_have_the_names_of_our_columns_and_keys(tmp_path):
         ({"data": {"name": "digits"}}, "data does not go with function"),
         ({"search": {"pack": 4}}, "packs train several of our own runs"),
         ({"ladder": "auto"}, "cannot tell what makes a function cheaper"),
-        ({"ladder": [{"x": 0.5}]}, "rung 0 of the ladder, x: a rung sets a positive number in place of one"),
+        ({"ladder": [{"x": 0.5}]}, "rung 0 of the ladder, x: a size is a positive number that is fixed in space"),
         ({"metric": "error"}, "mode: min"),
         ({"space": {}}, "space is missing"),
         ({"space": {"x": [object()]}}, "the record cannot hold"),

@@ -92,7 +92,7 @@ class _Driver:
     def result(self) -> dict[str, Any]:
         """Return the summary, or raise why there is no winner."""
         strategy = self._ledger.strategy
-        if self._recorder.summary["best_trial"] is not None:
+        if self._recorder.summary["best_trial"] is not None or strategy.untested_config():
             return self._recorder.summary
         if self._ledger.finished:
             raise StudyError(strategy.why_no_result())

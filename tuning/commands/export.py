@@ -17,6 +17,7 @@ from ..record.files import refuse_function
 from ..record.reader import EndedTrials, ended_trials
 from ..storage import locations
 from ..wording import scores
+from . import forecast
 from .resize import resize
 
 if TYPE_CHECKING:
@@ -40,17 +41,24 @@ def export(
     if trial is not None and top > 1:
         raise InputError("--trial names one trial; leave --top out")
     configs, reshaped, overrides = [], [], list(overrides)
-    if overrides or method or objective:
-        refuse_function(location, "--set, --method and --objective do not apply")
+    if method or objective:
+        refuse_function(location, "--method and --objective do not apply")
     ended = ended_trials(location)
+    if overrides and not ended.ladder:
+        refuse_function(location, "--set applies only once a ladder has results")
     for config in islice(ranked_configs(location, ended, method, objective, trial), top):
         if ended.study["record"]["workload"] != "solver":
-            configs.append(config)
+            configs.append(
+                _moved(config, overrides, ended.study, ended.ladder) if ended.ladder and overrides else config
+            )
             continue
         resized = resize(config, overrides)
         configs.append(resized.content)
         for line in resized.lines:
             say(line)
+        if ended.ladder and resized.moved and resized.run.scaling:
+            for line in forecast.intervals(ended.ladder, resized.moved, resized.growth):
+                say(line)
         if resized.reshaped:
             reshaped.append(resized.run)
         if len(configs) == 1:
@@ -58,6 +66,13 @@ def export(
     if reshaped:
         _explain(reshaped)
     return configs
+
+
+def _moved(config: Row, overrides: list[str], study: Row, ladder: Row) -> dict[str, Any]:
+    moved, lines = forecast.moved_settings(dict(config), overrides, study, ladder)
+    for line in lines:
+        say(line)
+    return moved
 
 
 def note_functions(run: "RunConfig") -> None:
@@ -79,6 +94,9 @@ def ranked_configs(
     wanted = {key: name for key, name in {"objective": objective, "method": method}.items() if name is not None}
     if trial is not None and wanted:
         raise InputError(f"--trial names one trial; leave --{next(iter(wanted))} out")
+    if trial is None and not wanted and ended.ladder and (untested := ended.ladder["forecast"].get("config")):
+        say("note: this config is a forecast, and has not been run")
+        return iter([_pinned(untested, about.get("revisions", {}))])
     if trial is None:
         chosen = _ranked(location, trials, wanted, about, winner)
     else:

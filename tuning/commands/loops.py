@@ -43,7 +43,7 @@ def export_loop(
     refuse_function(location, "there is no loop to write")
     overrides = list(overrides)
     for place, found in enumerate(ranked_configs(location, ended_trials(location), method, objective, trial)):
-        config, run, _, lines = resize(found, overrides)
+        config, run, _, lines, *_ = resize(found, overrides)
         if not run.supervised:
             raise InputError("a loop needs a model on rows of data; use --format python for this study")
         own_parts.load_for_run(run)

@@ -30,6 +30,9 @@ class Resized(NamedTuple):
     reshaped: bool
     #: What was done and what is in doubt, for the user.
     lines: list[str]
+    #: Each axis of its size as a multiple of what it was, and the new values of the settings that have followed.
+    growth: Size
+    moved: dict[str, float]
 
 
 def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
@@ -42,7 +45,7 @@ def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
     try:
         before = config_file.validate(RunConfig, config)
     except InputError:  # `--set` completes it, so it had no size before
-        return Resized(content, run, reshaped, [])
+        return Resized(content, run, reshaped, [], {}, {})
     given = {assignment.partition("=")[0].strip() for assignment in assignments}
     width, only_width = _widening(before, run)
     samples = [each.budget.samples for each in (before, run)]
@@ -51,14 +54,17 @@ def resize(config: dict[str, Any], assignments: Iterable[str]) -> Resized:
     samples = samples if all(samples) else [1, 1]
     sizes = _size(before, 1, samples[0]), _size(run, width, samples[1])
     lines = [] if only_width else ["warning: no rule follows this change of the model, but for that of its width"]
+    growth, moved = {axis: sizes[1][axis] / sizes[0][axis] for axis in AXES}, {}
     if sizes[0] != sizes[1] and "solver" not in given:
-        exponents = {rate: each for rate, each in _exponents(run, width).items() if f"solver.{rate}" not in given}
-        lines = [*_rescale(content, run, exponents, *sizes), *lines, *_doubts(before, run, *sizes)]
         if run.scaling:
             _move_reference(content, config)
             content["scaling"] = run.scaling.model_dump(mode="json") | {"measured": _measured(run, *sizes)}
+        kept = given | ({f"solver.{key}" for key in BATCH} if growth["batch"] != 1 else set())
+        exponents = {key: each for key, each in _exponents(run, width).items() if f"solver.{key}" not in kept}
+        moved = _rescale(content, run, exponents, *sizes)
+        lines = [*_moves(run, growth, moved), *lines, *_doubts(before, run, *sizes)]
     lines += _overruled(run, given)
-    return Resized(content, config_file.validate(RunConfig, content), reshaped, lines)
+    return Resized(content, config_file.validate(RunConfig, content), reshaped, lines, growth, moved)
 
 
 def _shape(content: dict[str, Any]) -> dict[str, Any]:
@@ -141,22 +147,27 @@ def _exponents(run: RunConfig, width: float) -> Exponents:
     return {rate: {"width": powers["width"]} for rate, powers in theory.items()}
 
 
-def _rescale(content: dict[str, Any], run: RunConfig, exponents: Exponents, before: Size, after: Size) -> list[str]:
-    solver, moves = content.setdefault("solver", {}), []
-    for rate, powers in exponents.items():
-        resized, old = (
-            partial(scaling.resized, rate, powers=powers, before=before, after=after),
-            getattr(run.solver, rate),
-        )
-        if old and scaling.factor(powers, before, after) != 1:
-            solver[rate] = resized(old)
-            moves.append(f"{rate} from {old:.4g} to {solver[rate]:.4g}")
-            for change in (each for each in solver.get("changes") or () if rate in each):
-                change[rate] = resized(change[rate])
-    axes = [axis for axis in AXES if before[axis] != after[axis] and (run.scaling or axis == "width")]
-    grown = ", ".join(f"{axis} x {after[axis] / before[axis]:.3g}" for axis in axes)
-    source = "the exponents of its ladder" if run.scaling else "theory"
-    return [f"{grown}: by {source}, that moves {', '.join(moves)}"] if moves else []
+def _rescale(
+    content: dict[str, Any], run: RunConfig, exponents: Exponents, before: Size, after: Size
+) -> dict[str, float]:
+    """Rewrite the settings that have these exponents, and return the new values of those that change."""
+    solver, moved = content.setdefault("solver", {}), {}
+    for key, powers in exponents.items():
+        resized = partial(scaling.resized, key, powers=powers, before=before, after=after)
+        if (old := getattr(run.solver, key)) and scaling.factor(powers, before, after) != 1:
+            solver[key] = moved[key] = resized(old)
+            for change in (each for each in solver.get("changes") or () if key in each):
+                change[key] = resized(change[key])
+    return moved
+
+
+def _moves(run: RunConfig, growth: Size, moved: Mapping[str, float]) -> Iterator[str]:
+    grown = (
+        f"{axis} x {times:.3g}" for axis, times in growth.items() if times != 1 and (run.scaling or axis == "width")
+    )
+    if moves := [f"{key} from {getattr(run.solver, key):.4g} to {value:.4g}" for key, value in moved.items()]:
+        source = "the exponents of its ladder" if run.scaling else "theory"
+        yield f"{', '.join(grown)}: by {source}, that moves {', '.join(moves)}"
 
 
 def _move_reference(content: dict[str, Any], before: dict[str, Any]) -> None:

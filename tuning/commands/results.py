@@ -26,14 +26,18 @@ def _cell(value: Any) -> str:
 
 
 def show(location: str | Path) -> None:
-    """Print the result of a study that has a winner."""
+    """Print the result of a study that has a winner, or that ends at a forecast."""
     record = open_record(location)
     summary, trials, page = record.summary, as_rows(record.trials), Page()
-    winner = next(trial for trial in trials if trial["trial"] == summary["best_trial"])
+    winner = next((trial for trial in trials if trial["trial"] == summary["best_trial"]), None)
     if comparison := summary.get("comparison"):
         page.say(f"{comparisons.headline(comparison)}. {comparisons.finding(comparison)}")
         _reruns(page, record, comparison)
-    _winner(page, record, winner)
+    if winner:
+        _winner(page, record, winner)
+    else:
+        page.say("The study ends at its forecast, which best.yaml holds.")
+        _remarks(page, summary)
     if confirmation := summary.get("confirmation"):
         page.say(comparisons.finding(confirmation))
         _reruns(page, record, confirmation)
@@ -41,13 +45,20 @@ def show(location: str | Path) -> None:
         _ladder(page, ladder, summary["metric"])
     if record.has_solver:
         _best_of_each_method(page, record, [trial for trial in trials if not trial["rung"]])
-    else:
+    elif winner:
         _best_trials(
             page, record, [trial for trial in trials if trial["rung"] == record.study["record"].get("full_rung")]
         )
     _account(page, summary, trials)
     _next_steps(page, record, location)
     page.print()
+
+
+def _remarks(page: Page, summary: Row) -> None:
+    for text in summary.get("notes", ()):
+        page.say(f"Note: {text}")
+    for text in summary["warnings"]:
+        page.say(f"Warning: {text}")
 
 
 def _winner(page: Page, record: Record, winner: Row) -> None:
@@ -64,10 +75,7 @@ def _winner(page: Page, record: Record, winner: Row) -> None:
         )
     else:
         page.say(f"{title}, {value}")
-    for text in summary.get("notes", ()):
-        page.say(f"Note: {text}")
-    for text in summary["warnings"]:
-        page.say(f"Warning: {text}")
+    _remarks(page, summary)
     if record.has_solver:
         shown = credit.Standing("", winner, None, warm=winner["kept_warm_start"]).shown
         began = shown | rates_that_ran(shown)
@@ -100,10 +108,11 @@ def _ladder(page: Page, ladder: Row, metric: str) -> None:
     page.gap()
     page.say(ladders.forecast_sentence(ladder, metric))
     page.say(f"Cost: {ladders.cost_sentence(ladder)}")
-    page.table("The ladder's rungs, from the smallest run to the full size", *ladders.sizes_table(ladder))
-    page.table("The forecast beside the best trial", *ladders.outcomes_table(ladder, metric))
+    page.table(ladders.RUNGS, *ladders.rungs_table(ladder, metric))
     if ladder["exponents"]:
-        page.table("Each setting follows these powers of the size", *ladders.exponents_table(ladder))
+        page.table(ladders.FORECAST, *ladders.forecast_table(ladder))
+        page.table(ladders.POWERS, *ladders.exponents_table(ladder))
+        page.say(ladders.confounded_sentence(ladder))
 
 
 def _best_of_each_method(page: Page, record: Record, trials: list[Row]) -> None:
@@ -163,7 +172,7 @@ def _next_steps(page: Page, record: Record, location: str | Path) -> None:
     page.command(f"Report:  {base}/report.html")
     page.command(f"Curves:  tensorboard --logdir {shlex.quote(f'{base}/tensorboard')}")
     page.command(f"Config:  msvr export {shlex.quote(where)}")
-    if "code" in record.study["record"]:
+    if "code" in record.study["record"] and summary["best_trial"] is not None:
         page.command(f"Files:   {base}/trials/{summary['best_trial']}")
     if "://" not in base and summary.get("baseline"):
         words = [f"{base}/study.yaml", *summary["baseline"]["compare_flags"], "--out", f"{base.rstrip('/')}-compare"]

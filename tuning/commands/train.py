@@ -32,7 +32,7 @@ def train(
     `processes` starts so many on this machine, each with a GPU if there are any; under `torchrun`, this is one of
     them. None waits longer than `wait_minutes` for another.
     """
-    content, run, _, lines = resize(config_file.read(config), overrides)
+    content, run, _, lines, *_ = resize(config_file.read(config), overrides)
     if (path := locations.local_path(out)) is None:
         raise InputError("msvr train writes to a local folder, not to a URI")
     launched = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1

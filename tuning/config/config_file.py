@@ -227,6 +227,14 @@ def _starts_in(entry: Any, folder: Path) -> list[Any]:
     return starts
 
 
+def own_setting(assignment: str) -> dict[str, Any]:
+    """Read a `key=value` text that names a setting of the user's own code."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set takes key=value, not {assignment!r}")
+    return {key.strip(): _as_typed(text, ["space", key.strip()])}
+
+
 def override(content: dict[str, Any], assignments: Iterable[str]) -> dict[str, Any]:
     """Apply `key.path=value` texts. Relative paths in them start at the working directory."""
     content, assignments = _copied(content), list(assignments)

@@ -29,6 +29,7 @@ _KEYS = {
     ),
     Effect.EFFORT: (
         *("budget.trials", "budget.minutes", "budget.trial_minutes", "budget.full_runs"),
+        "budget.forecast_only",
         *("resources", "search.pack", "search.confirm", "compare.seeds"),
     ),
     Effect.SEARCH: ("space", "methods", "rules", "search.start", "search.learn_from"),

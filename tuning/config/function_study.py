@@ -11,6 +11,7 @@ from . import command
 from .domains import Range, as_list
 from .nested import NestedSpace, as_json
 from .run import LENGTHS
+from .rungs import SHRINK
 
 #: The keys that it cannot have, and why.
 NOT_FOR_FUNCTIONS = {
@@ -45,19 +46,34 @@ def check(study: Mapping[str, Any], given: set[str]) -> None:
         raise ValueError("space.seed: the study gives the seed; for several, use search.confirm or msvr compare")
     if study["ladder"]:
         fixed = {setting.key: setting.domain for setting in space.settings if not setting.conditions}
-        _check_rungs(study["ladder"], fixed, kind)
+        _check_ladder(study["ladder"], study["budget"]["cost"] or {}, fixed, kind)
 
 
-def _check_rungs(rungs: Any, space: Mapping[str, Any], kind: str) -> None:
-    if rungs == "auto":
-        raise ValueError(f"ladder: auto cannot tell what makes a {kind} cheaper; list rungs, such as [{{width: 32}}]")
-    for number, rung in enumerate(rungs):
-        for key, value in rung.items():
-            if not all(type(size) in (int, float) and size > 0 for size in (value, space.get(key, 0))):
-                raise ValueError(
-                    f"rung {number} of the ladder, {key}: a rung sets a positive number in place of one that is "
-                    "fixed in space, which holds the full size"
-                )
+def _check_ladder(ladder: Any, cost: Mapping[str, float], space: Mapping[str, Any], kind: str) -> None:
+    """Check that the ladder and `budget.cost` name only sizes: positive numbers that `space` fixes."""
+    if ladder == "auto":
+        raise ValueError(
+            f"ladder: auto cannot tell what makes a {kind} cheaper; name its sizes, as in {{shrink: {{width: 2}}}}"
+        )
+    sizes = [key for key, value in space.items() if _is_size(value)]
+    named = {"budget.cost": cost}
+    if isinstance(ladder, list):
+        named |= {f"rung {number} of the ladder": rung for number, rung in enumerate(ladder)}
+    else:
+        named["ladder.shrink"] = ladder[SHRINK]
+    for place, given in named.items():
+        if not given and given is not cost:
+            raise ValueError(f"{place} names no setting; give it a smaller value of one that is fixed in space")
+        for key, value in given.items():
+            if key not in sizes:
+                fixed = f"those are {', '.join(sizes)}" if sizes else "it has none"
+                raise ValueError(f"{place}, {key}: a size is a positive number that is fixed in space, and {fixed}")
+            if given is not cost and not _is_size(value):
+                raise ValueError(f"{place}, {key}: a size is a positive number, and not {value!r:.60}")
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) in (int, float) and value > 0
 
 
 def check_values(space: Mapping[str, Any], starts: list[dict[str, Any]]) -> None:

@@ -32,7 +32,7 @@ def _one_of(kind: str, names: tuple[str, ...]) -> AfterValidator:
     return AfterValidator(check)
 
 
-RateName = Annotated[str, _one_of("rate", SCALED_RATES)]
+RateName = Annotated[str, _one_of("setting", (*SCALED_RATES, "blocks_per_step", "samples_per_block"))]
 AxisName = Annotated[str, _one_of("axis", AXES)]
 
 
@@ -74,11 +74,7 @@ def factor(exponents: Mapping[str, float], before: Size, after: Size) -> float:
     return math.prod((after[axis] / before[axis]) ** power for axis, power in exponents.items())
 
 
-def resized(rate: str, value: float, *, powers: Mapping[str, float], before: Size, after: Size) -> float:
-    """Return what a rate's value becomes at another size."""
-    return within_bounds(rate, value * factor(powers, before, after))
-
-
-def within_bounds(rate: str, value: float) -> float:
-    """Cap a rate at its largest value, and round it to four digits so that a config stays readable."""
-    return float(f"{min(value, BOUNDS[rate].high):.4g}")
+def resized(key: str, value: float, *, powers: Mapping[str, float], before: Size, after: Size) -> float:
+    """Return what a setting becomes at another size. It is capped, and rounded so that a config stays readable."""
+    value = min(value * factor(powers, before, after), BOUNDS[key].high)
+    return max(1, round(value)) if BOUNDS[key].whole else float(f"{value:.4g}")

@@ -23,6 +23,7 @@ from .job import Job, Objective, Section, default_objective
 from .nested import NestedSpace
 from .run import BATCH, MAX_EVALUATIONS, Keep, Length, Shape
 from .rungs import FEWEST_FULL_RUNS, SIZES, Ladder, solver_changes
+from .scaling import AXES
 
 MAX_TRIALS = 100_000
 MAX_PACK = 1024
@@ -71,8 +72,17 @@ class Budget(Length):
     minutes: float | None = Field(default=None, gt=0, description="For each start of the command.")
     trial_minutes: float | None = Field(default=None, gt=0, description="A trial that takes longer fails.")
     full_runs: float | None = Field(
-        default=None, ge=FEWEST_FULL_RUNS, le=10_000, description="What a ladder may cost in all; default: 3."
+        default=None, gt=0, le=10_000, description="What a ladder may cost in all; default: 3."
     )
+    cost: dict[str, Annotated[float, Field(ge=-8, le=8)]] | None = Field(
+        default=None, min_length=1, description="The power of each size in a run's cost; default: it is measured."
+    )
+    forecast_only: bool = Field(default=False, description="End a ladder before it runs the full size.")
+
+    @field_validator("cost", mode="before")
+    @classmethod
+    def _with_dotted_keys(cls, cost: Any) -> Any:
+        return dict(flattened(cost)) if isinstance(cost, dict) else cost
 
 
 class Confirm(Section):
@@ -160,7 +170,9 @@ class Study(Job):
     budget: Budget = Budget()
     space: dict[str, Annotated[Any, AfterValidator(_domain_of_our_solver)]] = {}
     shapes: list[Shape] = Field(default=[], max_length=32, description="Score each trial across these batch shapes.")
-    ladder: Ladder | None = Field(default=None, description="Tune cheaper stand-ins first: auto, or their rungs.")
+    ladder: Ladder | None = Field(
+        default=None, description="Tune cheaper stand-ins first: auto, their rungs, or shrink."
+    )
     search: Search = Search()
     compare: Compare | None = None
     resources: Resources = Resources()
@@ -296,8 +308,15 @@ class Study(Job):
             raise ValueError("budget.seconds times each trial alone; leave search.pack and resources.processes out")
 
     def _check_ladder(self) -> None:
-        if self.budget.full_runs and not self.ladder:
-            raise ValueError("budget.full_runs bounds the cost of a ladder; add ladder: auto, or use budget.trials")
+        budget = self.budget
+        for key in ("full_runs", "cost", "forecast_only"):
+            if getattr(budget, key) and not self.ladder:
+                raise ValueError(f"budget.{key} is for a ladder; add ladder: auto, or use budget.trials")
+        if (budget.full_runs or FEWEST_FULL_RUNS) < FEWEST_FULL_RUNS and not budget.forecast_only:
+            raise ValueError(
+                f"budget.full_runs: must be at least {FEWEST_FULL_RUNS}, for the stand-ins and one run of the full "
+                "size; budget.forecast_only leaves that run out"
+            )
         for key, given in {
             "compare": self.compare,
             "shapes": self.shapes,
@@ -309,6 +328,8 @@ class Study(Job):
                 )
 
     def _check_solver_rungs(self) -> None:
+        if stray := [axis for axis in self.budget.cost or () if axis not in AXES]:
+            raise ValueError(f"budget.cost: {unknown('size', stray[0], AXES)}")
         for number, rung in enumerate(self.ladder if isinstance(self.ladder, list) else ()):
             for key in rung.keys() - SIZES:
                 try:

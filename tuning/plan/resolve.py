@@ -46,6 +46,8 @@ def make_plan(study: Study, out: str | Path) -> Plan:
     for start in study.search.start:
         workload.space.check_given("search.start", start)
     strategy = strategy_kind(workload, Sampling(learner_named(study.search.sampler), prior_trials(workload.space)))
+    if not stored:
+        strategy.check_new()
     if sum(arm.budget for arm in strategy.arms.values()) > MAX_TRIALS and not study.ladder:
         raise InputError(f"the study has more than {MAX_TRIALS:,} trials in all; lower budget.trials")
     return Plan(strategy, _manifest(strategy, out), table)

@@ -50,6 +50,8 @@ class EndedTrials(NamedTuple):
     #: A row of trials.parquet for each trial that has ended.
     rows: list[Row]
     winner: int | None
+    #: That part of summary.json, if it has one.
+    ladder: dict[str, Any] | None = None
 
 
 def ended_trials(location: str | Path) -> EndedTrials:
@@ -60,7 +62,7 @@ def ended_trials(location: str | Path) -> EndedTrials:
         rows: list[Row] = [{"own_value": row["value"]} | row for row in as_rows(record.trials)]
         is_whole = bool(rows) and all(row["own_value"] is not None for row in rows if row["state"] == "complete")
         if is_whole or "experiment" in record.study["record"]:
-            return EndedTrials(record.study, rows, record.summary.get("best_trial"))
+            return EndedTrials(record.study, rows, record.summary.get("best_trial"), record.summary.get("ladder"))
     study = read_manifest(location)
     ended = [trial for trial in _journal_trials(location, study) if trial.role == "search" and trial.state != "running"]
     return EndedTrials(study, [*map(_as_row, ended)], summary_if_intact(location).get("best_trial"))

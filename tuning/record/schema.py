@@ -50,7 +50,7 @@ COMMON_TAIL = {
 }
 COMMON_STEPS = {name: STEPS[name] for name in ("trial", "seed", "evaluation", "seconds", "value", *_PLACE)}
 #: What the journal has of an evaluation beside those columns.
-UNLISTED = ("numbers", "busy", "cut")
+UNLISTED = ("numbers", "busy", "cpu_seconds", "cut")
 
 
 def setting_column(name: str) -> str:

@@ -12,6 +12,11 @@ def in_warm_start(evaluation: dict[str, Any]) -> bool:
     return bool(evaluation["rows"][0].get("stage") == WARM_STAGE)
 
 
+def as_exported(config: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
+    """Turn a worker's config into the user's: a run config for our solver, and otherwise the config of their code."""
+    return config if "solver" in config else dict(config.get("settings", point)) | {"seed": config["seed"]}
+
+
 @dataclass
 class Trial:
     """A trial of the search, a rerun of one on another seed, or a probe."""
@@ -31,7 +36,10 @@ class Trial:
     origin: str | None = None
     #: In a ladder, counted from the smallest.
     rung: int | None = None
-    #: Each has `value`, `rows` for steps.parquet, where and when it ran, and its share of the `busy` seconds.
+    #: For a ladder's first run of the full size, what was forecast before it began.
+    forecast: dict[str, Any] | None = None
+    #: Each has `value`, `rows` for steps.parquet, where and when it ran, and its share of the `busy` seconds and of the
+    #: processor's `cpu_seconds`.
     evaluations: list[dict[str, Any]] = field(default_factory=list)
     #: The numbers of the evaluations that were taken back, since it went back to a checkpoint or began again.
     withdrawn: list[int] = field(default_factory=list)
@@ -63,14 +71,9 @@ class Trial:
 
     @property
     def exported(self) -> dict[str, Any]:
-        """What the user needs to repeat it: a run config for our solver, and otherwise the config of their code.
-
-        A budget in passes or in seconds becomes the samples that it bought.
-        """
-        if "solver" not in self.config:
-            return dict(self.config.get("settings", self.point)) | {"seed": self.config["seed"]}
+        """What the user needs to repeat it. A budget in passes or in seconds becomes the samples that it bought."""
         if not (self.evaluations and (samples := self.evaluations[-1]["rows"][0].get("bought_samples"))):
-            return self.config
+            return as_exported(self.config, self.point)
         others = {key: value for key, value in self.config["budget"].items() if key not in ("passes", "seconds")}
         return self.config | {"budget": {"samples": samples, **others}}
 

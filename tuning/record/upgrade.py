@@ -181,7 +181,7 @@ def journal_trials(trials: Sequence[Trial], study: Mapping[str, Any]) -> None:
         if "solver" in trial.config:
             trial.config = _stored_config(trial.config, plain_pooling=history["plain_pooling"])
         for evaluation in trial.evaluations:
-            evaluation.setdefault("busy", 0.0)
+            evaluation.setdefault("cpu_seconds", evaluation.setdefault("busy", 0.0))
         if trial.evaluations and "lr" in (row := trial.evaluations[0]["rows"][0]) and history["from"] == 1:
             trial.first_rates = trial.first_rates or [row["lr"], row["alpha"], row["beta"]]
     if history["from"] < 3:
@@ -264,10 +264,23 @@ def summary(stored: Json, study: Mapping[str, Any], read_trials: Callable[[], Se
         # Today's verdict needs the test rows, which a reader does not have.
         reason = "an earlier release judged by the test rows alone; run the study's command again for today's verdict"
         upgraded |= {"baseline": None, "no_verdict": reason}
+    if stored.get("ladder"):
+        upgraded["ladder"] = _ladder(stored["ladder"])
     for key in ("comparison", "confirmation"):
         if key in stored:
             upgraded[key] = _verdict(key, stored[key], study, read_trials())
     return upgraded
+
+
+def _ladder(stored: Json) -> Json:
+    """Upgrade a ladder's summary. Format 3 knew no intervals, and a power that had not moved was its prior."""
+    at_prior = {
+        key: [axis for axis, power in powers.items() if abs(power - stored["theory"][key][axis]) < 0.005]
+        for key, powers in stored["exponents"].items()
+    }
+    forecast = {"settings": stored["rungs"][-1]["forecast"] or {}, "intervals": {}}
+    added = {"intervals": {}, "covariances": {}, "at_prior": at_prior, "confounded": [], "forecast": forecast}
+    return {"held": None} | stored | added
 
 
 def with_leaks_noted(record: "Record") -> "Record":

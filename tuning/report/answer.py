@@ -44,8 +44,8 @@ def answer(view: View) -> Answer:
     verdict = summary.get("comparison") or summary.get("confirmation")
     headline, sentence = _claim(view, verdict, status)
     notes = [Note(sentence)]
-    if (ladder := summary.get("ladder")) and (forecast := ladders.forecast_sentence(ladder, view.metric)):
-        notes.append(Note(forecast))
+    if ladder := summary.get("ladder"):
+        notes.append(Note(ladders.forecast_sentence(ladder, view.metric)))
     if baseline := summary.get("baseline"):
         notes.insert(0, Note(baseline["sentence"]))
     elif winner and winner["kept_warm_start"]:
@@ -60,7 +60,9 @@ def answer(view: View) -> Answer:
     if ladder:
         tiles.append((f"{ladder['cost']:.2f}", "full runs spent"))
     if winner is None:
-        return Answer(headline, status, notes, tiles, _caveats(view, status), [], [])
+        forecast = ladder["forecast"].get("config") if ladder else None
+        configs = [("The forecast config, as in `best.yaml`", config_file.dump(forecast))] if forecast else []
+        return Answer(headline, status, notes, tiles, _caveats(view, status), configs, [])
     whose = f", trial {winner['trial']}" if verdict else ""
     tiles.insert(0, (score(summary["val"]), f"{view.label}{whose}"))
     if "test_metric" in summary and scale_of(summary["test_metric"]).held_out:
@@ -132,6 +134,8 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
     """Return the headline, and the sentence below it."""
     yet = "" if status == "finished" else " yet"
     if view.winner is None and view.has_ladder and len(view.complete):
+        if view.study["budget"].get("forecast_only"):
+            return "A forecast for the full size", "The study has tuned stand-ins, and leaves the full run to you."
         return f"No run of the full size is complete{yet}", "The stand-ins are below."
     if (winner := view.winner) is None:
         states = view.trials["state"].value_counts()

@@ -99,10 +99,6 @@ class Arm:
         self.trials = trials = [trial for trial in journal.trials if trial.role == "search" and trial.arm == self.name]
         self.running = {trial.id for trial in trials if trial.state == "running"}
         space.resume(trials)
-        # A sampler that began again from the same seed would propose the same settings again.
-        self._sampler = Sampler(self._sampling.learner, space.goal, stream_seed(study.seed, f"sampler {len(trials)}"))
-        if trials:
-            self._sampler.recall(space, self._history())
         # If nothing has worked, the user may have mended the cause, so what failed may be drawn again.
         retries = self._grid is None and not any(trial.state == "complete" for trial in trials)
         self._tried = {_text(trial.point) for trial in trials if not (retries and trial.state == "failed")}
@@ -112,7 +108,16 @@ class Arm:
         for start in given.not_yet_run(space, self._starts[: self._limit], trials):
             self.request(start)
         self._fit_budget_to_grid()
-        own = self._own_trials
+        self._begin_sampling()
+
+    def _begin_sampling(self) -> None:
+        """Set up the sampler and the untried branches, from the trials so far and nothing else."""
+        space, own = self.space, self._own_trials
+        # A sampler that began again from the same seed would propose the same settings again.
+        seed = stream_seed(space.study.seed, f"sampler {len(self.trials)}")
+        self._sampler = Sampler(self._sampling.learner, space.goal, seed)
+        if self.trials:
+            self._sampler.recall(space, self._history())
         self._openings = [each for each in self._openings if not any(each.items() <= t.point.items() for t in own)]
         self._use_prior_trials()
 
@@ -171,6 +176,9 @@ class Arm:
         """Whether it ends short of its budget, for lack of points. A grid's budget is its size."""
         return self._grid is None and len(self.trials) + self.left < self._limit
 
+    def has_tried(self, point: Point) -> bool:
+        return _text(point) in self._tried
+
     def pack_size(self, largest: int, workers: float) -> int:
         """Choose a size for `pack: auto`. Smaller packs give the sampler more rounds to learn from."""
         rounds = max(1, workers) if self._grid is not None else max(ROUNDS * max(1, workers), 2 * self._branches)
@@ -193,13 +201,6 @@ class Arm:
                     members.append(self._add(draw, members))
             if not members and not pins[0]:  # even a free draw found nothing new
                 self.budget = len(self.trials)
-        return members
-
-    def enter(self, points: Sequence[Point]) -> list[Trial]:
-        """Enter a pack of whole points, which the caller has chosen, and return its members."""
-        members: list[Trial] = []
-        for point in points:
-            members.append(self._add((point, *samplers.stored(self.space, point)), members))
         return members
 
     def _enter_given(self, start: Given) -> list[Trial]:
@@ -251,18 +252,18 @@ class Arm:
             leader = self.board.leaders[0]
             if branch := space.branch_instead(draw[0], leader, self.trials, short_of_time=self.short_of_time):
                 draw = propose(space, branch | self.pinned, history)
-        if _text(draw[0]) not in self._tried:
+        if not self.has_tried(draw[0]):
             return draw
         kept = {key: value for key, value in pin.items() if key in draw[0]}
         listed = (point for point in (self._untried or {}).values() if kept.items() <= point.items())
         for other in itertools.chain(listed, [pin | self.pinned] * REDRAWS):
             draw = propose(space, other, ())
-            if _text(draw[0]) not in self._tried:
+            if not self.has_tried(draw[0]):
                 return draw
         return None
 
-    def _add(self, draw: Draw, pack: list[Trial], start: Given | None = None) -> Trial:
-        """Enter a trial in the journal, as the next member of this pack."""
+    def _add(self, draw: Draw, pack: list[Trial], start: Given | None = None, **fields: Any) -> Trial:
+        """Enter a trial in the journal, as the next member of this pack, and with any further fields."""
         (point, params, distributions), journal = draw, self._journal
         trial = journal.add(
             params,
@@ -275,6 +276,7 @@ class Arm:
             point=point,
             config=self.space.config_of_given(point, start) if start else self.space.run_config(point),
             origin=start.origin if start else None,
+            **fields,
         )
         self.trials.append(trial)
         self.running.add(trial.id)

@@ -33,7 +33,7 @@ class PriorTrial(NamedTuple):
 
 def _trials_of(location: str, space: Space) -> Iterator[PriorTrial]:
     """Yield a study's trials, the best first. A ladder's stand-ins are left out, since they had other sizes."""
-    study, rows, _ = ended_trials(location)
+    study, rows, *_ = ended_trials(location)
     about = study["record"]
     rows = [row for row in rows if row["state"] != "failed" and row.get("rung") == about.get("full_rung")]
     sign = -1 if about["mode"] == "max" else 1

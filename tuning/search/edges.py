@@ -12,7 +12,9 @@ from .space import Point, Space
 MOST_NAMED = 5
 
 
-def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) -> list[str]:
+def edge_warnings(
+    space: Space, point: Point, *, kept_warm_start: bool = False, whose: str = "the kept trial's"
+) -> list[str]:
     """Warn of each setting within a twentieth of an end of its range, if the range could go further."""
     warnings = []
     for key, domain in space.domains_at(point).items():
@@ -29,7 +31,7 @@ def edge_warnings(space: Space, point: Point, *, kept_warm_start: bool = False) 
         side, end = ("low", domain.low) if place < 0.5 else ("high", domain.high)
         if abs(place - 0.5) > 0.45 and not space.is_limit(key, side, end):
             warnings.append(
-                f"the kept trial's {key} = {value:.3g}{space.qualifier(key)} lies at the {side} end of its range, "
+                f"{whose} {key} = {value:.3g}{space.qualifier(key)} lies at the {side} end of its range, "
                 f"{domain.low:g} to {domain.high:g}; a wider range may do better"
             )
     return warnings

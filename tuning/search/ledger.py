@@ -195,7 +195,7 @@ class Ledger:
         """Return the members with news. After a resume, a pack may repeat evaluations that the journal has already."""
         members, with_news = self.packs[pack], []
         place = {name: getattr(outcome, name) for name in ("node", "gpu", "began", "ended")}
-        place |= {"pack": pack, "busy": outcome.busy / len(members)}
+        place |= {"pack": pack, "busy": outcome.busy / len(members), "cpu_seconds": outcome.cpu_seconds / len(members)}
         for trial in members:
             evaluation, is_new = outcome.members[trial.id], len(trial.evaluations) < outcome.evaluation
             if is_new:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..config import config_file
 from ..config.domains import extremes
 from ..record import FORMAT, schema
 from ..record.files import summary_if_intact, table_bytes, to_json, to_parquet
@@ -123,6 +124,8 @@ class Recorder:
         strategy, results, finished = self._strategy, self._results, self.ledger.finished
         winner = strategy.winner()
         kept = results.keep_winner(winner, strategy.config_of(winner) if winner else {}, final=final, finished=finished)
+        if untested := strategy.untested_config():
+            self._folder.write("best.yaml", config_file.dump(untested))
         findings = strategy.findings(results, final=final, finished=finished)
         warnings = [*findings.pop("warnings", ()), *results.warnings(strategy.leaders), *self._doubts(winner)]
         if status == "finished":

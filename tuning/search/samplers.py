@@ -162,6 +162,10 @@ class Sampler:
         self._apart: set[str] = set()
         self._borrowed: list[FrozenTrial] = []
 
+    @property
+    def is_the_users(self) -> bool:
+        return self._own is not None
+
     def recall(self, space: Space, history: Sequence[FrozenTrial]) -> None:
         """Prepare to learn from trials that may have been drawn from another space."""
         for trial in (each for each in history if "msvr" in each.user_attrs):

@@ -48,6 +48,9 @@ class Strategy(ABC):
     def make_arms(self, sampling: Sampling) -> Sequence[Arm]:
         """Build the searches that make up the study, or refuse a study that cannot work."""
 
+    def check_new(self) -> None:  # noqa: B027
+        """Refuse a study that is not worth beginning. One that has trials already is not asked."""
+
     def about(self) -> dict[str, Any]:
         """Return what study.yaml should say under `record`, for those who read the results."""
         return {}
@@ -114,6 +117,10 @@ class Strategy(ABC):
 
     def winner(self) -> Trial | None:
         return min(self.leaders, key=lambda trial: (self.goal.loss(trial.value), trial.number), default=None)
+
+    def untested_config(self) -> dict[str, Any] | None:
+        """Return the config that is the study's result, if it is to end without running that."""
+        return None
 
     # What the record and the terminal ask it
 

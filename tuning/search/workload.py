@@ -70,7 +70,7 @@ class Workload(ABC):
 
     def sizes(self) -> Sizes:
         """Build the versions of the run that the study's `ladder` asks for."""
-        return Sizes.as_listed(self.space, self.space_of)
+        return Sizes.of_fixed_settings(self.space, self.space_of)
 
     def side_of(self, trial: Trial) -> bool | None:
         """Tell whether a trial's model is the baseline's. Return None if the workload has no baseline."""

@@ -63,6 +63,8 @@ class Outcome:
     ended: float = 0.0
     #: The seconds of its steps and its evaluation. Starting a process and building the model are not in them.
     busy: float = 0.0
+    #: The processor's time for the same, over all threads.
+    cpu_seconds: float = 0.0
     evaluation: int = 0
     #: It is empty if the work has only ended, after an evaluation that was reported before; or if there is no news.
     members: dict[int, Evaluation] = field(default_factory=dict)

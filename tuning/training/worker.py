@@ -68,9 +68,9 @@ class Worker:
         return training
 
     def _fill(self, outcome: Outcome, training: Training) -> None:
-        began = time.perf_counter()
+        began, worked = time.perf_counter(), time.process_time()
         outcome.members = training.advance()
-        outcome.busy = time.perf_counter() - began
+        outcome.busy, outcome.cpu_seconds = time.perf_counter() - began, time.process_time() - worked
         outcome.evaluation, outcome.finished, outcome.notes = training.done, training.finished, training.notes
         if training.finished and self._order.test:
             outcome.tests = {member: training.test(member) for member in training.members}

@@ -6,39 +6,45 @@ from typing import Any
 from ..config.scales import enough_digits
 
 Cells = tuple[list[str], list[list[str]]]
-#: A power that differs from its prior by less than this has learnt nothing from the rungs.
-UNMOVED = 0.005
+RUNGS = "The rungs that ran, from the smallest to the full size"
+FORECAST = "The forecast for the full size"
+POWERS = "The power of each size that a setting follows, with its 90% interval"
 
 
 def _figure(value: float | None, digits: int = 3) -> str:
-    return "-" if value is None else f"{value:.{digits}g}"
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
-def main_rate(ladder: Mapping[str, Any]) -> str | None:
+def main_setting(ladder: Mapping[str, Any]) -> str | None:
     """Name the setting that matters most among those that follow the size, which is usually the step size."""
     return next(iter(ladder["exponents"]), None)
 
 
-def rung_name(ladder: Mapping[str, Any], rung: Mapping[str, Any]) -> str:
-    return f"{rung['rung']} (full size)" if rung["rung"] == len(ladder["rungs"]) - 1 else str(rung["rung"])
+def rungs_table(ladder: Mapping[str, Any], metric: str) -> Cells:
+    rungs, setting = ladder["rungs"], main_setting(ladder)
+    digits, rows = enough_digits((rung["value"] for rung in rungs), 4), []
+    for rung in (each for each in rungs if each["trials"]):
+        name = f"{rung['rung']}{' (full size)' if rung is rungs[-1] else ''}"
+        best = [_figure(rung["value"], digits), *([_figure((rung["best"] or {}).get(setting))] if setting else [])]
+        rows.append([name, rung["label"], str(rung["trials"]), f"{rung['cost']:.2f}", *best])
+    return [
+        "rung",
+        "size",
+        "trials",
+        "full runs spent",
+        f"best {metric}",
+        *([f"at {setting}"] if setting else []),
+    ], rows
 
 
-def sizes_table(ladder: Mapping[str, Any]) -> Cells:
-    rows = [[rung_name(ladder, r), r["label"], str(r["trials"]), f"{r['cost']:.2f}"] for r in ladder["rungs"]]
-    return ["rung", "size", "trials", "full runs spent"], rows
-
-
-def outcomes_table(ladder: Mapping[str, Any], metric: str) -> Cells:
-    """Set each rung's forecast, which is its first trial, beside its best trial. All scores were measured."""
-    rungs, rate = ladder["rungs"], main_rate(ladder)
-    digits = enough_digits((rung[key] for rung in rungs for key in ("value", "forecast_value")), 4)
-
-    def cells(rung: Mapping[str, Any], point: str, value: str) -> list[str]:
-        return [_figure((rung[point] or {}).get(rate)), _figure(rung[value], digits)]
-
-    rows = [[rung_name(ladder, r), *cells(r, "forecast", "forecast_value"), *cells(r, "best", "value")] for r in rungs]
-    setting = rate or "setting"
-    return ["rung", f"forecast {setting}", f"{metric} it scored", f"best {setting}", f"{metric} it scored"], rows
+def forecast_table(ladder: Mapping[str, Any]) -> Cells:
+    """List the numeric settings of the forecast, each with the interval in which its best value should lie."""
+    settings, intervals = ladder["forecast"]["settings"], ladder["forecast"]["intervals"]
+    keys = [key for key in settings if key in intervals or key in ladder["exponents"]]
+    rows = [[key, _figure(settings[key]), " to ".join(map(_figure, intervals.get(key, ()))) or "-"] for key in keys]
+    return ["setting", "forecast", "90% interval of the best value"], rows
 
 
 def _varied_axes(ladder: Mapping[str, Any]) -> list[str]:
@@ -46,39 +52,49 @@ def _varied_axes(ladder: Mapping[str, Any]) -> list[str]:
     return [axis for axis in sizes[0] if len({size[axis] for size in sizes}) > 1]
 
 
-def is_fitted(ladder: Mapping[str, Any], rate: str) -> bool:
-    """Tell whether the rungs have moved any of a rate's powers from its prior."""
-    return any(abs(power - ladder["theory"][rate][axis]) > UNMOVED for axis, power in ladder["exponents"][rate].items())
+def is_fitted(ladder: Mapping[str, Any], setting: str) -> bool:
+    """Tell whether the rungs have taught any of a setting's powers."""
+    return any(axis not in ladder["at_prior"][setting] for axis in _varied_axes(ladder))
 
 
 def exponents_table(ladder: Mapping[str, Any]) -> Cells:
-    """List the powers of the axes along which the rungs differ, and say which of them are only assumed."""
+    """List the powers of the sizes in which the rungs differ, and mark those that are still their priors."""
 
-    def cell(rate: str, axis: str) -> str:
-        power, prior = ladder["exponents"][rate][axis], ladder["theory"][rate][axis]
-        return (
-            f"{power:+.2f} (fitted, from {prior:+.2f})" if abs(power - prior) > UNMOVED else f"{power:+.2f} (assumed)"
-        )
+    def cell(setting: str, axis: str) -> str:
+        ends = " to ".join(f"{end:+.2f}" for end in ladder["intervals"].get(setting, {}).get(axis, ()))
+        remark = ", ".join(filter(None, [ends, "prior" if axis in ladder["at_prior"][setting] else ""]))
+        return f"{ladder['exponents'][setting][axis]:+.2f}" + (f" ({remark})" if remark else "")
 
     axes = _varied_axes(ladder)
-    return ["setting", *axes], [[rate, *(cell(rate, axis) for axis in axes)] for rate in ladder["exponents"]]
+    return ["setting", *axes], [[key, *(cell(key, axis) for axis in axes)] for key in ladder["exponents"]]
+
+
+def confounded_sentence(ladder: Mapping[str, Any]) -> str | None:
+    if not (pairs := ladder["confounded"]):
+        return None
+    return (
+        f"The rungs cannot tell {', or '.join(f'{a} from {b}' for a, b in pairs)}, since those grew together. Only "
+        "their joint effect is measured; `ladder: {shrink: ...}` varies each size alone."
+    )
 
 
 def cost_sentence(ladder: Mapping[str, Any]) -> str:
-    return f"{ladder['cost']:.2f} of {ladder['full_runs']:g} full runs, of {ladder['seconds_per_run']:.3g} s each"
+    unit = f"of {seconds:.3g} s each" if (seconds := ladder["seconds_per_run"]) else "by budget.cost"
+    return f"{ladder['cost']:.2f} of {ladder['full_runs']:g} full runs, {unit}"
 
 
-def forecast_sentence(ladder: Mapping[str, Any], metric: str) -> str | None:
-    """Say whether the forecast held at the full size. Return None if that has not been run."""
-    full = ladder["rungs"][-1]
-    if full["value"] is None:
-        return None
+def forecast_sentence(ladder: Mapping[str, Any], metric: str) -> str:
+    """Say whether the forecast held at the full size."""
+    *stand_ins, full = ladder["rungs"]
+    if full["value"] is None and ladder["held"] is None:
+        return "No run of the full size has tested the forecast."
     digits = enough_digits([full["value"], full["forecast_value"]], 4)
     forecast, best = (_figure(full[key], digits) for key in ("forecast_value", "value"))
-    if full["trials"] == 1:
-        return f"The forecast scored {metric} {best} at the full size. No other run of that size shows whether it held."
-    scored = "gave no score" if full["forecast_value"] is None else f"scored {metric} {forecast}"
+    scored = f"{'gave no score' if full['forecast_value'] is None else f'scored {metric} {forecast}'} at the full size"
     answer = {True: "The forecast held: it", False: "The forecast did not hold: it", None: "The forecast"}
-    return (
-        f"{answer[ladder.get('held')]} {scored} at the full size, and the best of {full['trials']} runs there {best}."
-    )
+    if full["trials"] > 1 and full["value"] is not None:
+        return f"{answer[ladder['held']]} {scored}, and the best of {full['trials']} runs there {best}."
+    largest = next(rung for rung in reversed(stand_ins) if rung["value"] is not None)
+    beside = f"the best trial of rung {largest['rung']} {_figure(largest['value'], 4)}"
+    untested = " No other run of the full size shows whether it held." if ladder["held"] is None else ""
+    return f"{answer[ladder['held']]} {scored}, and {beside}.{untested}"

@@ -1,140 +1,131 @@
-"""What the trials so far say: each rung's best, the lines through the good rates, and which runs collapsed.
+"""What a ladder's trials say: the model fitted to them, and which of them went wrong."""
 
-A *rate* here is any setting that follows the size, such as the step size or the weight decay.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from statistics import median
-from typing import Any
 
-from ...config.domains import varies
-from ...config.scaling import Exponents
-from ...record.credit import LEAST_GAIN
+import numpy as np
+
+from ...config.domains import extremes
 from ...record.trial import Trial
 from ...search.sizes import Sizes
 from ...search.space import Point
-from .fit import Line, Region, fit_line, good_region
+from .collapse import Collapse
+from .coordinates import LEAST_WIDTH, Coordinates
+from .risk import Risk
 from .rung import Rung
+from .surface import Prior, Rows, Surface
 
-#: A difference that hardly matters: this share of the best trial's error, or that of its gain over chance.
-OF_ERROR, OF_GAIN = 0.1, 0.02
-#: The same for a gap, in powers of ten.
-OF_GAP = 0.15
-#: The same where chance is not known, as a share of the gain over the smallest rung's median trial.
-OF_GAIN_OVER_MEDIAN = 0.25
+#: How far a power is expected to lie from theory's, and from 0 where there is no theory.
+THEORY_SPREAD, OPEN_SPREAD = 0.25, 0.7
+#: A step size that is too large is expected to cost more than one that is as much too small.
+STEP_SIZE_SKEW = 0.2
+#: The doubt about the loss at which a pruned trial would have ended, as a share of that loss's height.
+PRUNED_DOUBT = 0.5
+#: No loss counts as higher than so many typical heights, so that a penalty such as 1e30 overflows nothing.
+HIGHEST = 100
 
 
 class Evidence:
-    """Works everything out from the rungs' trials when it is asked."""
+    """The model of these trials, which have ended. At least one of them is complete."""
 
-    def __init__(self, rungs: Sequence[Rung], sizes: Sizes) -> None:
-        self.rungs, self.sizes, self.space = rungs, sizes, rungs[-1].space
-        self.loss = self.space.goal.scaled_loss
-        #: The ids of trials that failed before this start, and whose settings may be tried again.
-        self.may_retry: set[int] = set()
+    def __init__(self, rungs: Sequence[Rung], sizes: Sizes, trials: Sequence[Trial]) -> None:
+        self.rungs, self.sizes, self.trials, self.space = rungs, sizes, trials, rungs[-1].space
+        self.collapse = Collapse(rungs, sizes)
+        self._complete = [[t for t in trials if t.rung == rung.number and t.state == "complete"] for rung in rungs]
+        busiest = max(self._complete, key=len)
+        #: The best point of the rung with most results. Theory's powers, and the rungs' sizes, are those for it.
+        self.like = min(busiest, key=rungs[0].board.order).point
+        self.priors = sizes.priors(self.like)
+        self.coordinates = Coordinates(self.space, (t.point for t in trials), [*sizes.step_sizes, *self.priors])
+        self.axes = list(rungs[-1].size(self.like))
 
-    def tried(self, rung: Rung) -> list[Trial]:
-        return [trial for trial in rung.trials if trial.id not in self.may_retry]
+        self.scored, losses, doubts = self._losses()
+        self.surface = Surface(self._prior(), self.rows(self.scored), losses, doubts)
+        fitted = self.surface.fitted
+        far_above = losses - fitted.losses > fitted.steepness * (2 * fitted.heights + 6 * self.surface.noise + 0.5)
+        outliers = {trial.id for trial, is_far in zip(self.scored, far_above, strict=True) if is_far}
+        judged = [trial for trial in trials if trial.state != "stopped"]
+        wrong = [t.state in ("failed", "diverged") or (t.id in outliers and t.state == "complete") for t in judged]
+        self.risk = Risk(self.surface, self.rows(judged), np.array(wrong, float))
 
-    def ranked(self, rung: Rung) -> list[Trial]:
-        """Return the rung's complete trials, the best first."""
-        return sorted((trial for trial in rung.trials if trial.state == "complete"), key=rung.board.order)
+    def rows(self, trials: Sequence[Trial]) -> Rows:
+        return self.rows_of([trial.rung or 0 for trial in trials], [trial.point for trial in trials])
 
-    def below(self, rung: Rung) -> Rung | None:
-        """Return the nearest smaller rung that has a complete trial."""
-        return next((each for each in reversed(self.rungs[: rung.number]) if each.board.leaders), None)
+    def rows_of(self, rungs: Sequence[int], points: Sequence[Point]) -> Rows:
+        places, choices = zip(
+            *((self.coordinates.places(x), self.coordinates.indicators(x)) for x in points), strict=True
+        )
+        return Rows(np.array(rungs), np.array(places), np.array(choices))
+
+    def _final_loss(self, trial: Trial) -> float:
+        """Return a trial's loss. A pruned one is taken to gain as much as its rung's complete ones did from there."""
+        loss, done = self.sizes.loss, len(trial.evaluations)
+        if trial.state == "complete":
+            return loss(trial.value)
+        gains = [loss(other.kept(done)["value"]) - loss(other.value) for other in self._complete[trial.rung or 0]]
+        return loss(trial.value) - median(gains)
+
+    def _echoes(self, complete: Sequence[Trial]) -> Iterator[Trial]:
+        """Yield the trials of a rung that have exactly the value of one that lies nearer to the rung's best.
+
+        There the loss has stopped responding, as at chance level or beyond a clamp. A bowl fits only the near edge.
+        """
+        if not complete:
+            return
+        best, seen = min(complete, key=self.rungs[0].board.order), set()
+        distances = np.nansum((self.rows(complete).places - self.rows([best]).places) ** 2, axis=1)
+        for trial in (complete[index] for index in np.argsort(distances, kind="stable")):
+            result = trial.value, self.coordinates.choices_in(trial.point)
+            if result in seen and trial.value != best.value:
+                yield trial
+            seen.add(result)
+
+    def _losses(self) -> tuple[list[Trial], np.ndarray, np.ndarray]:
+        """Return the trials that have a loss, how far each lies above the best of its rung, and the doubt about it."""
+        best = [min((self.sizes.loss(t.value) for t in complete), default=None) for complete in self._complete]
+        scored, heights, echoes = [], [], {trial.id for complete in self._complete for trial in self._echoes(complete)}
+        for trial in (each for each in self.trials if each.id not in echoes):
+            if trial.state in ("complete", "pruned") and (least := best[trial.rung or 0]) is not None:
+                scored.append(trial)
+                heights.append(self._final_loss(trial) - least)
+        is_pruned, above = np.array([trial.state == "pruned" for trial in scored]), np.array(heights)
+        #: The typical height of the first trials, which were spread over the whole space.
+        self.unit = float(np.quantile(first, 0.4)) if len(first := above[above > 0][:12]) else 1.0
+        above = np.minimum(above / self.unit, HIGHEST)
+        above[is_pruned] = np.maximum(above[is_pruned], 0.1)  # it was behind, so it is not made the best
+        return scored, above, PRUNED_DOUBT * is_pruned * above
+
+    def _prior(self) -> Prior:
+        numeric, smallest = self.coordinates.numeric, self.rungs[0].space
+        sizes = np.log([[rung.size(self.like)[axis] for axis in self.axes] for rung in self.rungs])
+        domains = dict(self.space.domains()) | dict(smallest.domains()) | smallest.domains_at(self.like)
+        ends = [[each.place(end) for end in extremes(domains[each.key])] for each in numeric]
+        powers, spreads = np.zeros((2, len(self.axes), len(numeric)))
+        for column, each in enumerate(numeric):
+            if theory := self.priors.get(each.key):
+                powers[:, column] = [theory[axis] / each.unit for axis in self.axes]
+            spreads[:, column] = each.is_positive * (THEORY_SPREAD if theory else OPEN_SPREAD)
+        is_step_size = np.array([each.key in self.sizes.step_sizes for each in numeric])
+        # A step size is expected to matter about as much as all other settings together.
+        weights = np.where(is_step_size, max(1, len(numeric) - 1), 1)
+        return Prior(
+            sizes=sizes - sizes[0],
+            middles=np.array([(min(own) + max(own)) / 2 for own in ends]),
+            widths=np.array([max(LEAST_WIDTH, max(own) - min(own)) for own in ends]),
+            weights=weights / weights.sum(),
+            skews=STEP_SIZE_SKEW * is_step_size,
+            powers=powers,
+            power_spreads=spreads,
+            shifts=np.array([self.sizes.moves_centre(*choice) for choice in self.coordinates.choices], float),
+        )
 
     @cached_property
-    def _untrained(self) -> float | None:
-        return self.sizes.untrained_value()
-
-    def _gain(self, value: float | None) -> float:
-        return self.loss(self._untrained) - self.loss(value)
-
-    def tolerance(self, best: float | None) -> float:
-        """Return a difference in loss that hardly matters, beside this best value."""
-        if self.space.goal.scale.logarithmic:
-            return OF_GAP
-        if self._untrained is None:
-            losses = [self.loss(trial.value) for trial in self.rungs[0].trials if trial.value is not None]
-            return OF_GAIN_OVER_MEDIAN * (median(losses) - min(losses)) or 1.0
-        tolerance = OF_GAIN * abs(self._gain(best))
-        if self.sizes.perfect_value is not None:
-            error = self.loss(best) - self.loss(self.sizes.perfect_value)
-            tolerance = min(tolerance, max(OF_ERROR * error, tolerance / 200))
-        return tolerance or 1.0
-
-    # The rates
-
-    def step_size(self, point: Point) -> str | None:
-        """Name the rate that matters most, and that is lowered after a run has gone wrong."""
-        return next(iter(self.sizes.priors(point)), None)
-
-    def open_rates(self, point: Point) -> list[str]:
-        """Return the rates that the point has, and that the study leaves open."""
-        rates = (rate for rate in self.sizes.priors(point) if point.get(rate, 0) > 0)
-        return [rate for rate in rates if varies(self.space.domain(rate, point))]
-
-    def alike(self, rung: Rung, point: Point) -> list[Trial]:
-        keys = self.sizes.alike
-        return [trial for trial in rung.trials if all(trial.point.get(key) == point.get(key) for key in keys)]
-
-    def region(self, rung: Rung, rate: str, like: Point) -> Region | None:
-        """Find where a rate does well among the rung's trials that are like this point, if one of them is complete."""
-        ended = [t for t in self.alike(rung, like) if t.point.get(rate, 0) > 0 and t.state not in ("running", "failed")]
-        if not (best := next((trial for trial in self.ranked(rung) if trial in ended), None)):
-            return None
-        losses = [self.loss(trial.value) for trial in ended]
-        return good_region([trial.point[rate] for trial in ended], losses, self.tolerance(best.value))
-
-    def lines(self, like: Point, rungs: Sequence[Rung]) -> dict[str, Line]:
-        """Fit a line through these rungs for each open rate."""
-        priors, lines = self.sizes.priors(like), {}
-        for rate in self.open_rates(like):
-            if regions := [(rung.size(like), region) for rung in rungs if (region := self.region(rung, rate, like))]:
-                lines[rate] = fit_line(regions, priors[rate])
-        return lines
-
-    def exponents(self, like: Point, rungs: Sequence[Rung]) -> Exponents:
-        """Return the fitted exponents. A fixed step size keeps its prior, since it still follows the size."""
-        wanted = {self.step_size(like), *self.open_rates(like)}
-        priors = {rate: powers for rate, powers in self.sizes.priors(like).items() if rate in wanted}
-        return priors | {rate: line.exponents for rate, line in self.lines(like, rungs).items()}
-
-    def scaling(self, point: Point) -> dict[str, Any]:
-        """Return the key `scaling` for the config of a full-size trial: the exponents, and the sizes they rest on."""
-        own = self.rungs[-1].size(point)
-        sizes = [own, *(rung.size(point) for rung in self.rungs if rung.board.leaders)]
-        shares = {axis: [float(f"{size[axis] / own[axis]:.4g}") for size in sizes] for axis in own}
-        measured = {axis: [min(each), max(each)] for axis, each in shares.items()}
-        return {"exponents": self.exponents(point, self.rungs), "measured": measured}
-
-    # Runs that go wrong
-
-    def _is_far_behind(self, trial: Trial, evaluation: dict[str, Any], value: float | None) -> bool:
-        """Tell whether the value is far behind what a smaller run had by the samples of this evaluation."""
-        if value is None or self._untrained is None or not (smaller := self.below(self.rungs[trial.rung or 0])):
-            return False
-        samples, best = evaluation["rows"][0]["samples"], smaller.board.leaders[0]
-        by_then = [each["value"] for each in best.evaluations if each["rows"][0]["samples"] <= samples]
-        expected = max(map(self._gain, by_then), default=0)
-        return expected > 0 and self._gain(value) <= LEAST_GAIN * expected
-
-    def has_collapsed(self, trial: Trial, *, ago: int = 0) -> bool:
-        """Tell whether a trial was near chance at its latest evaluation, or so many before it."""
-        if len(trial.evaluations) <= ago or trial.value is None:
-            return False
-        evaluation = trial.evaluations[-1 - ago]
-        return self._is_far_behind(trial, evaluation, evaluation["value"])
-
-    def is_lost(self, trial: Trial) -> bool:
-        """Tell whether a run has never been good; or has stayed collapsed, with no model that beats a smaller run's."""
-        if not (self.has_collapsed(trial) and (smaller := self.below(self.rungs[trial.rung or 0]))):
-            return False
-        is_beaten = self.loss(trial.value) > self.loss(smaller.board.leaders[0].value)
-        stays_down = self.has_collapsed(trial, ago=1) and is_beaten
-        return stays_down or self._is_far_behind(trial, trial.evaluations[-1], trial.value)
-
-    def went_wrong(self, rung: Rung) -> list[Trial]:
-        return [trial for trial in rung.trials if trial.state == "diverged" or self.has_collapsed(trial)]
+    def contenders(self) -> list[Point]:
+        """The best complete trial's point for each combination of choices, the nearest to its rung's best first."""
+        best: dict[object, Point] = {}
+        least = [min((self.sizes.loss(t.value) for t in complete), default=0) for complete in self._complete]
+        complete = (trial for each in self._complete for trial in each)
+        for trial in sorted(complete, key=lambda each: self.sizes.loss(each.value) - least[each.rung or 0]):
+            best.setdefault(self.coordinates.choices_in(trial.point), trial.point)
+        return list(best.values())

@@ -33,6 +33,12 @@ class Ended(SystemExit):
     """Raised in the function when its trial is over, so that its `finally` blocks run."""
 
 
+def _cpu_seconds() -> float:
+    """Return the processor time of this process, and of its children that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
 class Session:
     """The running trial, as `keep_state` and Ray Tune's own functions see it. The names of the latter are Tune's."""
 
@@ -48,8 +54,11 @@ class Session:
         self.reports = 0
         #: What `keep_state` has asked to call for a checkpoint.
         self.save: Callable[[], bytes] | None = None
-        self.since = time.monotonic()
-        self._save_at = self.since + call.save_after
+        self.start_clocks()
+        self._save_at = self._since + call.save_after
+
+    def start_clocks(self) -> None:
+        self._since, self._cpu_since = time.monotonic(), _cpu_seconds()
 
     @property
     def trial_resources(self) -> Any:
@@ -75,7 +84,8 @@ class Session:
             numbers = reading.in_result(metrics, self.call.metric)
             shown = "" if self.call.metric in numbers else f"{metrics!r:.100}"
             is_done = isinstance(metrics, Mapping) and str(metrics.get("done")) == "True"
-            report = Report(numbers, time.monotonic() - self.since, shown, self.has_resumed, is_returned, is_done)
+            seconds = time.monotonic() - self._since, _cpu_seconds() - self._cpu_since
+            report = Report(numbers, *seconds, shown, self.has_resumed, is_returned, is_done)
             self.reports += 1
             if self.save and not is_returned and time.monotonic() >= self._save_at:
                 report = report._replace(state=self.save())
@@ -85,7 +95,7 @@ class Session:
             else:
                 with checkpoint.as_directory() as folder:
                     self._exchange(report._replace(checkpoint=os.path.abspath(folder)))  # noqa: PTH100
-            self.since = time.monotonic()
+            self.start_clocks()
 
     def _exchange(self, report: Report) -> None:
         if self._channel is None:
@@ -141,7 +151,7 @@ def _load(call: Call, running: Session) -> Callable[..., Any]:
 
 
 def _train(function: Callable[..., Any], running: Session) -> None:
-    running.since = time.monotonic()
+    running.start_clocks()
     returned = function(running.call.config)
     if inspect.isgenerator(returned):
         with closing(returned):

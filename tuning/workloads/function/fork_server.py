@@ -152,7 +152,9 @@ def _run(launch: Launch, control: Connection, channel: int, set_by_libraries: di
         if launch.is_fresh:
             trial_folder.empty(launch.folder)
         mirror = trial_folder.Mirror(launch.folder, launch.projects, launch.scripts, launch.code, apart=launch.apart)
-        started = Started(os.fstat(log.fileno()).st_size)
+        started = Started(
+            os.fstat(log.fileno()).st_size, os.getpid(), os.times().children_user + os.times().children_system
+        )
         if not (pid := os.fork()):
             control.close()
             _become_trial(launch, mirror.directory, log.fileno(), channel, set_by_libraries)

@@ -49,6 +49,9 @@ class Started(NamedTuple):
     """The process runs. Its output begins at this place in the log."""
 
     offset: int
+    #: The server's process, and the processor time that its earlier trials have taken.
+    server: int
+    cpu_seconds_before: float
 
 
 class Exited(NamedTuple):
@@ -66,7 +69,9 @@ class Report(NamedTuple):
     """One result. A function then waits for the seconds after which to save its state again, or for its end."""
 
     numbers: Numbers
+    #: Since the result before: by the clock, and of the processor.
     seconds: float
+    cpu_seconds: float
     #: How the result looked, for an error.
     shown: str = ""
     #: Whether the function has loaded its checkpoint, and so does not begin again.

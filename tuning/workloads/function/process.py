@@ -13,6 +13,8 @@ from multiprocessing.connection import wait
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 
+import psutil
+
 from . import fork_server
 from .launch import Exited, Launch, Report, Returned, Started
 from .reading import COLOUR, Numbers
@@ -35,6 +37,17 @@ def with_end_of_log(error: str, log: Path, start: int = 0, end: int | None = Non
         return error
     quote = " | ".join(" ".join(line.split()) for line in text.splitlines() if line.strip())[-QUOTED:]
     return f"{error}; its log ends: {quote}" if quote else error
+
+
+def _cpu_seconds_below(server: int) -> float:
+    """Return the processor time of all processes that a server has started, whether they have ended or not."""
+    seconds = 0.0
+    with suppress(psutil.Error):
+        for process in psutil.Process(server).children(recursive=True):
+            with suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])
+        seconds += sum(psutil.Process(server).cpu_times()[2:4])
+    return seconds
 
 
 class ForkServer:
@@ -89,6 +102,7 @@ class TrialProcess:
         self._reports: deque[Report] = deque()
         self._start = self._parsed = self._copied = 0
         self._line, self._last_report = b"", 0.0
+        self._server, self._cpu_seconds = 0, 0.0
 
     @property
     def is_over(self) -> bool:
@@ -118,6 +132,7 @@ class TrialProcess:
         if isinstance(message, Started):
             self.began = self._last_report = time.monotonic()
             self._start = self._parsed = self._copied = message.offset
+            self._server, self._cpu_seconds = message.server, message.cpu_seconds_before
             return
         self.exited = message
         while not self._channel.closed and self._channel.poll():
@@ -152,9 +167,12 @@ class TrialProcess:
         self._parsed += len(chunk)
         *lines, rest = (self._line + (chunk or b"\n" * has_exited)).split(b"\n")
         self._line = rest[-CHUNK:]
-        for numbers in filter(None, (self._read_line(line.decode(errors="replace")) for line in lines)):
+        results = [numbers for line in lines if (numbers := self._read_line(line.decode(errors="replace")))]
+        worked = max(self._cpu_seconds, _cpu_seconds_below(self._server)) if results else 0.0
+        for numbers in results:
             before, self._last_report = self._last_report, time.monotonic()
-            self._reports.append(Report(numbers, self._last_report - before))
+            self._reports.append(Report(numbers, self._last_report - before, worked - self._cpu_seconds))
+            self._cpu_seconds = worked
 
     def go_on(self, save_after: float) -> None:
         """Let a function that waits at a report go on."""

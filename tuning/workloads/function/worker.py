@@ -70,7 +70,7 @@ class FunctionWorker:
         #: The rows that are yet to be sent; how many have been, and their seconds.
         self._rows: deque[Row] = deque()
         self._sent, self._sent_seconds = 0, 0.0
-        self._seconds_before = 0.0
+        self._seconds_before = self._unsent_cpu_seconds = 0.0
         #: The checkpoint that is yet to be sent, and the time before which no other of Tune's is.
         self._checkpoint: bytes | None = None
         self._next_checkpoint = 0.0
@@ -135,6 +135,7 @@ class FunctionWorker:
         numbers = {name: number if math.isfinite(number) else None for name, number in report.numbers.items()}
         row = {"seed": self._run["seed"], "value": value, "numbers": numbers}
         self._rows += curve.add(row, program.sign * value, report.seconds)
+        self._unsent_cpu_seconds += report.cpu_seconds
         try:
             self._keep_checkpoint(report)
         except OSError as error:
@@ -189,6 +190,7 @@ class FunctionWorker:
     def _send_row(self, outcome: Outcome) -> None:
         row = self._rows.popleft()
         outcome.busy, self._sent_seconds = max(0.0, row["seconds"] - self._sent_seconds), row["seconds"]
+        outcome.cpu_seconds, self._unsent_cpu_seconds = self._unsent_cpu_seconds, 0.0
         outcome.began = min(outcome.began, time.time() - outcome.busy)
         outcome.evaluation = self._sent = self._sent + 1
         outcome.members = {self._trial: Evaluation(row["value"], [row])}

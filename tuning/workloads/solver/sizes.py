@@ -1,25 +1,25 @@
 """A run of our solver at several sizes, for a ladder. Each size has a space of its own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from msvr.algorithms.errors import SettingError
+from msvr.algorithms.errors import SettingError, unknown
 from msvr.algorithms.objectives import objective_named
 from msvr.algorithms.scoring import METRICS
 
-from ...config import BATCH, LISTED, Range, RunConfig, Study, as_list, scaling
-from ...config.domains import extremes, holds, middle, nearest
+from ...config import BATCH, Range, RunConfig, Study, as_list, rungs, scaling
+from ...config.domains import extremes
 from ...config.exported import REFERENCE
 from ...config.rungs import LADDER_TRIALS, OWNERS, Changes
-from ...config.scaling import Exponents, Scaling, Size
+from ...config.scaling import AXES, SCALED_RATES, Exponents, Scaling, Size
 from ...errors import InputError, describe
 from ...notes import logged, note, note_log
 from ...record.trial import Trial
-from ...search.sizes import Sizes, Version
-from ...search.space import Point, Space
+from ...search.sizes import Sizes, Version, stated_work
+from ...search.space import Point
 from ...training.problems import outline_problem
 from ...training.testing import value_at_start, value_by_chance
 from ...training.width import trained_shapes, widening
@@ -28,8 +28,10 @@ from .space import SolverSpace
 from .stand_ins import StandIn, stand_ins_for
 from .work import work_of
 
-#: The evaluations of a trial on the smallest rung, which prunes, and on a later stand-in. They cost a small run much.
-EVALUATIONS = 4, 2
+#: The evaluations of a stand-in's trial. They cost a small run much.
+EVALUATIONS = 4
+#: This is added to an error before its logarithm is taken.
+LEAST_ERROR = 1e-4
 #: `auto` leaves out its smallest rung, its second or a later one if it has more of the full size's work.
 MOST_WORK = math.inf, 1 / 3, 1 / 6
 #: It goes no further down than a rung with less.
@@ -43,52 +45,44 @@ PROBE_EVALUATIONS = 128
 class SolverSizes(Sizes):
     """The rates follow the width, the batch and the samples, and theory says what to expect."""
 
-    alike = ("objective", "rule", "update")
-    branching = tuple(LISTED)
-    how_to_shrink = "give each fewer samples or a narrower model; a smaller batch alone takes more steps"
+    how_to_shrink = "give it fewer samples or a narrower model; a smaller batch alone takes more steps"
 
     def __init__(self, full: SolverSpace) -> None:
-        self._full, given = full, full.study.ladder
-        self.perfect_value = 1.0 if full.goal.metric in METRICS else None
-        stand_ins = [StandIn(changes) for changes in given] if isinstance(given, list) else _chosen_by_auto(full)
-        versions, methods = [_version(full, full, {})], full.methods
-        for number, stand_in in reversed(list(enumerate(stand_ins))):  # a rung has no method that the next one lacks
+        self._full, self.step_sizes = full, ["lr"]
+        self.batches = [BATCH[0] if full.study.paired else BATCH[1]]
+        versions, logs = [], []
+        for number, stand_in in enumerate(_stand_ins(full)):
             with note_log() as log:
-                self._smallest = _space(full, stand_in, number, methods)
-            versions.insert(0, _version(self._smallest, full, stand_in.changes))
-            methods = self._smallest.methods
-        for text in log.notes:
+                versions.append(_version(_space(full, stand_in, number), full, stand_in.changes))
+            logs.append(log)
+        super().__init__(versions, _version(full, full, {}))
+        for text in logs[versions.index(self.versions[0])].notes:
             if text not in logged():
                 note(f"on rung 0, {text}")
-        super().__init__(versions)
 
     def decides_size(self, key: str) -> bool:
         return key in BATCH or key.partition(".")[0] in OWNERS
 
+    def loss(self, value: float | None) -> float:
+        """Take a score that is perfect at 1 by the logarithm of its error, which behaves alike on all rungs."""
+        if value is None or self._goal.metric not in METRICS or self._goal.mode != "max":
+            return super().loss(value)
+        return math.log(max(0, 1 - value) + LEAST_ERROR)
+
     def priors(self, point: Point) -> Exponents:
-        return scaling.from_theory(point["update"], point["method"])
+        """Beside theory's powers of the rates, a batch size is expected to keep its place among its rung's choices."""
+        axes = ("batch", "batch") if self._full.study.paired else ("blocks", "batch")
+        batches = {key: dict.fromkeys(AXES, 0.0) | {axis: 1.0} for key, axis in zip(BATCH, axes, strict=True)}
+        return scaling.from_theory(point["update"], point["method"]) | batches
 
-    def bounded(self, key: str, value: float) -> float:
-        return scaling.within_bounds(key, value)
+    def moves_centre(self, key: str, choice: str) -> bool:
+        return key in ("objective", "rule", "update")
 
-    def options(self, point: Point) -> list[str]:
-        return [key for key in point if key.startswith(("model.", "objective.", "problem."))]
-
-    def carried(self, point: Point, source: Space, target: Space) -> Point:
-        """Move a point to another rung. A batch size keeps its place among the choices."""
-        assert isinstance(source, SolverSpace)
-        reference = source.reference(point)
-
-        def choose(key: str, domain: Any) -> Any:
-            if key in BATCH:
-                return round(nearest(key, domain, point[key] * middle(key, domain) / reference[key]))
-            return point[key] if key in point and holds(domain, point[key]) else middle(key, domain)
-
-        return target.build(choose)
-
-    def untrained_value(self) -> float | None:
-        """Return the value by chance or, where there is none, that of the smallest model before it is trained."""
-        space, metric = self._smallest, self._smallest.goal.metric
+    @cached_property
+    def untrained_value(self) -> float | None:  # type: ignore[override]
+        """The value by chance or, where there is none, that of the smallest model before it is trained."""
+        space, metric = self.versions[0].space, self._goal.metric
+        assert isinstance(space, SolverSpace)
         if (chance := value_by_chance(space.problem, metric)) is not None:
             return chance
         run = RunConfig.model_validate(space.run_config(space.centre(next(space.heads()))))
@@ -104,18 +98,55 @@ class SolverSizes(Sizes):
         config["budget"] |= {"evaluations": PROBE_EVALUATIONS, "keep": "last"}
         return point, config
 
-    def seconds_of_full_run(self, probe: Trial) -> float:
-        """Go by the probe's quickest stretch, since a process's first steps, or a busy machine, only add time."""
+    def seconds_of_full_run(self, probe: Trial, seconds_of: Callable[[Mapping[str, Any]], float]) -> float:
+        """Go by the probe's quickest stretch, since a process's first steps only add time."""
         samples, evaluations = self._full.samples, self._full.study.budget.evaluations
         estimates, before = [], {"seconds": 0, "samples": 0}
         for evaluation in probe.evaluations:
-            seconds, drawn = (evaluation["rows"][0][key] - before[key] for key in ("seconds", "samples"))
-            estimates.append(seconds * samples / drawn + evaluations * max(0, evaluation["busy"] - seconds))
+            stepping, drawn = (evaluation["rows"][0][key] - before[key] for key in ("seconds", "samples"))
+            share = min(1, stepping / max(evaluation["busy"], 1e-9))
+            estimates.append(seconds_of(evaluation) * (share * samples / drawn + (1 - share) * evaluations))
             before = evaluation["rows"][0]
         return float(min(estimates))
 
-    def with_scaling(self, config: dict[str, Any], scaling: Mapping[str, Any]) -> dict[str, Any]:
-        return config | {"scaling": Scaling.model_validate(scaling).model_dump(mode="json")}
+    def with_scaling(
+        self,
+        config: dict[str, Any],
+        point: Point,
+        exponents: Exponents,
+        at_prior: Mapping[str, Sequence[str]],
+        measured: Mapping[str, tuple[float, float]],
+    ) -> dict[str, Any]:
+        """Add the powers of the rates, and those of the batch that have been learnt. A fixed step size has theory's."""
+        kept = {"lr": self.priors(point)["lr"]} | {key: exponents[key] for key in SCALED_RATES if key in exponents}
+        for key in (each for each in self.batches if each in exponents):
+            if learnt := {axis: exponents[key][axis] for axis in ("width", "samples") if axis not in at_prior[key]}:
+                kept[key] = learnt
+        return config | {"scaling": Scaling(exponents=kept, measured=dict(measured)).model_dump(mode="json")}
+
+
+def _stand_ins(full: SolverSpace) -> list[StandIn]:
+    """Return the stand-ins that the key `ladder` asks for."""
+    study = full.study
+    if isinstance(study.ladder, list):
+        return [StandIn(changes) for changes in study.ladder]
+    if study.ladder == "auto":
+        return _chosen_by_auto(full)
+    options = {
+        f"{owner}.{name}": x
+        for owner in OWNERS
+        if (named := getattr(study, owner))
+        for name, x in named.options.items()
+    }
+    sizes = {"samples": full.samples} | {
+        key: size
+        for key, size in options.items()
+        if size and all(type(x) in (int, float) and x > 0 for x in as_list(size))
+    }
+    if stray := [key for key in rungs.sizes_in(study.ladder) if key not in sizes or key in study.space]:
+        raise InputError(f"ladder.shrink: {unknown('size', stray[0], sizes.keys() - study.space.keys())}")
+    own = {key: sizes[key] for key in rungs.sizes_in(study.ladder)}
+    return [StandIn(changes) for changes in rungs.shrunk(study.ladder, own, dict.fromkeys(own, 2) | {"samples": 1})]
 
 
 def _version(space: SolverSpace, full: SolverSpace, changes: Changes) -> Version:
@@ -130,7 +161,10 @@ def _version(space: SolverSpace, full: SolverSpace, changes: Changes) -> Version
     def size(point: Point) -> Size:
         return scaling.size_of(width, space.reference(point), paired=space.study.paired)
 
-    return Version(space, ", ".join([*options, shape]), work_of(space) / work_of(full), size)
+    head, cost = next(full.heads()), full.study.budget.cost
+    full_size = scaling.size_of(1, full.reference(head), paired=full.study.paired)
+    work = stated_work(cost, size(head), full_size) if cost else work_of(space) / work_of(full)
+    return Version(space, ", ".join([*options, shape]), work, size)
 
 
 def _chosen_by_auto(full: SolverSpace) -> list[StandIn]:
@@ -141,7 +175,7 @@ def _chosen_by_auto(full: SolverSpace) -> list[StandIn]:
 
     def work(stand_in: StandIn) -> float:
         with note_log():  # the user hears only of the rung that is chosen
-            return work_of(_space(full, stand_in, 0, full.methods)) / work_of(full)
+            return work_of(_space(full, stand_in, 0)) / work_of(full)
 
     largest, *smaller = stand_ins_for(full)
     while (share := work(largest)) > WORTH_A_RUNG and largest.shrinking > 1:
@@ -155,9 +189,9 @@ def _chosen_by_auto(full: SolverSpace) -> list[StandIn]:
     return [stand_in for place, (stand_in, share) in enumerate(chosen) if share <= MOST_WORK[min(place, 2)]]
 
 
-def _space(full: SolverSpace, stand_in: StandIn, number: int, methods: list[str]) -> SolverSpace:
+def _space(full: SolverSpace, stand_in: StandIn, number: int) -> SolverSpace:
     """Build a stand-in's space, with the ranges of the rates moved to its size."""
-    study, batches = _study(full, stand_in, methods, EVALUATIONS[number > 0]), _batches(full, stand_in)
+    study, batches = _study(full, stand_in), _batches(full, stand_in)
     head = next(full.heads())
     try:
         unmoved = SolverSpace(study, full.inputs, batches)
@@ -170,21 +204,20 @@ def _space(full: SolverSpace, stand_in: StandIn, number: int, methods: list[str]
         raise InputError(f"rung {number} of the ladder cannot run: {describe(error)}") from error
 
 
-def _study(full: SolverSpace, stand_in: StandIn, methods: list[str], evaluations: int) -> Study:
+def _study(full: SolverSpace, stand_in: StandIn) -> Study:
     """Return a stand-in's study. It begins from the folder's, so that running that file gives the same rungs."""
     study, changes = full.filled(full.study.budget.trials or LADDER_TRIALS), stand_in.changes
     budget = {
         "samples": changes.get("samples", full.samples),
-        "evaluations": min(evaluations, study.budget.evaluations),
+        "evaluations": min(EVALUATIONS, study.budget.evaluations),
     }
     gone = {*BATCH, *changes}
     starts = [
         {key: None if key == REFERENCE else value for key, value in start.items() if key not in gone}
         for start in study.search.start
-        if start.get("method", methods[0]) in methods
     ]
     update = {
-        "methods": methods,
+        "methods": full.methods,
         "budget": study.budget.model_copy(update=budget),
         "space": {key: domain for key, domain in study.space.items() if key not in gone},
         "search": study.search.model_copy(update={"start": starts}),
