@@ -104,9 +104,12 @@ class Sizes:
         """Return the powers that theory expects, for the settings of which it knows."""
         return {}
 
-    def moves_centre(self, key: str, choice: str) -> bool:
-        """Tell whether a choice, given as JSON, may move the best values of the numeric settings. A named one may."""
-        return isinstance(json.loads(choice), str | dict)
+    def shift(self, key: str, choice: str) -> float:
+        """Return by how many e-folds a choice, given as JSON, may move the best values of the numeric settings.
+
+        A named one, such as another optimiser, may move them.
+        """
+        return 1.0 if isinstance(json.loads(choice), str | dict) else 0.0
 
     def probe(self) -> tuple[Point, dict[str, Any]] | None:
         """Return the point and the config of a run whose first two evaluations time the full size, if there is one."""

@@ -124,9 +124,7 @@ class TimedCosts(Costs):
         fit = least_squares(residuals, np.r_[usual, np.log(seconds[-1]) - works[numbers[-1]], 0 * sizes[0]])
         estimates, doubt = logarithms(fit.x), np.sqrt(np.linalg.pinv(fit.jac.T @ fit.jac)[1, 1])
         estimates[-1] = max(estimates[-1] - min(doubt, 1), estimates[:-1].max())
-        return dict(zip(self.rungs, np.exp(estimates).tolist(), strict=True)) | (
-            {full: probed / np.exp(PROBE)} if probed else {}
-        )
+        return dict(zip(self.rungs, np.exp(estimates).tolist(), strict=True)) | ({full: probed} if probed else {})
 
     def of_trial(self, trial: Trial) -> float:
         if self._waits or not self.seconds_per_run or trial.state in ("running", "failed"):

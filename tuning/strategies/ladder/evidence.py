@@ -41,7 +41,9 @@ class Evidence:
         self.axes = list(rungs[-1].size(self.like))
 
         self.scored, losses, doubts = self._losses()
-        self.surface = Surface(self._prior(), self.rows(self.scored), losses, doubts)
+        echoes = {trial.id for complete in self._complete for trial in self._echoes(complete)}
+        floors = np.array([trial.id in echoes for trial in self.scored])
+        self.surface = Surface(self._prior(), self.rows(self.scored), losses, doubts, floors)
         fitted = self.surface.fitted
         far_above = losses - fitted.losses > fitted.steepness * (2 * fitted.heights + 6 * self.surface.noise + 0.5)
         outliers = {trial.id for trial, is_far in zip(self.scored, far_above, strict=True) if is_far}
@@ -69,7 +71,7 @@ class Evidence:
     def _echoes(self, complete: Sequence[Trial]) -> Iterator[Trial]:
         """Yield the trials of a rung that have exactly the value of one that lies nearer to the rung's best.
 
-        There the loss has stopped responding, as at chance level or beyond a clamp. A bowl fits only the near edge.
+        There the loss has stopped responding, as at chance level or beyond a clamp. The bowl may rise above them.
         """
         if not complete:
             return
@@ -84,8 +86,8 @@ class Evidence:
     def _losses(self) -> tuple[list[Trial], np.ndarray, np.ndarray]:
         """Return the trials that have a loss, how far each lies above the best of its rung, and the doubt about it."""
         best = [min((self.sizes.loss(t.value) for t in complete), default=None) for complete in self._complete]
-        scored, heights, echoes = [], [], {trial.id for complete in self._complete for trial in self._echoes(complete)}
-        for trial in (each for each in self.trials if each.id not in echoes):
+        scored, heights = [], []
+        for trial in self.trials:
             if trial.state in ("complete", "pruned") and (least := best[trial.rung or 0]) is not None:
                 scored.append(trial)
                 heights.append(self._final_loss(trial) - least)
@@ -117,7 +119,7 @@ class Evidence:
             skews=STEP_SIZE_SKEW * is_step_size,
             powers=powers,
             power_spreads=spreads,
-            shifts=np.array([self.sizes.moves_centre(*choice) for choice in self.coordinates.choices], float),
+            shifts=np.array([self.sizes.shift(*choice) for choice in self.coordinates.choices]),
         )
 
     @cached_property

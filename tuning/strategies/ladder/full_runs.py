@@ -14,6 +14,8 @@ from .variants import Standings, Variant
 DRAWS = 64
 #: Those are this much wider than the fit says, since a real loss is no bowl, and the cautious choice costs little.
 CAUTION = 1.5
+#: But no centre varies by more than this. Sheer ignorance would otherwise push a setting far up the gentler side.
+MOST_SPREAD = 0.8
 #: The search goes so many times through the settings.
 SWEEPS = 2
 #: A run's own loss counts this much beside that of the best run, so that one which cannot win is still a good one.
@@ -33,6 +35,7 @@ class FullRuns:
     def _drawn_losses(self, variant: Variant, places: np.ndarray) -> np.ndarray:
         """Return, as places by draws, how much a run of the full size would lose."""
         shifts = self._draws @ self._surface.centre_gradients(-1, variant.choices).T
+        shifts /= np.maximum(1, shifts.std(0) / MOST_SPREAD)
         moved = (places[:, None] - shifts).reshape(len(places) * DRAWS, -1)
         rows = Rows(np.full(len(moved), self._full.number), moved, np.tile(variant.choices, (len(moved), 1)))
         losses = self._surface.bowl(moved - variant.centre) + PENALTY * self._evidence.risk.of(rows)

@@ -23,8 +23,6 @@ from scipy.spatial.distance import cdist
 DEVIATION, DEVIATION_GROWTH = 0.08, 0.01
 #: The same for the full size, where no stand-in can show that the law has bent.
 FULL_DEVIATION = 0.3
-#: How far a choice, such as another optimiser, may move the centre.
-SHIFT = 1.0
 #: Only the first so many settings can form a ridge with later ones, so that the parameters stay few.
 MOST_TILTED = 4
 #: The degrees of freedom of the noise, which has Student's distribution.
@@ -68,7 +66,7 @@ class Prior(NamedTuple):
     #: Sizes by numeric settings: the expected powers, and their standard deviations.
     powers: np.ndarray
     power_spreads: np.ndarray
-    #: For each choice, whether it may move the centre.
+    #: For each choice, how far it may move the centre.
     shifts: np.ndarray
 
 
@@ -110,7 +108,7 @@ def _means_and_spreads(prior: Prior) -> tuple[Parameters, Parameters]:
         skews=prior.skews,
         tilts=0 * tilted,
     )
-    own_spreads = np.outer(np.r_[deviations, SHIFT * prior.shifts], np.ones(settings))
+    own_spreads = np.outer(np.r_[deviations, prior.shifts], np.ones(settings))
     spreads = Parameters(
         centre=np.vstack([prior.widths / 2, prior.power_spreads, own_spreads]),
         steepness=np.r_[1.0, np.full(sizes, 0.1), np.full(rungs, 0.2)],
@@ -130,11 +128,12 @@ def _flat(parameters: Parameters) -> np.ndarray:
 class Surface:
     """The model, fitted to these trials. Each of `losses` is measured from the best loss of its rung.
 
-    `doubts` is a further standard deviation for each loss, such as one that is foretold for a pruned trial.
+    `doubts` is a further standard deviation for each loss, such as one that is foretold for a pruned trial. Where
+    `floors` is true, the model may lie any way above the loss.
     """
 
-    def __init__(self, prior: Prior, rows: Rows, losses: np.ndarray, doubts: np.ndarray) -> None:
-        self.prior, self._rows, self._losses, self._doubts = prior, rows, losses, doubts
+    def __init__(self, prior: Prior, rows: Rows, losses: np.ndarray, doubts: np.ndarray, floors: np.ndarray) -> None:
+        self.prior, self._rows, self._losses, self._doubts, self._floors = prior, rows, losses, doubts, floors
         self._shapes, spreads = _means_and_spreads(prior)
         self._means, self._spreads = _flat(self._shapes), _flat(spreads)
         self._ends = np.cumsum([each.size for each in spreads])
@@ -205,7 +204,8 @@ class Surface:
     def _variances(self, at: Prediction, noise: np.ndarray | float, misfit: np.ndarray | float) -> np.ndarray:
         """Return the variance of each trial. Its height is the model's, moved a fifth of the way to its own."""
         heights = at.heights + 0.2 * (self._losses - at.losses) / at.steepness
-        return np.asarray(at.steepness**2 * (noise**2 + self._crowding * (misfit * heights) ** 2) + self._doubts**2)
+        doubts = np.where(self._floors & (at.losses > self._losses), 1e6, self._doubts)
+        return np.asarray(at.steepness**2 * (noise**2 + self._crowding * (misfit * heights) ** 2) + doubts**2)
 
     def _fit(self) -> None:
         """Take damped Gauss-Newton steps, with the trials weighted anew for each. Estimate the noise on the way."""

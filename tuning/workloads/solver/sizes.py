@@ -75,8 +75,8 @@ class SolverSizes(Sizes):
         batches = {key: dict.fromkeys(AXES, 0.0) | {axis: 1.0} for key, axis in zip(BATCH, axes, strict=True)}
         return scaling.from_theory(point["update"], point["method"]) | batches
 
-    def moves_centre(self, key: str, choice: str) -> bool:
-        return key in ("objective", "rule", "update")
+    def shift(self, key: str, choice: str) -> float:
+        return {"update": 1.0, "objective": 0.4, "rule": 0.3}.get(key, 0.0)
 
     @cached_property
     def untrained_value(self) -> float | None:  # type: ignore[override]
