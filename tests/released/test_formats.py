@@ -182,7 +182,9 @@ def test_a_ladder_and_a_function_study_go_on(project, file, name):
         assert load(name).trials.set_index("trial").rung[summary["best_trial"]] == 2
     else:
         assert (summary["trials"], summary["val"]) == (before.summary["trials"], before.summary["val"])
-        assert summary.get("ladder", {}).get("exponents") == before.summary.get("ladder", {}).get("exponents")
+    if name == "ladder":  # its powers are fitted anew, and their intervals hold the old ones
+        for size, power in before.summary["ladder"]["exponents"]["lr"].items():
+            assert summary["ladder"]["intervals"]["lr"][size][0] < power < summary["ladder"]["intervals"]["lr"][size][1]
 
 
 @since_format_3
@@ -191,6 +193,8 @@ def test_a_ladders_export_moves_as_it_did(project):
     moved = resize(config, ["model.hidden=[64]", "budget.samples=96000"]).content
     expected = yaml.safe_load(Path("exported-ladder-wider.yaml").read_text())
     assert (moved["solver"], moved["scaling"]) == (expected["solver"], expected["scaling"])
+    (from_folder,) = export("ladder", overrides=["model.hidden=[64]"])
+    assert from_folder["solver"] == resize(config, ["model.hidden=[64]"]).content["solver"]
 
 
 @pytest.mark.parametrize("project", ["format-2"], indirect=True)

@@ -90,13 +90,13 @@ def test_a_plain_study_names_its_winner_and_draws_every_figure(visit, studies):
 def test_a_ladder_shows_each_rung_the_fitted_line_and_its_cost(visit, studies):
     page, record = visit(studies("ladder")), load(studies("ladder"))
     ladder, titles = record.summary["ladder"], drawn(page)
-    assert {"Step size against size", *(f"Rung {r['rung']}: {r['label']}" for r in ladder["rungs"])} <= set(titles)
+    assert {f"Rung {rung['rung']}: {rung['label']}" for rung in ladder["rungs"]} <= set(titles)
+    assert any(title.startswith("lr against size") for title in titles)
     smallest = page.locator("figure", has_text="Rung 0:").locator(".scatterlayer .point")
     assert smallest.count() == record.trials.query("rung == 0").value.notna().sum()
     assert f"The study cost {ladder['cost']:.2f} of 100 full runs" in page.inner_text("main")
-    assert (
-        f"{ladder['rungs'][1]['forecast']['lr']:.3g}" in page.locator(".table", has_text="forecast beside").inner_text()
-    )
+    low, high = ladder["forecast"]["intervals"]["lr"]
+    assert f"{low:.3g} to {high:.3g}" in page.locator(".table", has_text="The forecast for").inner_text()
 
 
 def test_a_function_shows_its_own_settings_and_numbers_alone_and_beside_another_study(visit, studies, hostile):

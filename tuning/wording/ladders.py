@@ -9,6 +9,8 @@ Cells = tuple[list[str], list[list[str]]]
 RUNGS = "The rungs that ran, from the smallest to the full size"
 FORECAST = "The forecast for the full size"
 POWERS = "The power of each size that a setting follows, with its 90% interval"
+#: An interval that spans more than this factor says nothing.
+UNINFORMATIVE = 300
 
 
 def _figure(value: float | None, digits: int = 3) -> str:
@@ -39,11 +41,15 @@ def rungs_table(ladder: Mapping[str, Any], metric: str) -> Cells:
     ], rows
 
 
+def _interval(low: float, high: float) -> str:
+    return "not learnt" if 0 < UNINFORMATIVE * low < high else f"{_figure(low)} to {_figure(high)}"
+
+
 def forecast_table(ladder: Mapping[str, Any]) -> Cells:
     """List the numeric settings of the forecast, each with the interval in which its best value should lie."""
     settings, intervals = ladder["forecast"]["settings"], ladder["forecast"]["intervals"]
     keys = [key for key in settings if key in intervals or key in ladder["exponents"]]
-    rows = [[key, _figure(settings[key]), " to ".join(map(_figure, intervals.get(key, ()))) or "-"] for key in keys]
+    rows = [[key, _figure(settings[key]), _interval(*intervals[key]) if key in intervals else "-"] for key in keys]
     return ["setting", "forecast", "90% interval of the best value"], rows
 
 
@@ -61,9 +67,9 @@ def exponents_table(ladder: Mapping[str, Any]) -> Cells:
     """List the powers of the sizes in which the rungs differ, and mark those that are still their priors."""
 
     def cell(setting: str, axis: str) -> str:
-        ends = " to ".join(f"{end:+.2f}" for end in ladder["intervals"].get(setting, {}).get(axis, ()))
+        ends = " to ".join(f"{end:+z.2f}" for end in ladder["intervals"].get(setting, {}).get(axis, ()))
         remark = ", ".join(filter(None, [ends, "prior" if axis in ladder["at_prior"][setting] else ""]))
-        return f"{ladder['exponents'][setting][axis]:+.2f}" + (f" ({remark})" if remark else "")
+        return f"{ladder['exponents'][setting][axis]:+z.2f}" + (f" ({remark})" if remark else "")
 
     axes = _varied_axes(ladder)
     return ["setting", *axes], [[key, *(cell(key, axis) for axis in axes)] for key in ladder["exponents"]]

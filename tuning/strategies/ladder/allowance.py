@@ -3,7 +3,7 @@
 import math
 
 from ...record.trial import Trial
-from .costs import Costs
+from .costs import StatedCosts
 from .rung import Rung
 
 MOST_RUNS = 3
@@ -19,7 +19,7 @@ ROUNDING = 1e-9
 class Allowance:
     """The budget as things stand, in runs of the full size."""
 
-    def __init__(self, costs: Costs, enough: float) -> None:
+    def __init__(self, costs: StatedCosts, enough: float) -> None:
         """The full size gets a second or a third run only if the rest pays for `enough` trials of the smallest rung."""
         self.costs, full = costs, costs.rungs[-1]
         budget = full.space.study.budget

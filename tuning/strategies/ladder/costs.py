@@ -36,7 +36,7 @@ def _share_run(trial: Trial, rungs: Sequence[Rung]) -> float:
     return float(min(1.0, (done + (trial.state == "failed")) / length))
 
 
-class Costs:
+class StatedCosts:
     """The costs that `budget.cost` states. They read no clock."""
 
     #: Whether a trial's cost is known before it runs.
@@ -63,7 +63,7 @@ class Costs:
         return 0.0
 
 
-class TimedCosts(Costs):
+class TimedCosts(StatedCosts):
     """Costs in processor time, which neither a pause nor other programs add to.
 
     Code that mostly waits, as for a remote job, has to be timed by the clock. Medians then keep a pause out.

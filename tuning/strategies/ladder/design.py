@@ -11,7 +11,7 @@ from ...search.space import Point
 from .evidence import Evidence
 from .risk import PENALTY
 from .rung import Rung
-from .surface import Rows, joined
+from .surface import Encoded, joined
 from .variants import Standings, Variant, expected_excess
 
 #: The candidates for a trial, in all and at least for each variant.
@@ -50,7 +50,7 @@ class Design:
         for trial in running:
             self.expect(evidence.rungs[trial.rung or 0], trial.point)
 
-    def _candidates(self, variants: Sequence[Variant], count: int) -> tuple[list[Variant], Rows]:
+    def _candidates(self, variants: Sequence[Variant], count: int) -> tuple[list[Variant], Encoded]:
         """Scatter places round each variant's centre, up to the height at which the model's misfit outgrows noise."""
         surface, owners, parts = self._surface, [], []
         settings, unstretch = len(surface.prior.middles), np.linalg.inv(surface.stretch)
@@ -64,7 +64,7 @@ class Design:
             owners += [variant] * count
         return owners, joined(parts)
 
-    def _observations(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def _observations(self, rows: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Return what each row would measure, as gradients, and the variance of its noise.
 
         Where the centre is uncertain, a trial may land higher than planned, and so tell less.

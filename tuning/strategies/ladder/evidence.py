@@ -14,7 +14,7 @@ from .collapse import Collapse
 from .coordinates import LEAST_WIDTH, Coordinates
 from .risk import Risk
 from .rung import Rung
-from .surface import Prior, Rows, Surface
+from .surface import Encoded, Prior, Surface
 
 #: How far a power is expected to lie from theory's, and from 0 where there is no theory.
 THEORY_SPREAD, OPEN_SPREAD = 0.25, 0.7
@@ -51,14 +51,14 @@ class Evidence:
         wrong = [t.state in ("failed", "diverged") or (t.id in outliers and t.state == "complete") for t in judged]
         self.risk = Risk(self.surface, self.rows(judged), np.array(wrong, float))
 
-    def rows(self, trials: Sequence[Trial]) -> Rows:
+    def rows(self, trials: Sequence[Trial]) -> Encoded:
         return self.rows_of([trial.rung or 0 for trial in trials], [trial.point for trial in trials])
 
-    def rows_of(self, rungs: Sequence[int], points: Sequence[Point]) -> Rows:
+    def rows_of(self, rungs: Sequence[int], points: Sequence[Point]) -> Encoded:
         places, choices = zip(
             *((self.coordinates.places(x), self.coordinates.indicators(x)) for x in points), strict=True
         )
-        return Rows(np.array(rungs), np.array(places), np.array(choices))
+        return Encoded(np.array(rungs), np.array(places), np.array(choices))
 
     def _final_loss(self, trial: Trial) -> float:
         """Return a trial's loss. A pruned one is taken to gain as much as its rung's complete ones did from there."""

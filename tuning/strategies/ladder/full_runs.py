@@ -7,7 +7,7 @@ import numpy as np
 from ...search.space import Point
 from .evidence import Evidence
 from .risk import PENALTY
-from .surface import Rows
+from .surface import Encoded
 from .variants import Standings, Variant
 
 #: An expected loss is the mean over so many draws of the fit's error.
@@ -37,7 +37,7 @@ class FullRuns:
         shifts = self._draws @ self._surface.centre_gradients(-1, variant.choices).T
         shifts /= np.maximum(1, shifts.std(0) / MOST_SPREAD)
         moved = (places[:, None] - shifts).reshape(len(places) * DRAWS, -1)
-        rows = Rows(np.full(len(moved), self._full.number), moved, np.tile(variant.choices, (len(moved), 1)))
+        rows = Encoded(np.full(len(moved), self._full.number), moved, np.tile(variant.choices, (len(moved), 1)))
         losses = self._surface.bowl(moved - variant.centre) + PENALTY * self._evidence.risk.of(rows)
         return losses.reshape(len(places), DRAWS) + self._surface.drawn_effects(variant.choices, self._draws)
 

@@ -20,7 +20,7 @@ from . import findings
 from .allowance import MOST_RUNS, Allowance
 from .collapse import Collapse
 from .coordinates import Coordinates
-from .costs import Costs, TimedCosts
+from .costs import StatedCosts, TimedCosts
 from .design import Design
 from .evidence import Evidence
 from .full_runs import FullRuns
@@ -136,7 +136,7 @@ class LadderSearch(Strategy):
 
     @cached_property
     def allowance(self) -> Allowance:
-        costs = Costs(self.rungs) if self.study.budget.cost else TimedCosts(self.rungs, self.sizes, self._probe)
+        costs = StatedCosts(self.rungs) if self.study.budget.cost else TimedCosts(self.rungs, self.sizes, self._probe)
         return Allowance(costs, enough=2 * min(self._broad_trials, self.rungs[0].budget))
 
     @cached_property

@@ -37,7 +37,7 @@ NEAR = 0.25
 ROUNDS, STEPS, TOLERANCE = 3, 20, 0.01
 
 
-class Rows(NamedTuple):
+class Encoded(NamedTuple):
     """Trials, or candidates for them, as numbers."""
 
     #: The rung of each.
@@ -48,8 +48,8 @@ class Rows(NamedTuple):
     choices: np.ndarray
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
-    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+def joined(parts: Sequence[Encoded]) -> Encoded:
+    return Encoded(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Prior(NamedTuple):
@@ -132,7 +132,7 @@ class Surface:
     `floors` is true, the model may lie any way above the loss.
     """
 
-    def __init__(self, prior: Prior, rows: Rows, losses: np.ndarray, doubts: np.ndarray, floors: np.ndarray) -> None:
+    def __init__(self, prior: Prior, rows: Encoded, losses: np.ndarray, doubts: np.ndarray, floors: np.ndarray) -> None:
         self.prior, self._rows, self._losses, self._doubts, self._floors = prior, rows, losses, doubts, floors
         self._shapes, spreads = _means_and_spreads(prior)
         self._means, self._spreads = _flat(self._shapes), _flat(spreads)
@@ -161,7 +161,7 @@ class Surface:
         mixing[:, :MOST_TILTED] += parameters.tilts
         return mixing
 
-    def _predict(self, scaled: np.ndarray, rows: Rows) -> Prediction:
+    def _predict(self, scaled: np.ndarray, rows: Encoded) -> Prediction:
         p, count = self._parameters(scaled), len(rows.rungs)
         features, applies = self._centre_features(rows.rungs, rows.choices), ~np.isnan(rows.places)
         mixing = self._mixing(p)
@@ -247,12 +247,12 @@ class Surface:
 
     # What it says
 
-    def neighbours(self, rows: Rows, others: Rows, near: float) -> np.ndarray:
+    def neighbours(self, rows: Encoded, others: Encoded, near: float) -> np.ndarray:
         """Count for each row the trials that lie near it, on its rung and with its choices."""
         ours, theirs = (np.c_[np.nan_to_num(x.places) / near, 9 * x.choices, 9 * x.rungs] for x in (rows, others))
         return np.asarray(np.exp(-cdist(ours, theirs, "sqeuclidean") / 2).sum(1))
 
-    def predict(self, rows: Rows) -> Prediction:
+    def predict(self, rows: Encoded) -> Prediction:
         return self._predict(self._scaled, rows)
 
     def centres(self, rungs: np.ndarray, choices: np.ndarray) -> np.ndarray:

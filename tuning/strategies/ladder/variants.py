@@ -13,7 +13,7 @@ from ...search.space import Point
 from .evidence import Evidence
 from .risk import PENALTY
 from .rung import Rung
-from .surface import Rows, joined
+from .surface import Encoded, joined
 
 #: So many combinations are weighed for the lead, and so many others are put to the test against the leader.
 CONTENDERS, RIVALS = 12, 3
@@ -52,12 +52,12 @@ class Variant:
                     values, places = [values[index] for index in allowed], places[allowed]
                 self.grids[column] = values, places
 
-    def nearest(self, places: np.ndarray) -> Rows:
+    def nearest(self, places: np.ndarray) -> Encoded:
         """Return the rows that it offers, and that lie nearest to these places."""
         offered = np.full(places.shape, np.nan)
         for column, (_, grid) in self.grids.items():
             offered[:, column] = grid[abs(places[:, column, None] - grid).argmin(1)]
-        return Rows(np.full(len(places), self.rung.number), offered, np.tile(self.choices, (len(places), 1)))
+        return Encoded(np.full(len(places), self.rung.number), offered, np.tile(self.choices, (len(places), 1)))
 
     def line(self, place: np.ndarray, column: int) -> np.ndarray:
         """Return the places that it offers, and that differ from this one in one setting alone."""
