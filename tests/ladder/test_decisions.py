@@ -104,12 +104,13 @@ def test_with_a_fixed_step_size_the_only_run_is_kept_and_the_advice_names_the_ca
     ("fails", "cause"),
     [
         (lambda trial: trial.role == "probe", "the full size cannot run: out of memory"),
-        (lambda trial: trial.rung == 2, "no run of the full size finished; the last error: out of memory"),
+        (lambda trial: trial.rung == 2, "the same command tries again; the last error: out of memory"),
     ],
 )
 def test_a_full_size_that_failed_is_tried_again_at_the_next_start(tmp_path, fails, cause):
     state = Landscape(fails=fails).climb(STUDY, tmp_path)
-    assert (state.winner(), state.why_no_result()) == (None, cause)
+    assert state.winner() is None
+    assert state.why_no_result().endswith(cause)
     assert abs(math.log2(Landscape().climb(STUDY, tmp_path).winner().point["lr"] / 0.001)) < 1
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 from statistics import fmean, median
 
 import pytest
@@ -79,6 +80,35 @@ def test_a_lack_of_memory_at_the_full_size_lowers_the_batch_and_not_the_step_siz
     first, second = Climb(loss, error="CUDA out of memory")(tmp_path).full.trials
     assert (first.state, first.point["batch"], second.point["batch"]) == ("failed", 256, 128)
     assert second.point["lr"] > first.point["lr"] / 2
+
+
+def test_a_full_size_that_lacks_memory_again_and_again_halves_its_batch_each_time(tmp_path):
+    def loss(config):
+        is_full = (config["width"], config["tokens"]) == (256, 8e6)
+        return math.nan if is_full and config["batch"] > 32 else Bowl()(config)
+
+    state = Climb(loss, error="CUDA out of memory")(tmp_path)
+    assert [run.point["batch"] for run in state.full.trials] == [256, 128, 64, 32]
+    assert state.winner()
+
+
+@pytest.mark.parametrize(
+    "seen",
+    [
+        lambda bowl, config: 11.0 if (config["width"], config["tokens"]) == (32, 125_000) else bowl(config),
+        lambda bowl, config: round(max(0.0, bowl.regret(config) / 2 - 0.1), 2),
+    ],
+    ids=["the smallest rung learns nothing", "the metric is saturated"],
+)
+def test_trials_that_tie_for_the_best_of_a_rung_do_not_mislead_it(tmp_path, seen):
+    states = [Climb(partial(seen, Bowl()))(tmp_path / str(seed), STUDY, f"seed={seed}") for seed in range(2)]
+    assert max(Bowl().regret(state.full.trials[0].exported) for state in states) < 0.06
+
+
+def test_a_list_whose_values_lie_far_apart_is_still_learnt_from(tmp_path):
+    state = Climb(Bowl())(tmp_path, with_space(lr=[1e-5, 1e-4, 1e-3, 1e-2, 1e-1]))
+    assert state.full.trials[0].point["lr"] == 1e-3
+    assert findings(state)["ladder"]["exponents"]["lr"]["width"] == pytest.approx(-0.8, abs=0.25)
 
 
 def test_a_flat_stretch_is_not_taken_for_the_bottom(tmp_path):

@@ -1,5 +1,6 @@
 """A ladder of a real function or command, and what the commands make of it."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from commands import elsewhere, in_process, own_study  # noqa: F401
 
 from msvr import tuning
 from msvr.tuning.commands import results
+from msvr.tuning.commands.forecast import moved_settings
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 
@@ -52,10 +54,51 @@ def test_a_ladder_may_end_at_its_forecast_which_moves_to_any_size_and_can_be_run
     assert "warning: batch lies outside the values that the study searched" in done.stderr
     assert "this ladder's sizes are model.width, steps" in in_process("export", "out", "--set", "w=2", code=2).stderr
     assert "give a positive number" in in_process("export", "out", "--set", "steps=-1", code=2).stderr
+    assert "give a whole number" in in_process("export", "out", "--set", "seed=one", code=2).stderr
+
+    # The interval is about the best value, whichever trial is moved.
+    poor = record.trials.trial[record.trials.value.idxmax()]
+    done = in_process("export", "out", "--trial", str(poor), "--set", "model.width=1024")
+    low, high = map(float, re.search(r"forecast: lr .* interval of (\S+) to ([^\s;]+)", done.stderr).groups())
+    assert low < 0.32 / 1024 < high
 
     ran = own_study(CODE, **STUDY).summary
     assert ran["best_trial"] == len(record.trials)
     assert tuning.export("out") == [forecast]
+
+
+@pytest.mark.parametrize(
+    ("domain", "value", "warning"),
+    [
+        ({"low": 0.01, "high": 0.9, "log": True}, 0.9, "x is kept at the end of its range; its powers would give 3.2"),
+        ({"low": 0.1, "high": 2.0}, 2.0, "x is kept at the end of its range"),
+        ({"low": 0.1, "high": 2.0, "log": True}, 3.2, "x lies outside the values that the study searched"),
+    ],
+)
+def test_a_forecast_leaves_only_a_range_that_looks_open_and_says_so_either_way(domain, value, warning):
+    ladder = {"exponents": {"x": {"size": 1}}, "at_prior": {"x": []}, "covariances": {}, "confounded": []}
+    ladder["rungs"] = [{"size": {"size": 1}, "value": 0}]
+    config, study = {"x": 0.8, "size": 1, "log": "a", "seed": 0}, {"space": {"x": domain, "size": 1, "log": "a"}}
+    moved, lines = moved_settings(config, ["size=4", "log=b"], study, ladder)
+    assert moved == {"x": value, "size": 4, "log": "b", "seed": 0}
+    assert lines[1].startswith(f"warning: {warning}")
+
+
+def test_the_work_of_a_functions_pool_is_counted_while_that_is_still_running():
+    code = """
+        import multiprocessing, time
+
+        def spin(seconds):
+            while time.process_time() < seconds: pass
+
+        def train(config):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                pool.map(spin, [0.5])
+                time.sleep(0.7)
+                yield {"e": 1}
+    """
+    summary = own_study(code, space={"size": 8}, ladder=[{"size": 2}], budget={"full_runs": 1.9}).summary
+    assert 0.4 < summary["ladder"]["seconds_per_run"] < 1
 
 
 def test_a_command_that_is_paused_is_charged_only_for_its_work():

@@ -40,6 +40,13 @@ def test_with_a_stated_cost_it_repeats_whatever_the_clock_and_after_any_kill(tmp
     assert history(Climb(Bowl(cliff=4))(tmp_path / "other", STUDY, "seed=1")) != history(whole)
 
 
+def test_a_kill_before_any_result_changes_nothing_either(tmp_path):
+    first = Climb(Bowl())(tmp_path / "first", trials=0).trials[0].exported
+    climb = Climb(lambda config: math.nan if config == first else Bowl()(config))
+    whole, _ = climb(tmp_path / "whole", trials=20), climb(tmp_path / "killed", trials=1)
+    assert history(climb(tmp_path / "killed", trials=19)) == history(whole)
+
+
 @pytest.mark.parametrize("waits", [False, True], ids=["computes", "waits"])
 @pytest.mark.parametrize("slow", [[0], [5], [25], [35], range(12)], ids=str)
 def test_a_pause_or_a_busy_spell_hardly_changes_the_true_cost(tmp_path, slow, waits):
@@ -67,6 +74,20 @@ def test_by_the_clock_it_learns_what_a_full_run_will_cost(tmp_path, start_up, wi
     cost = sum(seconds(trial.exported) for trial in state.trials) / seconds(FULL)
     assert findings(state)["ladder"]["cost"] == pytest.approx(cost)
     assert 2 < cost <= 3
+
+
+def test_code_that_computes_only_while_it_starts_is_timed_by_the_clock(tmp_path):
+    state = Climb(Bowl(), lambda config: (usual_seconds(config)[0], 0.2))(tmp_path, TIMED)
+    assert findings(state)["ladder"]["seconds_per_run"] == pytest.approx(usual_seconds(FULL)[0])
+    assert 2 < true_cost(state) <= 3
+
+
+def test_many_workers_do_not_spend_the_budget_before_its_unit_is_known(tmp_path):
+    def seconds(config):
+        return usual_seconds(config)[0] + 5
+
+    state = Climb(Bowl(), lambda config: (seconds(config),) * 2, workers=32)(tmp_path, TIMED)
+    assert sum(seconds(trial.exported) for trial in state.trials) <= 3 * seconds(FULL)
 
 
 def test_it_keeps_many_workers_busy_with_different_trials(tmp_path):

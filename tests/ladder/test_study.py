@@ -72,7 +72,7 @@ def test_its_own_study_file_extends_it_and_another_ladder_is_refused(ladder, tmp
 
 
 def test_a_ladder_over_batch_shapes_runs_on_planted(tmp_path):
-    budget = {"samples": 8000, "trials": 8, "full_runs": 50, "evaluations": 2}
+    budget = {"samples": 8000, "trials": 24, "full_runs": 50, "evaluations": 2}
     content = TINY | {"methods": "msvr-v2", "budget": budget, "ladder": [{"samples": 2000, "blocks_per_step": 2}]}
     small, full = run_here(content, tmp_path)["ladder"]["rungs"]
     assert (small["size"]["blocks"], full["size"]["blocks"]) == (2, 4)

@@ -16,14 +16,44 @@ from ..wording import ladders
 WIDE = 4
 
 
-def _offered(key: str, domain: Any, value: float) -> int | float:
-    """Return the nearest value that the space offers. Beyond a wide list or log range, it is only rounded."""
+def _is_open(domain: Any, value: float) -> bool:
+    """Tell whether a forecast may have this value although it lies outside the domain.
+
+    That takes a wide list or log range. A setting that was searched below 1, such as a dropout, stays below it.
+    """
     low, high = min(extremes(domain)), max(extremes(domain))
-    is_open = high >= WIDE * low and (not isinstance(domain, Range) or domain.log)
-    if low <= value <= high or not is_open:
-        value = nearest(key, domain, value)
-        return value if isinstance(value, int) or not isinstance(domain, Range) else float(f"{value:.6g}")
-    return max(1, round(value)) if isinstance(low, int) and isinstance(high, int) else float(f"{value:.4g}")
+    return high >= WIDE * low and (not isinstance(domain, Range) or domain.log) and not high < 1 <= value
+
+
+def _offered(key: str, domain: Any, value: float) -> tuple[int | float, str | None]:
+    """Return what a forecast becomes in the config, and a warning if it lies beyond the domain."""
+    low, high = min(extremes(domain)), max(extremes(domain))
+    if not (is_inside := low <= value <= high) and _is_open(domain, value):
+        rounded = max(1, round(value)) if isinstance(low, int) and isinstance(high, int) else float(f"{value:.4g}")
+        return rounded, None if low <= rounded <= high else f"{key} lies outside the values that the study searched"
+    kept = nearest(key, domain, value)
+    kept = kept if isinstance(kept, int) or not isinstance(domain, Range) else float(f"{kept:.6g}")
+    return kept, None if is_inside else f"{key} is kept at the end of its range; its powers would give {value:.4g}"
+
+
+def _given(
+    assignments: Sequence[str], space: NestedSpace, before: Mapping[str, Any], ladder: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Read `key=value` texts into settings. A whole number stays whole."""
+    given = {key: x for each in assignments for key, x in space.point(config_file.own_setting(each)).items()}
+    sizes = ladder["rungs"][-1]["size"]
+    for key, value in given.items():
+        if key not in before:
+            raise InputError(f"--set {key}: the config has no such setting; this ladder's sizes are {', '.join(sizes)}")
+        if key == "seed" and type(value) is not int:
+            raise InputError(f"--set seed: give a whole number, and not {value!r:.60}")
+        if key in sizes or key in ladder["exponents"]:
+            if type(value) not in (int, float) or not 0 < value < math.inf:
+                raise InputError(f"--set {key}: give a positive number, and not {value!r:.60}")
+            given[key] = int(value) if isinstance(before[key], int) and value == int(value) else value
+        elif isinstance(getattr(space.setting(key, before), "domain", None), list) and value != before[key]:
+            raise InputError(f"--set {key}: the other settings were tuned for {before[key]}; --trial N exports another")
+    return given
 
 
 def moved_settings(
@@ -32,21 +62,13 @@ def moved_settings(
     """Apply `key=value` texts to a config of the user's own code. Return it at its new size, and lines about that."""
     space, full = NestedSpace(study["space"]), ladder["rungs"][-1]["size"]
     before = space.point(config)
-    given = {key: x for each in assignments for key, x in space.point(config_file.own_setting(each)).items()}
-    if stray := [key for key in given if key not in full and key != "seed" and key not in ladder["exponents"]]:
-        raise InputError(f"--set {stray[0]}: this ladder's sizes are {', '.join(full)}; give one of those")
-    for key, value in given.items():
-        if key != "seed" and (type(value) not in (int, float) or not 0 < value < math.inf):
-            raise InputError(f"--set {key}: give a positive number, and not {value!r:.60}")
-        if isinstance(before.get(key), int) and value == int(value):
-            given[key] = int(value)
+    given = _given(assignments, space, before, ladder)
     after, lines = before | given, []
     for key, powers in ladder["exponents"].items():
-        if key in before and key not in given and (setting := space.setting(key, before)):
-            if (factor := scaling.factor(powers, before, after)) != 1:
-                after[key] = _offered(key, setting.domain, before[key] * factor)
-            if not min(extremes(setting.domain)) <= after[key] <= max(extremes(setting.domain)):
-                lines.append(f"warning: {key} lies outside the values that the study searched")
+        factor, setting = scaling.factor(powers, before, after), space.setting(key, before)
+        if setting and key in before and key not in given and factor != 1:
+            after[key], warning = _offered(key, setting.domain, before[key] * factor)
+            lines += [f"warning: {warning}"] if warning else []
     growth = {axis: after[axis] / full[axis] for axis in full}
     moved = {key: value for key, value in after.items() if key not in given}
     lines = [*intervals(ladder, moved, growth), *lines, *_beyond_the_rungs(ladder, after)]
@@ -59,7 +81,11 @@ def intervals(ladder: Mapping[str, Any], settings: Mapping[str, Any], growth: Si
     for key in (each for each in ladder["exponents"] if each in settings and changed):
         line = f"{key} {settings[key]:.4g}"
         if factor := uncertainty(ladder, key, growth):
-            line += f", with a 90% interval of {settings[key] / factor:.3g} to {settings[key] * factor:.3g}"
+            # The exported trial need not lie on the fitted law, so the interval is widened to hold it.
+            moves = (growth.get(axis, 1) ** power for axis, power in ladder["exponents"][key].items())
+            best = ladder["rungs"][-1]["fitted"][key] * math.prod(moves)
+            low, high = min(best / factor, settings[key]), max(best * factor, settings[key])
+            line += f", with a 90% interval of {low:.3g} to {high:.3g}"
         assumed = [axis for axis in changed if axis in ladder["at_prior"][key]]
         yield f"forecast: {line}" + (f"; its power of {' and '.join(assumed)} is still the prior" if assumed else "")
     if any(set(pair) & set(changed) for pair in ladder["confounded"]):

@@ -77,7 +77,8 @@ class Sizes:
             return Version(full if size is full_size else space_of(smaller), label, work, lambda point: size)
 
         listed = study.ladder if isinstance(study.ladder, list) else rungs.shrunk(study.ladder, full_size, cost)
-        return cls([version(full_size | rung) for rung in listed], version(full_size))
+        sizes = [full_size | rung for rung in listed]
+        return cls([version(size) for n, size in enumerate(sizes) if size not in sizes[:n]], version(full_size))
 
     def decides_size(self, key: str) -> bool:
         """Tell whether a change of this setting in `space` would change the versions' sizes."""

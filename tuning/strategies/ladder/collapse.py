@@ -15,6 +15,10 @@ BLIND_TRIALS = range(4, 13)
 BACK_OFF = 4
 
 
+def lacked_memory(trial: Trial) -> bool:
+    return trial.state == "failed" and "memory" in (trial.error or "").lower()
+
+
 class Collapse:
     def __init__(self, rungs: Sequence[Rung], sizes: Sizes) -> None:
         self._sizes, self._full, self._loss = sizes, rungs[-1], rungs[-1].space.goal.scaled_loss
@@ -66,14 +70,15 @@ class Collapse:
     def ceilings(self) -> dict[str, float]:
         """Return the most that some settings may be in the next run of the full size.
 
-        After a lack of memory those are the batch sizes, and after any other mishap the step sizes.
+        After a lack of memory those are the batch sizes, even once it is forgiven. After any other mishap they are
+        the step sizes.
         """
         wrong = [run for run in self._full.counted if self.went_wrong(run)]
         back_off = BACK_OFF / 2 if any(run not in wrong for run in self._full.ranked) else BACK_OFF
         ceilings: dict[str, float] = {}
-        for run in wrong:
-            lacked_memory = "memory" in (run.error or "").lower() and self._sizes.batches
-            keys, divisor = (self._sizes.batches, 2) if lacked_memory else (self._sizes.step_sizes, back_off)
+        too_large = [run for run in self._full.trials if lacked_memory(run) and self._sizes.batches]
+        for run in (*too_large, *wrong):
+            keys, divisor = (self._sizes.batches, 2) if run in too_large else (self._sizes.step_sizes, back_off)
             for key in (each for each in keys if type(run.point.get(each)) in (int, float)):
                 ceilings[key] = min(run.point[key] / divisor, ceilings.get(key, run.point[key]))
         return ceilings

@@ -9,6 +9,7 @@ from scipy.optimize import least_squares
 
 from ...record.trial import Trial
 from ...search.sizes import Sizes
+from .collapse import lacked_memory
 from .rung import Rung
 
 #: Code that typically keeps a processor busy for less than this share of its time is taken to wait for other work.
@@ -21,19 +22,45 @@ FIXED_SHARE, FIXED_SPREAD, POWER_SPREAD = 0.25, 1.5, 0.25
 #: Until a rung has taken so many times as long as the quickest, all time may be start-up, and a full run far cheaper
 #: than it seems. Meanwhile rungs are timed, each with so many times the work of the last.
 TELLING, TIMING_STEP = 3, 4
+#: A run that lacks memory before its first result has usually failed at its first step. It counts this much.
+FALSE_START = 0.1
+
+
+def _length(own: Rung, rungs: Sequence[Rung]) -> int:
+    """Return the number of a whole run's last evaluation. The user's code shows that only by finishing."""
+    nearest = min(rungs, key=lambda rung: (not rung.board.leaders, abs(rung.number - own.number)))
+    if own.space.evaluations or not nearest.board.leaders:
+        return own.space.evaluations or nearest.board.evaluations
+    return _reached(nearest.board.leaders[0])
+
+
+def _reached(trial: Trial) -> int:
+    return int(trial.evaluations[-1]["rows"][0]["evaluation"]) if trial.evaluations else 0
 
 
 def _share_run(trial: Trial, rungs: Sequence[Rung]) -> float:
     """Return how much of its length a trial has run. A running one counts whole; a failed one began a stretch."""
     if trial.state in ("running", "complete"):
         return 1.0
-    own = rungs[trial.rung or 0]
-    nearest = min(rungs, key=lambda rung: (not rung.board.leaders, abs(rung.number - own.number)))
-    length = own.space.evaluations or nearest.board.evaluations
-    done = trial.evaluations[-1]["rows"][0]["evaluation"] if trial.evaluations else 0
-    if not own.space.evaluations and nearest.board.leaders:
-        length = nearest.board.leaders[0].evaluations[-1]["rows"][0]["evaluation"]
-    return float(min(1.0, (done + (trial.state == "failed")) / length))
+    if lacked_memory(trial) and not trial.evaluations:
+        return FALSE_START
+    return min(1.0, (_reached(trial) + (trial.state == "failed")) / _length(rungs[trial.rung or 0], rungs))
+
+
+def _total(trial: Trial, kind: str) -> float:
+    return float(sum(each[kind] for each in trial.evaluations))
+
+
+def _mostly_waits(rungs: Sequence[Rung]) -> bool:
+    """Tell whether trials leave the processor idle: as a rule, or in all that larger rungs add to the start-up."""
+    timed = [rung.ranked for rung in rungs if rung.board.leaders]
+    shares = [_total(trial, "cpu_seconds") / max(trial.busy, 1e-9) for trials in timed for trial in trials]
+    if shares and median(shares) < LEAST_BUSY:
+        return True
+    # A pause lengthens single trials, so each rung's quickest counts, and two rungs have to agree.
+    quickest = [min((trial.busy, _total(trial, "cpu_seconds")) for trial in trials) for trials in timed]
+    added = [np.subtract(each, quickest[0]) for each in quickest[1:][-2:]]
+    return len(added) == 2 and all(clock > 0 and processor < LEAST_BUSY * clock for clock, processor in added)
 
 
 class StatedCosts:
@@ -43,7 +70,8 @@ class StatedCosts:
     are_exact = True
     #: The seconds of a run of the full size, if they are the unit.
     seconds_per_run: float | None = None
-    #: A rung that should be timed before much more is spent.
+    #: Whether the prices may still be far too low, and a rung that should be timed to find that out.
+    are_in_doubt = False
     to_time: Rung | None = None
 
     def __init__(self, rungs: Sequence[Rung]) -> None:
@@ -74,9 +102,7 @@ class TimedCosts(StatedCosts):
     def __init__(self, rungs: Sequence[Rung], sizes: Sizes, probe: Trial | None) -> None:
         super().__init__(rungs)
         self._probe = probe
-        complete = [trial for rung in rungs for trial in rung.ranked]
-        shares = [sum(each["cpu_seconds"] for each in t.evaluations) / max(t.busy, 1e-9) for t in complete]
-        self._waits = bool(shares) and median(shares) < LEAST_BUSY
+        self._waits = _mostly_waits(rungs)
         average = median_low if self._waits else fmean
         timed = {rung: max(1e-6, average(map(self._seconds, rung.ranked))) for rung in rungs if rung.board.leaders}
         if rungs[-1] in timed and not self._waits:  # settings change a run's time, and no budget could allow for that
@@ -88,7 +114,9 @@ class TimedCosts(StatedCosts):
             seconds = self._fitted(timed, probed) | timed
             self.seconds_per_run = seconds[rungs[-1]]
             self.prices = [seconds[rung] / seconds[rungs[-1]] for rung in rungs]
-        if timed and not probe and rungs[-1] not in timed and max(timed.values()) < TELLING * min(timed.values()):
+        is_told = bool(timed) and max(timed.values()) >= TELLING * min(timed.values())
+        self.are_in_doubt = not (is_told or probe or rungs[-1] in timed)
+        if timed and self.are_in_doubt:
             begun = max(rung.work for rung in rungs if rung.counted)
             self.to_time = next((rung for rung in rungs[:-1] if rung.work >= TIMING_STEP * begun), None)
 

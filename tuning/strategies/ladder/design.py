@@ -60,6 +60,8 @@ class Design:
             directions /= np.linalg.norm(directions, axis=1, keepdims=True)
             offsets = np.clip(np.sqrt(heights)[:, None] * directions @ unstretch, -FURTHEST, FURTHEST)
             inside = variant.nearest(variant.centre[None]).places[0]
+            # In a list whose values lie far apart, those offsets alone would never reach a neighbour.
+            offsets += variant.strides * self._random.uniform(-0.75, 0.75, offsets.shape) * (variant.strides > FURTHEST)
             parts.append(variant.nearest(np.nan_to_num(inside) + offsets))
             owners += [variant] * count
         return owners, joined(parts)

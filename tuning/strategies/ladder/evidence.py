@@ -26,6 +26,14 @@ PRUNED_DOUBT = 0.5
 HIGHEST = 100
 
 
+def _typical_height(heights: np.ndarray) -> float:
+    """Return the typical height of the first trials, which were spread over the whole space. Blow-ups are left out."""
+    if not len(heights):
+        return 1.0
+    sound = heights[heights <= HIGHEST * np.quantile(heights[:24], 0.15, method="higher")]
+    return float(np.quantile(sound[:12], 0.4))
+
+
 class Evidence:
     """The model of these trials, which have ended. At least one of them is complete."""
 
@@ -69,17 +77,17 @@ class Evidence:
         return loss(trial.value) - median(gains)
 
     def _echoes(self, complete: Sequence[Trial]) -> Iterator[Trial]:
-        """Yield the trials of a rung that have exactly the value of one that lies nearer to the rung's best.
+        """Yield the trials of a rung that have exactly the value of one that lies nearer to the rung's best place.
 
         There the loss has stopped responding, as at chance level or beyond a clamp. The bowl may rise above them.
         """
         if not complete:
             return
-        best, seen = min(complete, key=self.rungs[0].board.order), set()
-        distances = np.nansum((self.rows(complete).places - self.rows([best]).places) ** 2, axis=1)
+        best, places = min(complete, key=self.rungs[0].board.order), self.rows(complete).places
+        middle = np.ma.masked_invalid(places[[trial.value == best.value for trial in complete]]).mean(0)
+        distances, seen = np.nansum((places - middle.filled(np.nan)) ** 2, axis=1), set()
         for trial in (complete[index] for index in np.argsort(distances, kind="stable")):
-            result = trial.value, self.coordinates.choices_in(trial.point)
-            if result in seen and trial.value != best.value:
+            if (result := (trial.value, self.coordinates.choices_in(trial.point))) in seen:
                 yield trial
             seen.add(result)
 
@@ -92,8 +100,7 @@ class Evidence:
                 scored.append(trial)
                 heights.append(self._final_loss(trial) - least)
         is_pruned, above = np.array([trial.state == "pruned" for trial in scored]), np.array(heights)
-        #: The typical height of the first trials, which were spread over the whole space.
-        self.unit = float(np.quantile(first, 0.4)) if len(first := above[above > 0][:12]) else 1.0
+        self.unit = _typical_height(above[above > 0])
         above = np.minimum(above / self.unit, HIGHEST)
         above[is_pruned] = np.maximum(above[is_pruned], 0.1)  # it was behind, so it is not made the best
         return scored, above, PRUNED_DOUBT * is_pruned * above

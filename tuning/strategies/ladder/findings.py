@@ -235,7 +235,7 @@ def _about_the_budget(evidence: Evidence, allowance: Allowance) -> Iterator[str]
     tried, is_capped = sum(len(rung.trials) for rung in stand_ins), not any(rung.left for rung in stand_ins)
     for rung in (each for each in stand_ins if each.cannot_run):
         yield f"every trial of {rung.name} ({rung.label}) failed, so it was left out: {rung.trials[-1].error}"
-    if tried < FEW_TRIALS and not is_capped and not allowance.trials_left(0):
+    if tried < FEW_TRIALS and stand_ins[0].left and not allowance.trials_left(0):
         yield (
             f"the budget paid for only {tried} stand-in trial{'s' * (tried > 1)}; raise budget.full_runs, give a "
             "smaller rung or, if a full run is quick, do without a ladder"
@@ -245,6 +245,6 @@ def _about_the_budget(evidence: Evidence, allowance: Allowance) -> Iterator[str]
     if allowance.spent > 1.01 * allowance.full_runs:
         yield (
             f"the study cost {allowance.spent:.2f} full runs, and budget.full_runs is {allowance.full_runs:g}: it "
-            "needs one stand-in and one run of the full size, whose cost is known only afterwards. With budget.cost, "
-            "it is known beforehand"
+            "needs one stand-in and one run of the full size, whose cost is known only afterwards. A new study with "
+            "budget.cost knows it beforehand"
         )

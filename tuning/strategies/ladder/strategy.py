@@ -117,10 +117,15 @@ class LadderSearch(Strategy):
         self._probe = probes[-1] if probes and not has_failed else None
         #: The point and the config of the probe, while that has yet to begin.
         self._planned_probe = None if self._probe or self.study.budget.cost else self.sizes.probe()
-        if not (self.evidence and (self.winner() or self.has_more() or self.study.budget.forecast_only)):
-            for rung in self.rungs if not self.evidence else [self.full]:
-                rung.forgive_failures()
-            self._forget("evidence", "allowance", "step")
+        for rung in self._stopped_by_failures():
+            rung.forgive_failures()
+        self._forget("evidence", "allowance", "step")
+
+    def _stopped_by_failures(self) -> list[Rung]:
+        """Return the rungs whose failures keep the ladder from a result."""
+        if not self.evidence:
+            return self.rungs if any(rung.cannot_run for rung in self.rungs) or not self.has_more() else []
+        return [] if self.winner() or self.has_more() else [self.full]
 
     def ended(self, trial: Trial) -> None:
         super().ended(trial)
@@ -144,9 +149,16 @@ class LadderSearch(Strategy):
         """What may begin now. A run of the full size waits for all stand-ins, and they for it."""
         if self._probe and self._probe.state == "failed" and not self._probe.evaluations:
             return None
-        if not self.full.running and (step := self._timing_step() or self._broad_step() or self._stand_in_step()):
-            return step
-        return self._full_step()
+        if self.full.running:
+            return self._full_step()
+        return self._timing_step() or self._step_while_priced() or self._full_step()
+
+    def _step_while_priced(self) -> Step | None:
+        """Return a step on the stand-ins. While their cost is being found out, only a few trials run at once."""
+        is_timing = not self.evidence or any(rung.running for rung in self.stand_ins[1:])
+        if self.allowance.costs.are_in_doubt and is_timing and len(self._running) >= LEAST_RESULTS:
+            return None
+        return self._broad_step() or self._stand_in_step()
 
     @property
     def _running(self) -> list[Trial]:
@@ -196,17 +208,18 @@ class LadderSearch(Strategy):
         point = design.gap(rung) if room > 0 and allowance.unspent(rung, GAP_SHARE) > 0 and not rung.is_full else None
         return Step(rung, 1, point) if point else None
 
+    def _is_open(self, rung: Rung) -> bool:
+        """Tell whether a stand-in can take a trial. A new one needs two, since one alone shows only its level."""
+        least = 1 if rung.counted else 2
+        return bool(rung.left) and not rung.cannot_run and self.allowance.trials_left(rung.number) >= least
+
     def _stand_in_step(self) -> Step | None:
         if not self.evidence or (len(self.evidence.scored) < LEAST_RESULTS and self._running):
             return None
         allowance, design = self.allowance, self._design()
         if step := self._gap_step(design):
             return step
-        prices = {
-            rung: allowance.costs.prices[rung.number]
-            for rung in self.stand_ins
-            if rung.left and not rung.cannot_run and allowance.trials_left(rung.number) > (not rung.counted)
-        }
+        prices = {rung: allowance.costs.prices[rung.number] for rung in self.stand_ins if self._is_open(rung)}
         if len(prices) > 1 and allowance.unspent(self.rungs[0], SMALLEST_SHARE) <= 0:
             prices.pop(self.rungs[0], None)
         if not prices or not (chosen := next(design.proposals(prices, allowance.left_for_stand_ins), None)):
@@ -333,6 +346,6 @@ class LadderSearch(Strategy):
         if not self.evidence:
             return super().why_no_result()
         if errors := [trial.error for trial in self.full.trials if trial.error]:
-            return f"no run of the full size finished; the last error: {errors[-1]}"
+            return f"no run of the full size finished, but the same command tries again; the last error: {errors[-1]}"
         why = findings.why_no_backing_off(self.evidence)
         return f"every run of the full size diverged, collapsed or was stopped, and {why}"

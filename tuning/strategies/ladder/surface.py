@@ -208,33 +208,40 @@ class Surface:
         return np.asarray(at.steepness**2 * (noise**2 + self._crowding * (misfit * heights) ** 2) + doubts**2)
 
     def _fit(self) -> None:
-        """Take damped Gauss-Newton steps, with the trials weighted anew for each. Estimate the noise on the way."""
+        """Descend and estimate the noise in turn. The trials are weighted anew for each step."""
         scaled = self._start()
         at = self._predict(scaled, self._rows)
         for _ in range(ROUNDS):
             for _ in range(STEPS):
-                variances = self._variances(at, self.noise, self.misfit)
                 errors = self._losses - at.losses
-                weights = (TAILS + 1) / (TAILS * variances + errors**2)
+                weights = (TAILS + 1) / (TAILS * self._variances(at, self.noise, self.misfit) + errors**2)
+                # A parameter that no trial bears on keeps its prior, and is left out of the algebra.
                 informed = np.flatnonzero(at.gradients.any(0))
                 gradients = at.gradients[:, informed]
                 precision = gradients.T * weights @ gradients + np.eye(len(informed))
-                step = -scaled
+                step = -scaled  # of Gauss and Newton
                 step[informed] = solve(precision, gradients.T @ (weights * errors) - scaled[informed], assume_a="pos")
-                before, step = weights @ errors**2 + scaled @ scaled, step / max(1, abs(step).max(initial=0))
-                for tried in (scaled + step / 3**halving for halving in range(6)):
-                    there = self._predict(tried, self._rows)
-                    if (gain := before - weights @ (self._losses - there.losses) ** 2 - tried @ tried) > 0:
-                        scaled, at = tried, there
-                        break
+                scaled, at, gain = self._descend(scaled, at, step, weights)
                 if gain < TOLERANCE:
                     break
             covariance = inv(precision)
             self._estimate_noise(at, leverages=weights * (gradients @ covariance * gradients).sum(1))
         self._scaled, self.parameters, self.fitted = scaled, self._parameters(scaled), at
-        #: Of the scaled parameters. Those that no trial bears on keep their priors.
+        #: Of the scaled parameters.
         self.covariance = np.eye(len(scaled))
         self.covariance[np.ix_(informed, informed)] = covariance
+
+    def _descend(
+        self, scaled: np.ndarray, at: Prediction, step: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, Prediction, float]:
+        """Take as much of a step as lowers the weighted squares. Return the parameters, the fit there and the gain."""
+        before = weights @ (self._losses - at.losses) ** 2 + scaled @ scaled
+        step = step / max(1, abs(step).max(initial=0))
+        for tried in (scaled + step / 3**shortening for shortening in range(6)):
+            there = self._predict(tried, self._rows)
+            if (gain := before - weights @ (self._losses - there.losses) ** 2 - tried @ tried) > 0:
+                return tried, there, gain
+        return scaled, at, 0.0
 
     def _estimate_noise(self, at: Prediction, leverages: np.ndarray) -> None:
         """Choose the likeliest noise and misfit. A trial counts only as far as the fit has not bent to it."""

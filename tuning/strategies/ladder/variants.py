@@ -52,6 +52,14 @@ class Variant:
                     values, places = [values[index] for index in allowed], places[allowed]
                 self.grids[column] = values, places
 
+    @property
+    def strides(self) -> np.ndarray:
+        """For each setting, the usual distance between two values that it offers."""
+        strides = np.zeros(len(self.centre))
+        for column, (_, grid) in self.grids.items():
+            strides[column] = np.ptp(grid) / max(1, len(grid) - 1)
+        return strides
+
     def nearest(self, places: np.ndarray) -> Encoded:
         """Return the rows that it offers, and that lie nearest to these places."""
         offered = np.full(places.shape, np.nan)

@@ -4,6 +4,7 @@ import atexit
 import gc
 import inspect
 import io
+import multiprocessing
 import os
 import pickle
 import random
@@ -18,6 +19,8 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ...errors import InputError, describe
 from . import checkpoints, reading
@@ -34,9 +37,12 @@ class Ended(SystemExit):
 
 
 def _cpu_seconds() -> float:
-    """Return the processor time of this process, and of its children that have ended."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+    """Return the processor time of this process, of its children that have ended, and of a pool's running workers."""
+    workers, seconds = multiprocessing.active_children(), time.process_time()
+    for worker in workers:
+        with suppress(psutil.Error):
+            seconds += sum(psutil.Process(worker.pid).cpu_times()[:4])
+    return seconds + os.times().children_user + os.times().children_system
 
 
 class Session:
@@ -84,7 +90,7 @@ class Session:
             numbers = reading.in_result(metrics, self.call.metric)
             shown = "" if self.call.metric in numbers else f"{metrics!r:.100}"
             is_done = isinstance(metrics, Mapping) and str(metrics.get("done")) == "True"
-            seconds = time.monotonic() - self._since, _cpu_seconds() - self._cpu_since
+            seconds = time.monotonic() - self._since, max(0.0, _cpu_seconds() - self._cpu_since)
             report = Report(numbers, *seconds, shown, self.has_resumed, is_returned, is_done)
             self.reports += 1
             if self.save and not is_returned and time.monotonic() >= self._save_at:
