@@ -106,7 +106,7 @@ def test_trials_that_tie_for_the_best_of_a_rung_do_not_mislead_it(tmp_path, seen
 
 
 def test_a_list_whose_values_lie_far_apart_is_still_learnt_from(tmp_path):
-    state = Climb(Bowl())(tmp_path, with_space(lr=[1e-5, 1e-4, 1e-3, 1e-2, 1e-1]))
+    state = Climb(Bowl())(tmp_path, with_space(lr=[1e-5, 1e-4, 1e-3, 1e-2, 1e-1], batch=[16, 256, 4096]))
     assert state.full.trials[0].point["lr"] == 1e-3
     assert findings(state)["ladder"]["exponents"]["lr"]["width"] == pytest.approx(-0.8, abs=0.25)
 
