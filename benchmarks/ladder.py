@@ -64,7 +64,7 @@ def measure(path: str, cell: Cell, seeds: list[int], out: Path) -> Results:
     found, out = Results(cell, {}, {}, {}), out / f"{cell.weights}-{cell.tokens}"
     for budget in FULL_RUNS:
         summaries = [summary_of(ladder_of(path, cell, seed, budget), out / f"{budget}-{seed}") for seed in seeds]
-        found.regrets[budget] = [regret(path, cell, summary["value"]) for summary in summaries]
+        found.regrets[budget] = [regret(path, cell, summary["val"]) for summary in summaries]
         found.ladders[budget] = [summary["ladder"] for summary in summaries]
     for sampler, seed in ((sampler, seed) for sampler in SAMPLERS for seed in seeds):
         search = {"search": {"sampler": sampler}, "budget": {"trials": TRIALS}}
