@@ -1,5 +1,5 @@
-# Multi-task AUC on Fashion-MNIST. The four idx files are read from `root`; without it, they are downloaded.
-data: {name: fashion-mnist, root: ../../shared/data/fashion_mnist}
+# Multi-task AUC on Fashion-MNIST. The four idx files are downloaded, unless data.root names a folder that has them.
+data: {name: fashion-mnist}
 objective: auc
 model: {name: mlp, hidden: [128]}
 methods: [sox, msvr-v1, msvr-v2, msvr-v3]

@@ -157,6 +157,10 @@ def test_a_value_stays_one_argument_and_a_setting_that_does_not_apply_takes_its_
     assert command.filled(words, config) == expected
 
 
+def test_a_count_that_is_written_as_a_power_of_ten_arrives_as_a_whole_number():
+    assert command.filled(["{a}", "{b}", "{c}"], {"a": 8e6, "b": 1.0, "c": 1e30}) == ["8000000", "1.0", "1e+30"]
+
+
 @pytest.mark.parametrize(
     ("line", "pattern", "numbers"),
     [

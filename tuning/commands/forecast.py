@@ -14,6 +14,8 @@ from ..wording import ladders
 
 #: A setting whose range spans less than this factor, such as a momentum, is not forecast beyond that range.
 WIDE = 4
+#: A size within this factor of those that were measured gets no warning.
+NEAR = 1.2
 
 
 def _is_open(domain: Any, value: float) -> bool:
@@ -79,13 +81,13 @@ def intervals(ladder: Mapping[str, Any], settings: Mapping[str, Any], growth: Si
     """Say where the best value of each setting should lie, at these multiples of the study's full size."""
     changed = [axis for axis, times in growth.items() if times != 1]
     for key in (each for each in ladder["exponents"] if each in settings and changed):
-        line = f"{key} {settings[key]:.4g}"
+        line = f"{key} {ladders.short(settings[key], 4)}"
         if factor := uncertainty(ladder, key, growth):
             # The exported trial need not lie on the fitted law, so the interval is widened to hold it.
             moves = (growth.get(axis, 1) ** power for axis, power in ladder["exponents"][key].items())
             best = ladder["rungs"][-1]["fitted"][key] * math.prod(moves)
             low, high = min(best / factor, settings[key]), max(best * factor, settings[key])
-            line += f", with a 90% interval of {low:.3g} to {high:.3g}"
+            line += f", with a 90% interval of {ladders.short(low)} to {ladders.short(high)}"
         assumed = [axis for axis in changed if axis in ladder["at_prior"][key]]
         yield f"forecast: {line}" + (f"; its power of {' and '.join(assumed)} is still the prior" if assumed else "")
     if any(set(pair) & set(changed) for pair in ladder["confounded"]):
@@ -95,5 +97,5 @@ def intervals(ladder: Mapping[str, Any], settings: Mapping[str, Any], growth: Si
 def _beyond_the_rungs(ladder: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[str]:
     for axis in ladder["rungs"][-1]["size"]:
         measured = [rung["size"][axis] for rung in ladder["rungs"] if rung["value"] is not None]
-        if (times := max(settings[axis] / max(measured), min(measured) / settings[axis])) > 1:
-            yield f"warning: {axis} lies {times:.3g} times beyond what was measured"
+        if (times := max(settings[axis] / max(measured), min(measured) / settings[axis])) > NEAR:
+            yield f"warning: {axis} lies {ladders.short(times)} times beyond what was measured"

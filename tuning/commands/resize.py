@@ -16,6 +16,7 @@ from ..config import BATCH, Named, RunConfig, config_file, scaling
 from ..config.scaling import AXES, Exponents, Size
 from ..errors import InputError
 from ..record import upgrade
+from ..wording.ladders import short
 
 #: A config that does not say what was measured is trusted at its own width, and within this factor on other axes.
 TRUSTED = 4
@@ -163,7 +164,7 @@ def _rescale(
 
 def _moves(run: RunConfig, growth: Size, moved: Mapping[str, float]) -> Iterator[str]:
     grown = (
-        f"{axis} x {times:.3g}" for axis, times in growth.items() if times != 1 and (run.scaling or axis == "width")
+        f"{axis} x {short(times)}" for axis, times in growth.items() if times != 1 and (run.scaling or axis == "width")
     )
     if moves := [f"{key} from {getattr(run.solver, key):.4g} to {value:.4g}" for key, value in moved.items()]:
         source = "the exponents of its ladder" if run.scaling else "theory"
@@ -191,8 +192,9 @@ def _doubts(before: RunConfig, run: RunConfig, old: Size, new: Size) -> Iterator
         times = new[axis] / old[axis]
         if not least / 1.001 <= times <= most * 1.001:
             nearest = (most if times > most else least) if run.scaling else 1
+            beyond = max(times / nearest, nearest / times)
             yield (
-                f"warning: {axis} lies {max(times / nearest, nearest / times):.3g} times beyond what was measured, so "
+                f"warning: {axis} lies {short(beyond)} times beyond what was measured, so "
                 "the rates are a forecast; a study with `ladder: auto` at the new size checks it"
             )
     rebatched = any(old[axis] != new[axis] for axis in ("blocks", "batch"))

@@ -151,7 +151,7 @@ def _best_trials(page: Page, record: Record, trials: list[Row]) -> None:
     rows = [[_cell(t["trial"]), f"{t['value']:.{digits}g}", *(_cell(t[key]) for key in settings)] for t in shown]
     title = "Best trial of each rival" if comparing else "Best trials"
     page.table(title, ["trial", record.summary["metric"], *settings], rows)
-    page.say("A study of your own code has no packs, model or `msvr predict`.")
+    page.say("A study of your own code keeps no model. `msvr export` prints the settings for your code.")
 
 
 def _account(page: Page, summary: Row, trials: list[Row]) -> None:

@@ -72,6 +72,8 @@ def filled(words: Sequence[str], config: Mapping[str, Any]) -> list[str]:
 
     def replacement(match: re.Match[str]) -> str:
         value = match[1] or values[match[2]]
+        if isinstance(value, float) and value.is_integer() and 1000 <= value <= 2**53:
+            value = int(value)  # a count that was written as 8e6, which a script may read with `int`
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
     result: dict[int, str] = {}

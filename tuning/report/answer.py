@@ -154,6 +154,8 @@ def _claim(view: View, verdict: Json | None, status: str) -> tuple[str, str]:
             sequel = "The verdict comes when every rerun on a fresh seed has ended."
         elif view.experiment:
             sequel = "`msvr train` on its config repeats it, and gives its test score."
+        elif view.has_ladder:
+            sequel = "Only runs of the full size can win."
         else:
             sequel = f"It does not show which {rival} is better: `msvr compare` answers that."
         return (

@@ -164,5 +164,5 @@ class View:
 
     def groups_left_out(self) -> list[Note]:
         every = self.trials["group"].nunique()
-        text = f"The figures show the best {len(self.groups)} of {every} rivals."
+        text = f"The figures show the best {len(self.groups)} of {every} {'rungs' if self.has_ladder else 'rivals'}."
         return [Note(text, "aside")] if every > len(self.groups) else []

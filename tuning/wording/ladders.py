@@ -7,16 +7,21 @@ from ..config.scales import enough_digits
 
 Cells = tuple[list[str], list[list[str]]]
 RUNGS = "The rungs that ran, from the smallest to the full size"
-FORECAST = "The forecast for the full size"
+FORECAST = "The forecast for the full size, from the stand-ins alone"
 POWERS = "The power of each size that a setting follows, with its 90% interval"
 #: An interval that spans more than this factor says nothing.
 UNINFORMATIVE = 300
 
 
+def short(value: float, digits: int = 3) -> str:
+    """Write a number with so many digits, but a large one in full and not as a power of ten."""
+    return f"{value:,.0f}" if 10**digits - 1 <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
 def _figure(value: float | None, digits: int = 3) -> str:
     if value is None:
         return "-"
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+    return str(value) if isinstance(value, int) else short(value, digits)
 
 
 def main_setting(ladder: Mapping[str, Any]) -> str | None:
@@ -30,7 +35,7 @@ def rungs_table(ladder: Mapping[str, Any], metric: str) -> Cells:
     for rung in (each for each in rungs if each["trials"]):
         name = f"{rung['rung']}{' (full size)' if rung is rungs[-1] else ''}"
         best = [_figure(rung["value"], digits), *([_figure((rung["best"] or {}).get(setting))] if setting else [])]
-        rows.append([name, rung["label"], str(rung["trials"]), f"{rung['cost']:.2f}", *best])
+        rows.append([name, rung["label"], str(rung["trials"]), f"{rung['cost']:.3f}", *best])
     return [
         "rung",
         "size",
@@ -80,7 +85,8 @@ def confounded_sentence(ladder: Mapping[str, Any]) -> str | None:
         return None
     return (
         f"The rungs cannot tell {', or '.join(f'{a} from {b}' for a, b in pairs)}, since those grew together. Only "
-        "their joint effect is measured; `ladder: {shrink: ...}` varies each size alone."
+        "their joint effect is measured. It takes trials on rungs that vary each alone, such as those of `shrink`, "
+        "and a budget that pays for them."
     )
 
 

@@ -24,6 +24,8 @@ FIXED_SHARE, FIXED_SPREAD, POWER_SPREAD = 0.25, 1.5, 0.25
 TELLING, TIMING_STEP = 3, 4
 #: A run that lacks memory before its first result has usually failed at its first step. It counts this much.
 FALSE_START = 0.1
+#: The seconds of the least time that the system measures of another process.
+TICK = 0.01
 
 
 def _length(own: Rung, rungs: Sequence[Rung]) -> int:
@@ -104,12 +106,12 @@ class TimedCosts(StatedCosts):
         self._probe = probe
         self._waits = _mostly_waits(rungs)
         average = median_low if self._waits else fmean
-        timed = {rung: max(1e-6, average(map(self._seconds, rung.ranked))) for rung in rungs if rung.board.leaders}
+        timed = {rung: max(TICK, average(map(self._seconds, rung.ranked))) for rung in rungs if rung.board.leaders}
         if rungs[-1] in timed and not self._waits:  # settings change a run's time, and no budget could allow for that
             timed[rungs[-1]] = max(timed[rungs[-1]], *map(self._seconds, rungs[-1].ranked))
         probed = None
         if probe and probe.state != "running" and probe.evaluations:
-            probed = max(1e-6, sizes.seconds_of_full_run(probe, self._seconds_of_stretch))
+            probed = max(TICK, sizes.seconds_of_full_run(probe, self._seconds_of_stretch))
         if timed or probed:
             seconds = self._fitted(timed, probed) | timed
             self.seconds_per_run = seconds[rungs[-1]]

@@ -14,6 +14,7 @@ from ...record.trial import Trial, as_exported
 from ...search.edges import edge_warnings
 from ...search.sizes import Sizes
 from ...search.space import Point
+from ...wording.ladders import short
 from .allowance import Allowance
 from .evidence import Evidence
 from .full_runs import FullRuns
@@ -35,10 +36,10 @@ HARDLY_MATTERS, MOST_SHORTFALL = 0.05, 0.1
 def plan(rungs: Sequence[Rung]) -> list[str]:
     """Return the lines that say what the ladder will do."""
     budget = rungs[-1].space.study.budget
-    clock = "budget.cost" if budget.cost else "the work that its trials do"
+    clock = "budget.cost" if budget.cost else "measured time"
     end = ", and ends at the forecast" if budget.forecast_only else ""
     lines = [f"a ladder that costs at most {budget.full_runs:g} runs of the full size, by {clock}{end}"]
-    lines += [f"  {rung.name}: {rung.label}; about 1/{1 / rung.work:.3g} of a full run" for rung in rungs[:-1]]
+    lines += [f"  {rung.name}: {rung.label}; about 1/{short(1 / rung.work)} of a full run" for rung in rungs[:-1]]
     if len(rungs) > MOST_NAMED + 1:
         lines[MOST_NAMED // 2 + 1 : -MOST_NAMED // 2] = [f"  {len(rungs) - 1 - MOST_NAMED} more rungs"]
     return [*lines, f"  {rungs[-1].name}, the full size: {rungs[-1].label}"]
