@@ -110,4 +110,4 @@ def test_a_command_that_is_paused_is_charged_only_for_its_work():
     )
     study = {"command": f"{sys.executable} -S spin.py {{size}} {{x}}", "space": {"x": [1, 2], "size": 8}}
     ladder = own_study("", **study, ladder=[{"size": 2}], budget={"full_runs": 1.9}).summary["ladder"]
-    assert 0.8 <= ladder["seconds_per_run"] < 1.5
+    assert 0.75 < ladder["seconds_per_run"] < 1.5

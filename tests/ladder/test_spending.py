@@ -90,6 +90,15 @@ def test_many_workers_do_not_spend_the_budget_before_its_unit_is_known(tmp_path)
     assert sum(seconds(trial.exported) for trial in state.trials) <= 3 * seconds(FULL)
 
 
+def test_the_progress_allows_for_a_start_up_that_the_stated_cost_leaves_out(tmp_path):
+    climb = Climb(Bowl(), lambda config: (10 + usual_seconds(config)[0],) * 2)
+    whole = climb(tmp_path / "whole")
+    late = climb(tmp_path / "late", trials=whole.full.trials[0].number)
+    passed = sum(trial.busy for trial in late.trials) / sum(trial.busy for trial in whole.trials)
+    assert late.progress(late.full.trials)[0] == pytest.approx(passed, abs=0.2)
+    assert passed > 0.7  # of the stated cost, only a third is spent
+
+
 def test_it_keeps_many_workers_busy_with_different_trials(tmp_path):
     state = (climb := Climb(bowl := Bowl(), workers=8))(tmp_path)
     assert sum(count == 8 for count in climb.at_once) > 0.7 * len(climb.at_once)

@@ -92,6 +92,16 @@ class StatedCosts:
     def of_probe(self) -> float:
         return 0.0
 
+    def share_of_time(self, spent: float, left: float) -> float:
+        """Estimate how much of the study's time has passed, for the progress bar.
+
+        Stated costs leave start-up out, which slows the small rungs most. So the rest goes at the largest rung's pace.
+        """
+        largest = next((rung for rung in reversed(self.rungs) if rung.board.leaders), None)
+        if self.are_exact and largest and (pace := largest.board.leaders[0].busy / largest.work):
+            spent = sum(trial.busy for rung in self.rungs for trial in rung.trials) / pace
+        return spent / (spent + left)
+
 
 class TimedCosts(StatedCosts):
     """Costs in processor time, which neither a pause nor other programs add to.

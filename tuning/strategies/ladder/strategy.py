@@ -333,7 +333,8 @@ class LadderSearch(Strategy):
         )
         stage = "the full size" if self.full.running else "the stand-ins"
         spent = allowance.spent - unspent
-        return min(1.0, spent / allowance.full_runs), f"{stage}, {ended} trials, {spent:.1f} full runs spent"
+        share = allowance.costs.share_of_time(spent, max(0, allowance.full_runs - spent))
+        return share, f"{stage}, {ended} trials, {spent:.1f} full runs spent"
 
     def why_cut_short(self) -> str | None:
         if not self.rungs[0].requested:
