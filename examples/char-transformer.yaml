@@ -9,5 +9,11 @@ space:
   weight_decay: {low: 0.01, high: 1.0, log: true}
   width: 96
   tokens: 800000
-ladder: {shrink: {width: 2, tokens: 3}}
+ladder:
+  - {width: 12, tokens: 270000}
+  - {width: 24, tokens: 270000}
+  - {width: 48, tokens: 270000}
+  - {width: 12}
+  - {width: 24}
+  - {width: 48}
 budget: {full_runs: 3, cost: {width: 1.5, tokens: 1}}
