@@ -1,4 +1,4 @@
-# Tunes three settings of a script for the cost of three of its runs, which take about half a minute each.
+# Tunes three settings of a script, whose full run takes about half a minute. Even the smallest rung has hundreds of steps.
 command: >
   python char_transformer.py --lr {lr} --batch {batch} --weight-decay {weight_decay}
   --width {width} --tokens {tokens} --seed {seed}
