@@ -66,7 +66,7 @@ def test_the_terminal_shows_the_searched_settings_and_what_does_not_apply(bowl, 
     show(bowl)
     shown = capsys.readouterr().out
     assert ["trial", "error", "x", "width"] in [line.split() for line in shown.splitlines()]
-    assert "no packs, model or `msvr predict`" in shown
+    assert "keeps no model" in shown
 
 
 def test_what_needs_a_model_is_refused_in_one_line(bowl):
