@@ -193,7 +193,7 @@ def test_a_ladders_export_moves_as_it_did(project):
     moved = resize(config, ["model.hidden=[64]", "budget.samples=96000"]).content
     expected = yaml.safe_load(Path("exported-ladder-wider.yaml").read_text())
     assert (moved["solver"], moved["scaling"]) == (expected["solver"], expected["scaling"])
-    (from_folder,) = export("ladder", overrides=["model.hidden=[64]", "data.path=churn.csv"])
+    (from_folder,) = export("ladder", overrides=["model.hidden=[64]", "data.path=churn.csv", "imports=."])
     assert from_folder["solver"] == resize(config, ["model.hidden=[64]"]).content["solver"]
 
 
