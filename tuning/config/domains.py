@@ -131,6 +131,11 @@ def middle(key: str, domain: Any) -> Any:
     return domain.rounded(key, centre)
 
 
+def is_positive_number(value: Any) -> bool:
+    """Tell whether a value is a number above 0. A truth value is no number here."""
+    return type(value) in (int, float) and value > 0
+
+
 def nearest(key: str, domain: Any, value: Any) -> Any:
     """Return the domain's value that is most like this one. Numbers go by their ratio; all else gets the middle."""
     if not isinstance(domain, Range) and holds(domain, value):

@@ -8,7 +8,7 @@ from msvr.algorithms.own.names import is_own
 from msvr.algorithms.scoring import METRICS
 
 from . import command
-from .domains import Range, as_list
+from .domains import Range, as_list, is_positive_number
 from .nested import NestedSpace, as_json
 from .run import LENGTHS
 from .rungs import SHRINK
@@ -55,7 +55,7 @@ def _check_ladder(ladder: Any, cost: Mapping[str, float], space: Mapping[str, An
         raise ValueError(
             f"ladder: auto cannot tell what makes a {kind} cheaper; name its sizes, as in {{shrink: {{width: 2}}}}"
         )
-    sizes = [key for key, value in space.items() if _is_size(value)]
+    sizes = [key for key, value in space.items() if is_positive_number(value)]
     named = {"budget.cost": cost}
     if isinstance(ladder, list):
         named |= {f"rung {number} of the ladder": rung for number, rung in enumerate(ladder)}
@@ -68,12 +68,8 @@ def _check_ladder(ladder: Any, cost: Mapping[str, float], space: Mapping[str, An
             if key not in sizes:
                 fixed = f"those are {', '.join(sizes)}" if sizes else "it has none"
                 raise ValueError(f"{place}, {key}: a size is a positive number that is fixed in space, and {fixed}")
-            if given is not cost and not _is_size(value):
+            if given is not cost and not is_positive_number(value):
                 raise ValueError(f"{place}, {key}: a size is a positive number, and not {value!r:.60}")
-
-
-def _is_size(value: Any) -> bool:
-    return type(value) in (int, float) and value > 0
 
 
 def check_values(space: Mapping[str, Any], starts: list[dict[str, Any]]) -> None:

@@ -73,7 +73,7 @@ def ladder_section(view: View) -> list[Part]:
     legend |= {"best trial": plots.CAUTION, "forecast": plots.ALARM}
     laws = "Rungs of much the same work can differ in their sizes, so a power law need not form a line here."
     facts.append(
-        Panel({"": [_by_size(key, ladder) for key in ladder["exponents"]][:MOST_DRAWN]}, legend, laws, size="small")
+        Panel({"": [_by_size(key, ladder) for key in [*ladder["exponents"]][:MOST_DRAWN]]}, legend, laws, size="small")
     )
     if setting not in view.trials:
         return facts

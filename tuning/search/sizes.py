@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..config import Study, rungs
-from ..config.domains import Range, extremes, varies
+from ..config.domains import Range, extremes, is_positive_number, varies
 from ..config.scaling import Exponents, Size
 from ..errors import InputError
 from ..record.trial import Trial
@@ -133,4 +133,4 @@ class Sizes:
 
 
 def _is_positive(domain: Any) -> bool:
-    return all(type(end) in (int, float) and end > 0 for end in extremes(domain))
+    return all(map(is_positive_number, extremes(domain)))

@@ -41,6 +41,8 @@ class Evidence:
         self.rungs, self.sizes, self.trials, self.space = rungs, sizes, trials, rungs[-1].space
         self.collapse = Collapse(rungs, sizes)
         self._complete = [[t for t in trials if t.rung == rung.number and t.state == "complete"] for rung in rungs]
+        #: The least loss of each rung that has a complete trial.
+        self._least = {n: min(sizes.loss(t.value) for t in each) for n, each in enumerate(self._complete) if each}
         busiest = max(self._complete, key=len)
         #: The best point of the rung with most results. Theory's powers, and the rungs' sizes, are those for it.
         self.like = min(busiest, key=rungs[0].board.order).point
@@ -93,10 +95,9 @@ class Evidence:
 
     def _losses(self) -> tuple[list[Trial], np.ndarray, np.ndarray]:
         """Return the trials that have a loss, how far each lies above the best of its rung, and the doubt about it."""
-        best = [min((self.sizes.loss(t.value) for t in complete), default=None) for complete in self._complete]
         scored, heights = [], []
         for trial in self.trials:
-            if trial.state in ("complete", "pruned") and (least := best[trial.rung or 0]) is not None:
+            if trial.state in ("complete", "pruned") and (least := self._least.get(trial.rung or 0)) is not None:
                 scored.append(trial)
                 heights.append(self._final_loss(trial) - least)
         is_pruned, above = np.array([trial.state == "pruned" for trial in scored]), np.array(heights)
@@ -133,8 +134,7 @@ class Evidence:
     def contenders(self) -> list[Point]:
         """The best complete trial's point for each combination of choices, the nearest to its rung's best first."""
         best: dict[object, Point] = {}
-        least = [min((self.sizes.loss(t.value) for t in complete), default=0) for complete in self._complete]
         complete = (trial for each in self._complete for trial in each)
-        for trial in sorted(complete, key=lambda each: self.sizes.loss(each.value) - least[each.rung or 0]):
+        for trial in sorted(complete, key=lambda each: self.sizes.loss(each.value) - self._least[each.rung or 0]):
             best.setdefault(self.coordinates.choices_in(trial.point), trial.point)
         return list(best.values())

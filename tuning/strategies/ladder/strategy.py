@@ -311,7 +311,9 @@ class LadderSearch(Strategy):
         return findings.with_scaling(self.evidence, trial.exported, trial.point)
 
     def untested_config(self) -> dict[str, Any] | None:
-        return findings.current_forecast(self.evidence).get("config") if self.evidence else None
+        if not (self.study.budget.forecast_only and self.evidence):
+            return None
+        return findings.current_forecast(self.evidence).get("config")
 
     def findings(self, results: Results, *, final: bool, finished: bool) -> dict[str, Any]:
         return findings.summary(self.evidence, self.allowance, finished=finished) if self.evidence else {"ladder": None}

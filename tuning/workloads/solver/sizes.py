@@ -11,7 +11,7 @@ from msvr.algorithms.objectives import objective_named
 from msvr.algorithms.scoring import METRICS
 
 from ...config import BATCH, Range, RunConfig, Study, as_list, rungs, scaling
-from ...config.domains import extremes
+from ...config.domains import extremes, is_positive_number
 from ...config.exported import REFERENCE
 from ...config.rungs import LADDER_TRIALS, OWNERS, Changes
 from ...config.scaling import AXES, SCALED_RATES, Exponents, Scaling, Size
@@ -139,9 +139,7 @@ def _stand_ins(full: SolverSpace) -> list[StandIn]:
         for name, x in named.options.items()
     }
     sizes = {"samples": full.samples} | {
-        key: size
-        for key, size in options.items()
-        if size and all(type(x) in (int, float) and x > 0 for x in as_list(size))
+        key: size for key, size in options.items() if size and all(map(is_positive_number, as_list(size)))
     }
     if stray := [key for key in rungs.sizes_in(study.ladder) if key not in sizes or key in study.space]:
         raise InputError(f"ladder.shrink: {unknown('size', stray[0], sizes.keys() - study.space.keys())}")
